@@ -1,0 +1,37 @@
+"""Reward Lab: train a language model on an RL environment, and show whether it improved.
+
+The names here are the whole public Python surface. Each loads on first use, which keeps the
+command line quick to start.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rewardlab.envs.contract import Env, EnvSpec, Observation, Result, Transition
+    from rewardlab.episode import Episode, Step, load_episodes, save_episodes
+    from rewardlab.errors import RewardLabError
+    from rewardlab.policies.function import play_episode
+
+__all__ = [
+    "Env",
+    "EnvSpec",
+    "Episode",
+    "Observation",
+    "Result",
+    "RewardLabError",
+    "Step",
+    "Transition",
+    "load_episodes",
+    "play_episode",
+    "save_episodes",
+]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in ("errors", "episode", "envs.contract", "policies.function"):
+            if hasattr(module := importlib.import_module(f"rewardlab.{home}"), name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'rewardlab' has no attribute {name!r}")

@@ -1,0 +1,120 @@
+"""The settings behind the flags, the dashboard's form and run.json."""
+
+import json
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from rewardlab.errors import RewardLabError, describe, unknown
+from rewardlab.files import MEGABYTE, read_text
+
+Mode = Literal["turns", "plan"]
+Device = Literal["auto", "cuda", "mps", "cpu"]
+
+
+class Settings(BaseModel):
+    """What training and collection have in common."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True)
+
+    env: str = Field(default="collider", description="The environment.")
+    options: dict[str, str | int | float | bool] = Field(default_factory=dict)
+    mode: Mode = Field(default="turns", description="One reply a turn, or one reply for the whole plan.")
+    device: Device = Field(default="auto", description="Where the model runs: CUDA, else MPS, else CPU.")
+    temperature: float = Field(default=1.0, ge=0.01, le=10, description="Sampling temperature.")
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Build the settings, or name the first bad one in a single line."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if not first["loc"]:
+                raise RewardLabError(first["msg"].removeprefix("Value error, ")) from error
+            name = str(first["loc"][0])
+            if first["type"] == "extra_forbidden":
+                raise unknown("setting", name, cls.model_fields) from error
+            if first["type"] == "missing":
+                raise RewardLabError(f"The setting {name} is required.") from error
+            reason = first["msg"].replace("Input should", "should")
+            raise RewardLabError(f"The setting {name} {reason}, but is {first['input']!r}.") from error
+
+
+class CollectConfig(Settings):
+    """A collection of episodes from one policy."""
+
+    policy: str = Field(default="random", description="random, expert, a model id or folder, or a run.")
+    episodes: int = Field(default=100, ge=1, le=1_000_000, description="How many episodes to play.")
+    seed: int = Field(default=0, ge=0, le=2**52, description="The first episode's seed; the rest count up.")
+
+
+class RunConfig(Settings):
+    """A training run. A setting left as None follows the hardware."""
+
+    model: str | None = Field(default=None, description="A Hub model id or a folder. Default: by hardware.")
+    steps: int = Field(default=50, ge=1, le=100_000, description="GRPO steps.")
+    seed: int = Field(default=0, ge=0, le=100_000_000, description="Seeds the tasks, sampling and adapter.")
+
+    tasks_per_step: int = Field(default=8, ge=1, le=100, description="Groups in a GRPO step.")
+    group_size: int = Field(default=6, ge=2, le=256, description="Episodes played on each task.")
+    updates_per_step: int = Field(default=4, ge=1, le=256, description="Minibatches in a GRPO step.")
+    learning_rate: float = Field(default=2e-4, gt=0, le=1, description="At the first step; falls to zero.")
+    entropy_bonus: float = Field(default=0.05, ge=0, le=10, description="At the first step; falls to zero.")
+
+    lora_rank: int = Field(default=16, ge=1, le=1024, description="Rank of the adapter.")
+    adapted_layers: int | None = Field(
+        default=None, ge=1, description="Top layers with an adapter. Default: a third, or all on CUDA."
+    )
+    micro_batch_tokens: int = Field(default=1024, ge=1, description="Tokens in one pass; bounds memory.")
+
+    warm_start: Literal["none", "explored", "expert", "file"] = Field(
+        default="explored", description="What to imitate before GRPO. explored: the best of random play."
+    )
+    warm_start_file: str | None = Field(default=None, description="Episodes for --warm-start file.")
+    explore_episodes: int = Field(default=40_000, ge=1, le=1_000_000, description="Random episodes to try.")
+    expert_episodes: int = Field(default=200, ge=1, le=100_000, description="For --warm-start expert.")
+    warm_start_updates: int = Field(default=100, ge=1, le=100_000, description="Updates of 32 turns each.")
+    warm_start_learning_rate: float = Field(default=1e-3, gt=0, le=1, description="Peak of the warm start.")
+
+    eval_episodes: int = Field(default=100, ge=2, le=10_000, description="Held-out seeds for the verdict.")
+    checkpoint_episodes: int = Field(default=64, ge=2, le=10_000, description="Seeds for each checkpoint.")
+    eval_every_steps: int = Field(default=10, ge=1, description="Steps between checkpoint evaluations.")
+
+    @model_validator(mode="after")
+    def _file_goes_with_its_source(self) -> Self:
+        if (self.warm_start == "file") != bool(self.warm_start_file):
+            raise ValueError("The settings warm_start=file and warm_start_file go together: give both.")
+        return self
+
+
+def parse_options(pairs: Iterable[str]) -> dict[str, str]:
+    """Turn `KEY=VALUE` texts into an environment's options."""
+    options = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not (equals and key.strip()):
+            raise RewardLabError(f"An option is written KEY=VALUE, but got {pair!r}.")
+        options[key.strip().lower()] = value.strip()
+    return options
+
+
+def read_config_file(path: Path) -> dict[str, Any]:
+    """Settings from a JSON, YAML or TOML file, or from the run.json of an earlier run."""
+    text = read_text(path, limit=MEGABYTE)
+    try:
+        if path.suffix.lower() == ".toml":
+            values = tomllib.loads(text)
+        else:
+            values = json.loads(text) if path.suffix.lower() == ".json" else yaml.safe_load(text)
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        raise RewardLabError(f"Cannot read the settings in {path} ({describe(error)}).") from error
+    if isinstance(values, dict) and "format_version" in values:
+        values = values.get("config")
+    if not isinstance(values, dict):
+        raise RewardLabError(f"{path} should map setting names to values, such as steps: 50.")
+    return {str(name).strip().lower().replace("-", "_"): value for name, value in values.items()}

@@ -1,0 +1,1 @@
+"""The `Env` contract, and the environments that come with Reward Lab."""

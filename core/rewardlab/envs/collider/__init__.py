@@ -1,0 +1,1 @@
+"""A search for a new particle at a proton collider."""

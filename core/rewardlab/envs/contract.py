@@ -1,0 +1,123 @@
+"""What an environment must offer to be played, trained on and verified."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rewardlab.episode import Action, Outcomes
+
+Schema = dict[str, Any]
+Figure = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What the agent sees before a turn. Nothing here may give away hidden truth."""
+
+    text: str
+    data: dict[str, Any] = field(default_factory=dict)
+    # A narrower schema for this turn. Constrained decoding and random play keep to it.
+    menu: Schema | None = None
+
+
+@dataclass(frozen=True)
+class Transition:
+    """What one action did. The turn's reward is the sum of all named terms."""
+
+    observation: Observation
+    shaping: dict[str, float] = field(default_factory=dict)
+    grade: dict[str, float] = field(default_factory=dict)  # the final grade, on the last turn alone
+    done: bool = False
+    violations: tuple[str, ...] = ()
+
+    @property
+    def terms(self) -> dict[str, float]:
+        return {**self.shaping, **self.grade}
+
+    @property
+    def reward(self) -> float:
+        return sum(self.terms.values())
+
+
+@dataclass(frozen=True)
+class Result:
+    """How an episode stands. It reaches the record and never a prompt."""
+
+    success: bool | None = None  # None: this environment has no notion of success
+    outcomes: Outcomes = field(default_factory=dict)  # an outcome that does not apply is None
+    truth: dict[str, Any] | None = None
+    scenario: str | None = None
+    difficulty: str | None = None
+    tally: float | None = None  # the environment's own sum of rewards, if it keeps one
+
+
+@dataclass(frozen=True)
+class TraceNames:
+    """What the plan commands show of an environment, and under which names."""
+
+    # Label in the printed line -> field of the observation's data, copied into each trace step.
+    step_fields: Mapping[str, str] = field(default_factory=dict)
+    # Yes-or-no fields of the observation's data that describe the last action.
+    action_flags: tuple[str, ...] = ()
+    # Yes-or-no outcome -> stem of its `_episode_count` and `_rate` in a summary.
+    counted: Mapping[str, str] = field(default_factory=dict)
+    # Outcomes whose mean is in a summary.
+    averaged: tuple[str, ...] = ()
+    # Outcome -> stem of `reward_<stem>_correlation`.
+    correlated: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """What is the same in every episode of an environment with given options."""
+
+    id: str  # with a version, such as "collider-v1"; change it whenever a replay would differ
+    instructions: str
+    action_schema: Schema  # JSON Schema of every well-formed action, which is an object
+    fallback_action: Action  # played for a reply that cannot be parsed; it should gain nothing
+    max_turns: int
+    is_final: Callable[[Action], bool] = lambda action: False  # a plan ends at such an action
+    needs_history: bool = True  # False if the current observation says all that matters
+    # Chooses an action from this episode's observations so far.
+    expert: Callable[[Sequence[Observation]], Action] | None = None
+    summary_fields: tuple[str, ...] | None = None  # of the observation's data, for records; None: all
+    # Yes-or-no outcome -> the name of its rate in reward_components.csv, and in evaluations.
+    training_rates: Mapping[str, str] = field(default_factory=dict)
+    evaluation_rates: Mapping[str, str] = field(default_factory=dict)
+    trace: TraceNames = TraceNames()
+    threads: int = 1  # above 1, that many instances step at once: for work done in other processes
+    max_open: int = 64  # how many episodes may be under way at once
+    training_defaults: Mapping[str, Any] = field(default_factory=dict)  # `RunConfig` settings
+
+
+class Env(ABC):
+    """One episode at a time. Options arrive as keyword arguments, often as text.
+
+    A constructor is cheap, sets `spec`, and raises `RewardLabError` for a bad option.
+    """
+
+    spec: EnvSpec
+
+    @abstractmethod
+    def reset(self, seed: int) -> Observation:
+        """Begin an episode. The same seed and actions must always give the same episode."""
+
+    @abstractmethod
+    def step(self, action: Action) -> Transition:
+        """Play an action that fits `spec.action_schema`.
+
+        One that breaks a rule is no exception: list it in `violations`. An exception means
+        that the environment itself broke, and the episode is lost.
+        """
+
+    @abstractmethod
+    def result(self) -> Result:
+        """How the episode stands; also called on one that was cut short before `done`."""
+
+    def picture(self) -> list[Figure]:
+        """The present state as Plotly figures (`data` and `layout`), for people to look at."""
+        return []
+
+    def close(self) -> None:  # noqa: B027 (most environments hold nothing)
+        """Release whatever the episode held."""

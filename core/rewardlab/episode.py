@@ -1,0 +1,111 @@
+"""The record of an episode, and the JSON Lines files that hold such records."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from rewardlab.errors import RewardLabError
+from rewardlab.files import compact_json, read_text, write_atomically
+
+Action = dict[str, Any]
+Outcomes = dict[str, Any]
+
+
+class Step(BaseModel):
+    """One turn. In whole-plan mode only the first step has a prompt and a completion."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    step: int
+    prompt: str
+    completion: str
+    action: Action
+    parsed_ok: bool
+    reward: float
+    done: bool
+    rule_violations: list[str]
+    observation_summary: dict[str, Any]
+    reward_terms: dict[str, float] = Field(default_factory=dict)
+    # Training episodes only: each token's text and probability, which is None if the grammar forced it.
+    tokens: list[tuple[str, float | None]] | None = None
+
+
+class Episode(BaseModel):
+    """One episode. In a file, each entry of `outcomes` is a field of its own."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    seed: int
+    scenario: str | None = None
+    difficulty: str | None = None
+    truth: dict[str, Any] | None = None
+    total_reward: float
+    cumulative_reward: float
+    terminal_reward: float
+    outcomes: Outcomes = Field(default_factory=dict)
+    steps: list[Step]
+    success: bool | None = None
+    env: str | None = None
+    task: str | None = None
+    # These four are written only where they are set.
+    error: str | None = None
+    step: int | None = None
+    group: int | None = None
+    advantage: float | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        record: dict[str, Any] = {}
+        for name, value in self.model_dump().items():
+            if name == "outcomes":
+                record.update(value)
+            elif value is not None or name not in ("error", "step", "group", "advantage"):
+                record[name] = value
+        for step in record["steps"]:
+            if step["tokens"] is None:
+                del step["tokens"]
+        return record
+
+    @classmethod
+    def from_dict(cls, record: dict[str, Any]) -> "Episode":
+        outcomes = {name: value for name, value in record.items() if name not in cls.model_fields}
+        return cls.model_validate({**record, "outcomes": outcomes})
+
+
+def episode_line(episode: Episode) -> str:
+    return compact_json(episode.to_dict()) + "\n"
+
+
+def parse_episode(line: str) -> Episode:
+    """Read one line of an episode file; a ValueError says what is wrong with it."""
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise ValueError("not valid JSON") from error
+    if not isinstance(record, dict):
+        raise ValueError("not a JSON object")
+    try:
+        return Episode.from_dict(record)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}") from error
+
+
+def save_episodes(episodes: Iterable[Episode], path: str | Path) -> None:
+    """Write episodes to `path`, one JSON object a line."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(Path(path), "".join(map(episode_line, episodes)))
+
+
+def load_episodes(path: str | Path) -> list[Episode]:
+    """Read a file that `save_episodes` or a run wrote."""
+    episodes = []
+    for number, line in enumerate(read_text(Path(path)).split("\n"), start=1):
+        if line.strip():
+            try:
+                episodes.append(parse_episode(line))
+            except ValueError as error:
+                raise RewardLabError(f"{path}, line {number}, is not an episode ({error}).") from error
+    return episodes

@@ -1,0 +1,27 @@
+"""The one exception that users are meant to see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RewardLabError(Exception):
+    """Bad input or a missing part. The message is one line that names the cause."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> RewardLabError:
+    """The error for a name that is not among `known`, with the nearest one suggested."""
+    names = list(known)
+    nearest = difflib.get_close_matches(str(name), names, n=1)
+    if nearest and len(names) > 8:
+        return RewardLabError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
+    return RewardLabError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names) or 'none'}.")
+
+
+def describe(error: BaseException) -> str:
+    """Any exception as one line."""
+    text = " ".join(str(error).split())
+    if isinstance(error, RewardLabError):
+        return text
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {text[:400]}"

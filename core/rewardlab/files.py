@@ -1,0 +1,73 @@
+"""Reading text as people save it, and writing files that are never seen half done."""
+
+import codecs
+import json
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from rewardlab.errors import RewardLabError
+
+MEGABYTE = 1_000_000
+MAX_FILE_BYTES = 500 * MEGABYTE
+
+
+def decode(raw: bytes) -> str:
+    """UTF-8 or UTF-16 with or without a BOM, else Windows-1252; line ends become `\\n`."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = raw.decode("utf-16", errors="replace")
+    elif len(raw) > 1 and raw[:200].count(0) > len(raw[:200]) // 3:
+        text = raw.decode("utf-16-le" if raw[1] == 0 else "utf-16-be", errors="replace")
+    else:
+        try:
+            # Not final: a file that is still being written may end inside a character.
+            text = codecs.getincrementaldecoder("utf-8")().decode(raw)
+        except UnicodeDecodeError:
+            text = raw.decode("cp1252", errors="replace")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    too_large = f"{path} is larger than the limit of {limit // MEGABYTE} MB."
+    try:
+        if path.stat().st_size > limit:
+            raise RewardLabError(too_large)
+        with path.open("rb") as file:
+            raw = file.read() if path.is_file() else file.read(limit + 1)  # a pipe has no size
+    except OSError as error:
+        raise RewardLabError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(raw) > limit:
+        raise RewardLabError(too_large)
+    return decode(raw)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        data = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise RewardLabError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(data, dict):
+        raise RewardLabError(f"{path} should hold a JSON object.")
+    return data
+
+
+def compact_json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+
+
+def pretty_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.tmp")
+    try:
+        draft.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomically(path, pretty_json(value))

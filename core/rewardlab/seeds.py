@@ -1,0 +1,29 @@
+"""Which episode seeds are for training and which are held out.
+
+The held-out ranges are the same for every run, so any two runs can be compared seed by seed.
+"""
+
+from typing import Literal
+
+Split = Literal["training", "checkpoint", "final"]
+
+FINAL = range(1_000_000, 2_000_000)
+CHECKPOINT = range(2_000_000, 3_000_000)
+MAX_SEED = 2**53 - 1  # the largest integer that every JSON reader keeps exact
+_PER_STAGE = 10_000_000
+
+
+def split_of(seed: int) -> Split:
+    if seed in FINAL:
+        return "final"
+    return "checkpoint" if seed in CHECKPOINT else "training"
+
+
+def warm_start_seeds(run_seed: int) -> range:
+    start = (2 * run_seed + 1) * _PER_STAGE
+    return range(start, start + _PER_STAGE)
+
+
+def grpo_seeds(run_seed: int) -> range:
+    start = (2 * run_seed + 2) * _PER_STAGE
+    return range(start, start + _PER_STAGE)
