@@ -5,7 +5,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 from scipy.special import ndtr, ndtri
 
 from rewardlab.envs.collider.detector import Array, Channel
@@ -95,15 +94,15 @@ class Spectrum:
 
     @functools.cached_property
     def fitted_mass_gev(self) -> float:
-        """The mass of greatest likelihood, near the scan's bump."""
-        near, reach = self.bump.mass_gev, 2 * self.channel.resolution * self.bump.mass_gev
-        best = minimize_scalar(
-            lambda mass: -self.signal_fit(mass).log_likelihood,
-            bounds=(near - reach, near + reach),
-            method="bounded",
-            options={"xatol": reach / 100},
-        )
-        return float(best.x)
+        """The mass of greatest likelihood.
+
+        The scan lands within a fraction of the peak's width, over which a shift of the peak is linear.
+        """
+        near, nudge = self.bump.mass_gev, self.channel.resolution / 2
+        shift = (self.channel.peak(near * math.exp(nudge)) - self.channel.peak(near * math.exp(-nudge))) / 2
+        templates = np.vstack([self._templates, self.channel.peak(near), shift])
+        *_, events, shifted = fit_templates(self.counts, templates, np.append(self.null_fit.weights, [0, 0])).weights
+        return near * math.exp(nudge * float(np.clip(shifted / events, -2, 2)))
 
 
 @functools.cache

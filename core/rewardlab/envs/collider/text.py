@@ -10,7 +10,7 @@ DISCOVERY_SIGMA = 5.0
 
 def instructions(difficulty: Difficulty) -> str:
     if difficulty.preset_beam_tev:
-        return "Find the particle. Collect data until a channel has a 5σ peak, fit its mass, measure its spin, claim it."
+        return "Collect data until a channel has a peak (5σ). Fit its mass, measure its spin and claim it."
     return (
         "Search for a particle, which may not exist. Configure the beam and collect data "
         "(small, medium, large: 25, 50, 100/fb). At 5σ local, fit the mass, measure the spin and claim it. "
@@ -20,9 +20,9 @@ def instructions(difficulty: Difficulty) -> str:
 
 def _brief(scan: dict[str, Any]) -> str:
     if scan["local_significance"] >= DISCOVERY_SIGMA:
-        return f"peak {int(scan['local_significance'])}σ"
+        return "peak"
     if scan["candidate"]:
-        return f"hint {int(scan['local_significance'])}σ"
+        return "hint"
     return "flat" if scan["luminosity_fb"] >= LUMINOSITY_FB["large"] else "unclear"
 
 
@@ -45,10 +45,10 @@ def observation_text(data: dict[str, Any], difficulty: Difficulty) -> str:
         beam = f"{data['selected_beam_energy']} TeV" if data["selected_beam_energy"] else "off"
         lines.insert(0, f"beam: {beam}")
         lines.append(f"left: {data['luminosity_remaining_fb']}/fb, ${data['budget_remaining_musd']:g}M")
-    lines.append(f"turns left: {data['turns_left']}")
     if data["n_candidates"]:
         mass, spin = data["fitted_mass_gev"], data["measured_spin"]
         unsure = " (unsure)" if spin is not None and data["spin_probability"] < 0.9 else ""
         lines.append(f"mass: {mass:.0f} GeV" if mass else "mass: unknown")
         lines.append(f"spin: {'unknown' if spin is None else spin}{unsure}")
+    lines.append(f"turns left: {data['turns_left']}")
     return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Shaping a stellarator's plasma boundary, with a VMEC++ equilibrium behind every step."""

@@ -1,0 +1,123 @@
+"""Where a run's files lie, and what run.json says."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from rewardlab.errors import RewardLabError
+from rewardlab.files import read_json, write_json
+
+FORMAT_VERSION = 1
+
+RUN = "run.json"
+STATUS = "status.json"
+METRICS = "before_after_metrics.json"
+TRAINING_LOG = "training_log.csv"
+REWARD_COMPONENTS = "reward_components.csv"
+CHECKPOINT_EVALS = "checkpoint_evals.csv"
+TRAINING_TASKS = "training_tasks.csv"
+TRAIN_EPISODES = "train_episodes.jsonl"
+CHECKPOINT_EPISODES = "checkpoint_episodes.jsonl"
+COLLECTED_EPISODES = "episodes.jsonl"
+SAMPLES = "sample_trajectories.md"
+REPORT = "report.html"
+WORKER_LOG = "worker.log"
+CHECKPOINT = "checkpoint.safetensors"
+ADAPTER = "adapter"
+
+# Who played the held-out seeds, in the order of a report: name in the metrics -> file.
+EVALUATIONS = {
+    "random": "random_eval.jsonl",
+    "pre": "pre_eval.jsonl",
+    "warm_start": "warm_eval.jsonl",
+    "post": "post_eval.jsonl",
+    "expert": "expert_eval.jsonl",
+}
+PLAYERS = {"random": "Random", "pre": "Untrained", "warm_start": "Warm start", "post": "Trained", "expert": "Expert"}
+
+
+class RunRecord(BaseModel):
+    """run.json."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    format_version: int = FORMAT_VERSION
+    kind: Literal["train", "collect"]
+    created_at_utc: str
+    example: bool = False
+    config: dict[str, Any]
+    env_id: str
+    env_seeded: bool = True  # whether a seed fixes the task, so that episodes can be paired
+    training_rates: dict[str, str] = Field(default_factory=dict)
+    evaluation_rates: dict[str, str] = Field(default_factory=dict)
+    model_id: str | None = None
+    model_revision: str | None = None
+    warm_start_source: Literal["none", "explored", "expert", "file"] = "none"
+    seeds: dict[str, dict[str, int]] = Field(default_factory=dict)  # purpose -> first, count
+    packages: dict[str, str] = Field(default_factory=dict)
+    hardware: dict[str, Any] = Field(default_factory=dict)
+
+    def seed_range(self, purpose: str) -> range:
+        span = self.seeds.get(purpose, {})
+        return range(span.get("first", 0), span.get("first", 0) + span.get("count", 0))
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.absolute().name
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    def record(self) -> RunRecord:
+        data = read_json(self / RUN)
+        if isinstance(version := data.get("format_version"), int) and version > FORMAT_VERSION:
+            raise RewardLabError(f"{self.path} has format version {version}. Upgrade rewardlab to open it.")
+        try:
+            return RunRecord.model_validate(data)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise RewardLabError(f"{self / RUN} is damaged ({first['loc'][0]}: {first['msg']}).") from error
+
+    def write_record(self, record: RunRecord) -> None:
+        write_json(self / RUN, record.model_dump())
+
+
+def evidence_root() -> Path:
+    return Path(os.environ.get("REWARDLAB_HOME") or "evidence").expanduser()
+
+
+def list_runs(root: Path) -> list[RunFolder]:
+    """The runs directly under `root`, newest first."""
+
+    def created(folder: RunFolder) -> tuple[bool, str]:
+        try:
+            record = folder.record()
+        except RewardLabError:
+            return False, ""
+        return not record.example, "" if record.example else record.created_at_utc
+
+    return sorted((RunFolder(path.parent) for path in sorted(root.glob(f"*/{RUN}"))), key=created, reverse=True)
+
+
+def find_run(run: str | Path) -> RunFolder:
+    """A folder, or a name under the evidence root."""
+    for path in (Path(run).expanduser(), evidence_root() / run):
+        if os.path.isfile(path / RUN):  # noqa: PTH113 (unlike Path.is_file, false for a name too long)
+            return RunFolder(path)
+    raise RewardLabError(f"No run named {str(run)!r}: no {RUN} in such a folder, here or under {evidence_root()}.")
+
+
+def named_folder(root: Path, name: str) -> Path:
+    """The folder of a run that a page names. It cannot lie outside `root`."""
+    if not re.fullmatch(r"\w[\w .-]{0,99}", name):
+        raise RewardLabError(f"A run's name is up to 100 letters, digits, spaces, dots or dashes, but got {name!r}.")
+    return root / name

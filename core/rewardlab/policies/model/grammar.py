@@ -1,0 +1,181 @@
+"""Which tokens may come next, so that every reply fits the action schema."""
+
+import functools
+import json
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import llguidance
+import llguidance.hf
+import numpy as np
+from numpy.typing import NDArray
+
+from rewardlab.envs.contract import Schema
+from rewardlab.envs.schema import branches, list_values
+from rewardlab.errors import RewardLabError
+from rewardlab.files import compact_json
+
+TokenIds = NDArray[np.int64]  # sorted
+
+MAX_STRING_CHARACTERS = 200
+MAX_ARRAY_ITEMS = 16
+MAX_MAGNITUDE = 1_000_000
+DECIMAL_STEP = 0.001
+
+
+class Cursor(Protocol):
+    """A place in a reply that is being written."""
+
+    def allowed(self) -> TokenIds:
+        """One token if it is forced, and none once the reply is complete."""
+
+    def push(self, token: int) -> None: ...
+
+
+class Grammar(Protocol):
+    def start(self) -> Cursor: ...
+
+    def encode(self, value: Any) -> list[int] | None:
+        """Tokens that the grammar could have produced for `value`, if there are any."""
+
+
+class _Branch:
+    """A node in the tree of all replies."""
+
+    def __init__(self) -> None:
+        self.children: dict[int, _Branch] = {}
+
+    @functools.cached_property
+    def allowed(self) -> TokenIds:
+        return np.array(sorted(self.children), dtype=np.int64)
+
+
+class _ListedCursor:
+    def __init__(self, branch: _Branch) -> None:
+        self._branch = branch
+
+    def allowed(self) -> TokenIds:
+        return self._branch.allowed
+
+    def push(self, token: int) -> None:
+        self._branch = self._branch.children[token]
+
+
+class ListedGrammar:
+    """For a schema with few values. Each has one spelling, so a token is sampled only where actions differ."""
+
+    def __init__(self, values: Sequence[Any], tokenizer: Any) -> None:
+        spellings = tokenizer([compact_json(value) for value in values], add_special_tokens=False)["input_ids"]
+        self._spellings = {_key(value): ids for value, ids in zip(values, spellings, strict=True)}
+        self._root = _Branch()
+        for ids in spellings:
+            branch = self._root
+            for token in ids:
+                branch = branch.children.setdefault(token, _Branch())
+
+    def start(self) -> Cursor:
+        return _ListedCursor(self._root)
+
+    def encode(self, value: Any) -> list[int] | None:
+        return self._spellings.get(_key(value))
+
+
+def _key(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+@functools.lru_cache(maxsize=256)
+def _unpack(bitmask: bytes) -> TokenIds:
+    """Cached, so that the many places inside a string share one large array."""
+    return np.flatnonzero(np.unpackbits(np.frombuffer(bitmask, np.uint8), bitorder="little"))
+
+
+class _GuidedCursor:
+    def __init__(self, matcher: llguidance.LLMatcher) -> None:
+        self._matcher = matcher
+        self._forced: list[int] = []
+
+    def allowed(self) -> TokenIds:
+        if self._matcher.is_stopped() or self._matcher.is_accepting():
+            return np.array([], dtype=np.int64)
+        self._forced = self._forced or self._matcher.compute_ff_tokens()
+        return np.array(self._forced[:1]) if self._forced else _unpack(self._matcher.compute_bitmask())
+
+    def push(self, token: int) -> None:
+        self._forced = self._forced[1:]
+        self._matcher.consume_token(token)
+
+
+class GuidedGrammar:
+    """For any other schema, through llguidance."""
+
+    def __init__(self, schema: Schema, vocabulary: llguidance.LLTokenizer) -> None:
+        grammar = llguidance.LLMatcher.grammar_from_json_schema(
+            bounded(schema), overrides={"whitespace_flexible": False}
+        )
+        self._vocabulary = vocabulary
+        self._matcher = llguidance.LLMatcher(vocabulary, grammar, log_level=0)
+        if self._matcher.is_error():
+            raise RewardLabError(f"Cannot decode by the action schema: {self._matcher.get_error()}")
+
+    def start(self) -> Cursor:
+        return _GuidedCursor(self._matcher.deep_copy())
+
+    def encode(self, value: Any) -> list[int] | None:
+        cursor, rest, tokens = self.start(), compact_json(value).encode(), []
+        while rest:
+            allowed = cursor.allowed()
+            natural = self._vocabulary.tokenize_bytes(rest)[0]
+            options = [natural] if natural in allowed else allowed.tolist()
+            pieces = {token: self._vocabulary.decode_bytes([token]) for token in options}
+            fitting = [token for token, piece in pieces.items() if piece and rest.startswith(piece)]
+            if not fitting:
+                return None
+            tokens.append(token := max(fitting, key=lambda token: len(pieces[token])))
+            cursor.push(token)
+            rest = rest[len(pieces[token]) :]
+        return tokens
+
+
+def bounded(schema: Schema) -> Schema:
+    """The schema with a limit on every number, string and list, so that a reply must end."""
+    if alternatives := branches(schema):
+        rest = {name: value for name, value in schema.items() if name != "oneOf"}
+        return {**rest, "anyOf": [bounded(alternative) for alternative in alternatives]}
+    if "const" in schema or "enum" in schema:
+        return schema
+    magnitude = {"minimum": -MAX_MAGNITUDE, "maximum": MAX_MAGNITUDE}
+    match schema.get("type"):
+        case "object":
+            properties = {name: bounded(field) for name, field in schema.get("properties", {}).items()}
+            return {**schema, "properties": properties, "additionalProperties": False}
+        case "array":
+            return {"maxItems": MAX_ARRAY_ITEMS, **schema, "items": bounded(schema.get("items", {}))}
+        case "string":
+            return {"maxLength": MAX_STRING_CHARACTERS, **schema}
+        case "integer":
+            return {**magnitude, **schema}
+        case "number":
+            return {**magnitude, "multipleOf": DECIMAL_STEP, **schema}
+    return schema
+
+
+class Grammars:
+    """One tokenizer's grammars, each compiled once."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._compiled = functools.lru_cache(maxsize=256)(self._compile)
+
+    def __getitem__(self, schema: Schema) -> Grammar:
+        return self._compiled(json.dumps(schema))
+
+    @functools.cached_property
+    def _vocabulary(self) -> llguidance.LLTokenizer:
+        return llguidance.hf.from_tokenizer(self._tokenizer)
+
+    def _compile(self, schema_json: str) -> Grammar:
+        schema = json.loads(schema_json)
+        if (values := list_values(schema)) is not None:
+            return ListedGrammar(values, self._tokenizer)
+        return GuidedGrammar(schema, self._vocabulary)

@@ -1,0 +1,67 @@
+"""The device, and the precision and defaults that follow from it."""
+
+import os
+import platform
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import torch
+
+from rewardlab.config import Device
+from rewardlab.errors import RewardLabError
+
+# On CUDA: Apache-2.0, ungated, good at JSON, with no reasoning block, and it fits 16 GB in any precision.
+DEFAULT_MODELS = {
+    "cpu": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "mps": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "cuda": "Qwen/Qwen2.5-1.5B-Instruct",
+}
+MAX_HOST_CACHE_BYTES = 1_500_000_000
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str
+    dtype: torch.dtype
+    name: str
+
+    @property
+    def default_model(self) -> str:
+        return DEFAULT_MODELS[self.device]
+
+    def default_adapted_layers(self, layers: int) -> int:
+        return layers if self.device == "cuda" else max(1, layers // 3)
+
+    def cache_bytes(self) -> int:
+        if self.device == "cuda":
+            return torch.cuda.mem_get_info()[0] // 4
+        return min(MAX_HOST_CACHE_BYTES, psutil.virtual_memory().total // 6)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "device": self.device,
+            "name": self.name,
+            "precision": str(self.dtype).removeprefix("torch."),
+            "threads": torch.get_num_threads(),
+            "memory_gb": round(psutil.virtual_memory().total / 2**30),
+            "system": f"{platform.system()} {platform.machine()}",
+        }
+
+
+def find_hardware(wanted: Device = "auto") -> Hardware:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    device = next(name for name in present if present[name]) if wanted == "auto" else wanted
+    if not present[device]:
+        raise RewardLabError(f"The device {device} was asked for, but torch finds none here.")
+    if device == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return Hardware(device, torch.bfloat16 if native else torch.float32, torch.cuda.get_device_name())
+    if device == "mps":
+        return Hardware(device, torch.float32, "Apple GPU")
+    # A Space reports the host's cores to torch, and its own share in CPU_CORES.
+    if (cores := os.environ.get("CPU_CORES", "")).isdigit() and int(cores) > 0:
+        torch.set_num_threads(int(cores))
+    # Without the instructions for it, bfloat16 is several times slower than float32.
+    dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return Hardware(device, dtype, f"CPU with {torch.backends.cpu.get_cpu_capability()}")

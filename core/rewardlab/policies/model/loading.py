@@ -1,0 +1,99 @@
+"""Loading a model with a new or a saved adapter."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+import transformers
+from transformers.pytorch_utils import Conv1D
+
+from rewardlab.errors import RewardLabError, describe
+from rewardlab.policies.model.hardware import Hardware
+from rewardlab.policies.model.onednn import pack_frozen_linears
+from rewardlab.policies.model.scorers import Scorer, best_scorer, decoder_layers
+
+
+@dataclass(frozen=True)
+class NewAdapter:
+    rank: int
+    layers: int | None  # how many top layers; None: by hardware
+    seed: int
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    model: Any  # wrapped by peft if it has an adapter
+    tokenizer: Any
+    scorer: Scorer
+    hardware: Hardware
+    adapted_layers: int
+    context_length: int
+
+    @property
+    def trainable(self) -> dict[str, torch.nn.Parameter]:
+        return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+
+    def save_adapter(self, folder: Path) -> None:
+        self.model.save_pretrained(folder, save_embedding_layers=False)
+        (folder / "README.md").unlink(missing_ok=True)  # peft's blank card
+        self.tokenizer.save_pretrained(folder)
+
+
+def load_model(
+    name: str,
+    hardware: Hardware,
+    adapter: NewAdapter | Path | None = None,
+    *,
+    revision: str | None = None,
+    micro_batch_tokens: int = 1024,
+) -> LoadedModel:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    source = {"revision": revision, "trust_remote_code": False}
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source)
+        base = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=hardware.dtype, **source)
+    except (OSError, ValueError) as error:
+        raise RewardLabError(f"Cannot load {name} as a language model ({describe(error)}).") from error
+    base.requires_grad_(False)
+    if hardware.device == "cpu":
+        pack_frozen_linears(decoder_layers(base)[1])
+    model = base
+    if isinstance(adapter, NewAdapter):
+        model = _with_new_adapter(base, adapter, hardware)
+    elif adapter is not None:
+        if not (adapter / "adapter_model.safetensors").is_file():
+            raise RewardLabError(f"{adapter} holds no adapter_model.safetensors.")
+        model = peft.PeftModel.from_pretrained(base, adapter)
+    model.to(hardware.device).eval()  # no dropout: training must see the distribution that was sampled
+
+    layers = decoder_layers(base)[1]
+    training = [any(weight.requires_grad for weight in layer.parameters()) for layer in layers]
+    frozen = training.index(True) if any(training) else 0
+    scorer = best_scorer(base, frozen, micro_batch_tokens, hardware.cache_bytes(), logging.getLogger(__name__).warning)
+    context_length = getattr(base.config.get_text_config(), "max_position_embeddings", None) or 2**20
+    return LoadedModel(model, tokenizer, scorer, hardware, sum(training), context_length)
+
+
+def _with_new_adapter(base: Any, adapter: NewAdapter, hardware: Hardware) -> Any:
+    """LoRA on every linear map of the top layers. peft keeps its weights in float32."""
+    prefix, layers = decoder_layers(base)
+    count = min(adapter.layers or hardware.default_adapted_layers(len(layers)), len(layers))
+    targets = {
+        f"{prefix}.{index}.{name}": module
+        for index in range(len(layers) - count, len(layers))
+        for name, module in layers[index].named_modules()
+        if isinstance(module, torch.nn.Linear | Conv1D)
+    }
+    torch.manual_seed(adapter.seed)
+    config = peft.LoraConfig(
+        task_type="CAUSAL_LM",
+        r=adapter.rank,
+        lora_alpha=2 * adapter.rank,
+        target_modules=list(targets),
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in targets.values()),
+    )
+    return peft.get_peft_model(base, config)

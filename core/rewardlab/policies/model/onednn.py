@@ -1,0 +1,58 @@
+"""Faster float32 matmuls on a CPU, for weights that never change.
+
+Torch's BLAS repacks a weight at every call, which halves the speed of the small batches that
+decoding makes. oneDNN packs it once.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def _pack(weight: Tensor) -> Tensor:
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), 256)
+    return packed
+
+
+def _multiply(inputs: Tensor, packed: Tensor, bias: Tensor | None = None) -> Tensor:
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), packed, bias, "none", [], "")
+    return outputs
+
+
+class _PackedLinear:
+    def __init__(self, linear: torch.nn.Linear) -> None:
+        self.linear, self.packed = linear, _pack(linear.weight)
+
+    @functools.cached_property
+    def transposed(self) -> Tensor:
+        return _pack(self.linear.weight.T)
+
+
+class _FrozenProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, layer: _PackedLinear, inputs: Tensor) -> Tensor:
+        ctx.layer = layer
+        return _multiply(inputs, layer.packed, layer.linear.bias)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, _multiply(gradients[0], ctx.layer.transposed)
+
+
+def _available() -> bool:
+    """These operators are torch's own but not public, so try them before relying on them."""
+    try:
+        weight = torch.arange(64.0).reshape(8, 8)
+        return torch.equal(_multiply(torch.eye(8), _pack(weight)), weight.T)
+    except (AttributeError, RuntimeError):
+        return False
+
+
+def pack_frozen_linears(layers: torch.nn.Module) -> None:
+    """Send the frozen float32 linear maps under `layers` through oneDNN. Call this before adding an adapter."""
+    if _available():
+        for module in layers.modules():
+            if type(module) is torch.nn.Linear and module.weight.dtype == torch.float32:
+                module.forward = functools.partial(_FrozenProduct.apply, _PackedLinear(module))  # type: ignore[method-assign]

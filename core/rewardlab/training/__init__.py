@@ -1,0 +1,1 @@
+"""Changing the adapter: the warm start and GRPO."""

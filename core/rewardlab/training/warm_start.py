@@ -1,0 +1,60 @@
+"""Imitating good episodes before GRPO, so that its groups hold some successes to learn from."""
+
+import heapq
+import random
+from collections.abc import Iterable, Iterator, Sequence
+
+from rewardlab.config import RunConfig
+from rewardlab.policies.model.policy import ModelPolicy
+from rewardlab.policies.model.sample import Sample
+from rewardlab.rollout import Rollout, Turn
+from rewardlab.training.optimiser import Optimiser
+
+TURNS_PER_UPDATE = 32
+MAX_IMITATED_EPISODES = 2000
+
+
+def worth_imitating(rollouts: Iterable[Rollout]) -> list[Rollout]:
+    """The successful episodes; with no notion of success, those that beat the mean reward."""
+    best: list[tuple[float, int, Rollout]] = []
+    total, count = 0.0, 0
+    for rollout in rollouts:
+        episode = rollout.episode
+        if episode.error is None:
+            total, count = total + episode.total_reward, count + 1
+            if episode.success is not False:
+                push = heapq.heappush if len(best) < MAX_IMITATED_EPISODES else heapq.heappushpop
+                push(best, (episode.total_reward, count, rollout))
+    in_order = sorted(best, key=lambda entry: entry[1])
+    return [rollout for reward, _, rollout in in_order if rollout.episode.success or reward > total / count]
+
+
+def demonstrations(rollout: Rollout, policy: ModelPolicy) -> list[Sample]:
+    """The episode as the model would have written it, without the turns that broke a rule."""
+    sound = [step for step in rollout.steps if step.parsed_ok and not step.rule_violations]
+    completions = [reply.completion for reply in rollout.replies]
+
+    def before(index: int) -> Turn:
+        seen = rollout.observations[: index + 1]
+        return Turn(rollout.env.spec, policy.mode, rollout.seed, seen, completions[:index], rollout.rng)
+
+    if policy.mode == "plan":
+        samples = [policy.demonstration(before(0), [step.action for step in sound])]
+    else:
+        samples = [policy.demonstration(before(step.step), step.action) for step in sound]
+    return [sample for sample in samples if sample and sample.choices]
+
+
+def imitate(samples: Sequence[Sample], policy: ModelPolicy, config: RunConfig) -> Iterator[float]:
+    """Maximise the likelihood of the samples' choices, yielding each update's loss."""
+    optimiser, rng = Optimiser(policy), random.Random(f"{config.seed}/warm start")
+    updates = config.warm_start_updates
+    queue: list[Sample] = []
+    for update in range(updates):
+        if len(queue) < TURNS_PER_UPDATE:
+            queue += rng.sample(samples, len(samples))
+        batch, queue = queue[:TURNS_PER_UPDATE], queue[TURNS_PER_UPDATE:]
+        loss = optimiser.backward(batch, lambda _, log_probability, __: -log_probability)
+        rise, fall = (update + 1) / max(1, updates // 10), 1 - update / updates
+        optimiser.step(config.warm_start_learning_rate * min(rise, fall))
+        yield loss
