@@ -57,14 +57,14 @@ class RunConfig(Settings):
     """A training run. A setting left as None follows the hardware."""
 
     model: str | None = Field(default=None, description="A Hub model id or a folder. Default: by hardware.")
-    steps: int = Field(default=50, ge=1, le=100_000, description="GRPO steps.")
+    steps: int = Field(default=40, ge=1, le=100_000, description="GRPO steps.")
     seed: int = Field(default=0, ge=0, le=100_000_000, description="Seeds the tasks, sampling and adapter.")
 
     tasks_per_step: int = Field(default=8, ge=1, le=100, description="Groups in a GRPO step.")
-    group_size: int = Field(default=6, ge=2, le=256, description="Episodes played on each task.")
-    updates_per_step: int = Field(default=4, ge=1, le=256, description="Minibatches in a GRPO step.")
+    group_size: int = Field(default=8, ge=2, le=256, description="Episodes played on each task.")
+    updates_per_step: int = Field(default=6, ge=1, le=256, description="Minibatches in a GRPO step.")
     learning_rate: float = Field(default=2e-4, gt=0, le=1, description="At the first step; falls to zero.")
-    entropy_bonus: float = Field(default=0.05, ge=0, le=10, description="At the first step; falls to zero.")
+    entropy_bonus: float = Field(default=0.02, ge=0, le=10, description="At the first step; falls to zero.")
 
     lora_rank: int = Field(default=16, ge=1, le=1024, description="Rank of the adapter.")
     adapted_layers: int | None = Field(

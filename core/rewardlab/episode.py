@@ -1,14 +1,14 @@
 """The record of an episode, and the JSON Lines files that hold such records."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rewardlab.errors import RewardLabError
-from rewardlab.files import compact_json, read_text, write_atomically
+from rewardlab.files import compact_json, read_lines, write_atomically
 
 Action = dict[str, Any]
 Outcomes = dict[str, Any]
@@ -99,13 +99,15 @@ def save_episodes(episodes: Iterable[Episode], path: str | Path) -> None:
     write_atomically(Path(path), "".join(map(episode_line, episodes)))
 
 
-def load_episodes(path: str | Path) -> list[Episode]:
-    """Read a file that `save_episodes` or a run wrote."""
-    episodes = []
-    for number, line in enumerate(read_text(Path(path)).split("\n"), start=1):
+def iter_episodes(path: Path) -> Iterator[Episode]:
+    for number, line in enumerate(read_lines(path), start=1):
         if line.strip():
             try:
-                episodes.append(parse_episode(line))
+                yield parse_episode(line)
             except ValueError as error:
                 raise RewardLabError(f"{path}, line {number}, is not an episode ({error}).") from error
-    return episodes
+
+
+def load_episodes(path: str | Path) -> list[Episode]:
+    """Read a file that `save_episodes` or a run wrote."""
+    return list(iter_episodes(Path(path)))

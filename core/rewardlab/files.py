@@ -3,7 +3,9 @@
 import codecs
 import json
 import os
+import re
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,18 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     return decode(raw)
 
 
+def read_lines(path: Path) -> Iterator[str]:
+    """A file of JSON lines, of any size. One that is not in UTF-8 is read whole, within the limit."""
+    try:
+        with path.open("rb") as file:
+            if file.peek(2)[:2] in (b'{"', b"{ "):
+                yield from map(decode, file)
+                return
+    except OSError as error:
+        raise RewardLabError(f"Cannot read {path}: {error.strerror}.") from error
+    yield from read_text(path).split("\n")
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         data = json.loads(read_text(path))
@@ -60,10 +74,15 @@ def pretty_json(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+def write_atomically(path: Path, content: str | bytes, *, durable: bool = False) -> None:
+    """A reader sees the old file or the new one. If `durable`, so does one after a power cut."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.tmp")
     try:
-        draft.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+        with draft.open("wb") as file:
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -71,3 +90,10 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_atomically(path, pretty_json(value))
+
+
+def redact(text: str) -> str:
+    """`text` without anything that looks like a Hub token, or that is the one in the environment."""
+    if len(token := os.environ.get("HF_TOKEN", "").strip()) >= 8:
+        text = text.replace(token, "[token]")
+    return re.sub(r"\bhf_[A-Za-z0-9_.-]{20,}", "[token]", text)

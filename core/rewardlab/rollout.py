@@ -23,6 +23,7 @@ class Turn:
 
     spec: EnvSpec
     mode: Mode
+    index: int  # the episode's place among those asked for
     seed: int
     observations: Sequence[Observation]
     completions: Sequence[str]  # the earlier replies
@@ -46,6 +47,7 @@ class Turn:
 class Reply:
     prompt: str
     completion: str
+    messages: Sequence[Message] = ()  # from which the prompt was made
     sample: Any = None  # what a model needs to train on this reply; the loop only carries it
     error: str | None = None  # the policy could not answer, so the episode is lost
 
@@ -64,8 +66,10 @@ class Rollout:
     """An episode as it is played: the record so far, and what the policy saw and said."""
 
     env: Env
+    index: int
     seed: int
     rng: random.Random
+    max_steps: int
     observations: list[Observation] = field(default_factory=list)
     transitions: list[Transition] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)
@@ -75,14 +79,16 @@ class Rollout:
     over: bool = False
     episode: Episode = field(init=False)
 
-    def turn(self, mode: Mode) -> Turn:
-        completions = [reply.completion for reply in self.replies]
-        return Turn(self.env.spec, mode, self.seed, tuple(self.observations), completions, self.rng)
+    def turn(self, mode: Mode, after: int | None = None) -> Turn:
+        """The policy's view now, or as it was `after` so many steps."""
+        completions = [reply.completion for reply in self.replies[:after]]
+        observations = self.observations[: len(completions) + 1]
+        return Turn(self.env.spec, mode, self.index, self.seed, observations, completions, self.rng)
 
     def begin(self) -> None:
         self._guarded(lambda: self.observations.append(self.env.reset(self.seed)))
 
-    def answer(self, reply: Reply, reader: ReplyReader, mode: Mode, max_steps: int) -> None:
+    def answer(self, reply: Reply, reader: ReplyReader, mode: Mode) -> None:
         """Play the action or the plan in `reply`, or the fallback if it holds none."""
         self.replies.append(reply)
         if reply.error is not None:
@@ -97,7 +103,7 @@ class Rollout:
         def play_actions() -> None:
             for index, action in enumerate(actions or [self.env.spec.fallback_action]):
                 self._step(action, reply if index == 0 else Reply("", ""), parsed_ok=bool(actions))
-                self.over = self.steps[-1].done or len(self.steps) >= max_steps
+                self.over = self.steps[-1].done or len(self.steps) >= self.max_steps
                 if self.over:
                     break
 
@@ -174,26 +180,28 @@ def play(
     seeds: Sequence[int],
     *,
     draws: Sequence[object] | None = None,
-    max_steps: int | None = None,
+    max_steps: Sequence[int] | None = None,
 ) -> Iterator[Rollout]:
     """Play one episode for each seed, many side by side, and yield them in order.
 
     The policy's randomness in an episode comes from its seed and its entry in `draws`: give
-    episodes on the same seed different draws.
+    episodes on the same seed different draws. `max_steps` cuts each episode short.
     """
     spec = spec_of(make_env)
-    reader, limit = ReplyReader(spec), min(max_steps or spec.max_turns, spec.max_turns)
+    reader = ReplyReader(spec)
+
+    def prepare(index: int) -> Rollout:
+        rng = random.Random(f"{seeds[index]}/{draws[index] if draws else 0}")
+        limit = min(max_steps[index], spec.max_turns) if max_steps else spec.max_turns
+        return Rollout(make_env(), index, seeds[index], rng, limit)
 
     def answer(rollout: Rollout, reply: Reply) -> None:
-        rollout.answer(reply, reader, policy.mode, limit)
+        rollout.answer(reply, reader, policy.mode)
 
     with ThreadPoolExecutor(spec.threads) as pool:
         each: Callable[..., Iterator[None]] = pool.map if spec.threads > 1 else map
         for start in range(0, len(seeds), spec.max_open):
-            batch = [
-                Rollout(make_env(), seed, random.Random(f"{seed}/{draws[index] if draws else 0}"))
-                for index, seed in enumerate(seeds[start : start + spec.max_open], start)
-            ]
+            batch = [prepare(index) for index in range(len(seeds))[start : start + spec.max_open]]
             try:
                 list(each(Rollout.begin, batch))
                 while waiting := [rollout for rollout in batch if not rollout.over]:

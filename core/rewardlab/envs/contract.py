@@ -77,6 +77,7 @@ class EnvSpec:
     action_schema: Schema  # JSON Schema of every well-formed action, which is an object
     fallback_action: Action  # played for a reply that cannot be parsed; it should gain nothing
     max_turns: int
+    action_guide: str = ""  # more on the actions, for a model that is shown their list
     is_final: Callable[[Action], bool] = lambda action: False  # a plan ends at such an action
     needs_history: bool = True  # False if the current observation says all that matters
     # Chooses an action from this episode's observations so far.
@@ -86,6 +87,8 @@ class EnvSpec:
     training_rates: Mapping[str, str] = field(default_factory=dict)
     evaluation_rates: Mapping[str, str] = field(default_factory=dict)
     trace: TraceNames = TraceNames()
+    seeded: bool = True  # False if a seed does not fix the episode: then nothing is paired or replayed
+    replay_tolerance: float = 1e-6  # how far a number may move when replayed on another machine
     threads: int = 1  # above 1, that many instances step at once: for work done in other processes
     max_open: int = 64  # how many episodes may be under way at once
     training_defaults: Mapping[str, Any] = field(default_factory=dict)  # `RunConfig` settings

@@ -19,7 +19,7 @@ def chat_messages(
     elif list_actions:
         system += "\nReply with one action, as a JSON object."
     if list_actions:
-        system += f" The actions:\n{sketch(spec.action_schema)}"
+        system += f" The actions:\n{sketch(spec.action_schema)}\n{spec.action_guide}".rstrip()
     messages = [{"role": "system", "content": system}]
     if spec.needs_history:
         for observation, completion in zip(observations, completions, strict=False):

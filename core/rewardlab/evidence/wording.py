@@ -106,3 +106,13 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def collection_sentence(summary: Metrics) -> str:
+    parts = [
+        f"{label(name).lower()} {with_interval(name, summary[name], summary['intervals'][name])}"
+        for name in (REWARD, "success_rate")
+        if summary[name] is not None
+    ]
+    lost = f" {summary['lost_episodes']} more were lost to errors in the environment." if summary["lost_episodes"] else ""
+    return f"{summary['n']:,} episodes: {', '.join(parts) or 'none was played'}.{lost}"

@@ -25,10 +25,10 @@ class FunctionPolicy:
     def reply(self, turns: Sequence[Turn]) -> list[Reply]:
         replies = []
         for turn in turns:
-            prompt = self.format_prompt(turn.messages(list_actions=True))
+            prompt = self.format_prompt(messages := turn.messages(list_actions=True))
             if not isinstance(completion := self.generate(prompt), str):
                 raise RewardLabError(f"generate must return text, but returned {type(completion).__name__}.")
-            replies.append(Reply(prompt, completion))
+            replies.append(Reply(prompt, completion, messages))
         return replies
 
 
@@ -57,5 +57,5 @@ def play_episode(
     given = {name: value for name, value in named.items() if value is not None} | (options or {})
     make_env = env_factory(env, given) if isinstance(env, str) else lambda: env(**given)
     policy = FunctionPolicy(generate, format_prompt or plain_prompt, Settings.parse({"mode": mode}).mode)
-    (rollout,) = play(make_env, policy, [seed], max_steps=max_steps)
+    (rollout,) = play(make_env, policy, [seed], max_steps=[max_steps] if max_steps else None)
     return rollout.episode

@@ -45,9 +45,18 @@ def expert_policy(spec: EnvSpec) -> ScriptedPolicy:
     return ScriptedPolicy(lambda turn: expert(turn.observations))
 
 
-def replay(make_env: EnvFactory, episode: Episode) -> Rollout:
-    """Play a record's actions again from its seed."""
-    actions = [step.action for step in episode.steps]
-    policy = ScriptedPolicy(lambda turn: actions[len(turn.completions)] if actions else None)
-    rollouts: Iterator[Rollout] = play(make_env, policy, [episode.seed], max_steps=max(len(actions), 1))
-    return next(rollouts)
+def play_scripts(
+    make_env: EnvFactory, seeds: Sequence[int], scripts: Sequence[Sequence[Action]]
+) -> Iterator[Rollout]:
+    """Play each list of actions on its seed, blind to what it observes."""
+
+    def next_action(turn: Turn) -> Action | None:
+        script = scripts[turn.index]
+        return script[len(turn.completions)] if script else None
+
+    return play(make_env, ScriptedPolicy(next_action), seeds, max_steps=[max(len(script), 1) for script in scripts])
+
+
+def replay_all(make_env: EnvFactory, episodes: Sequence[Episode]) -> Iterator[Rollout]:
+    scripts = [[step.action for step in episode.steps] for episode in episodes]
+    return play_scripts(make_env, [episode.seed for episode in episodes], scripts)

@@ -19,11 +19,11 @@ class Optimiser:
     def __init__(self, policy: ModelPolicy) -> None:
         self._policy = policy
         self._weights = list(policy.loaded.trainable.values())
-        self.adamw = torch.optim.AdamW(self._weights, weight_decay=0.0, fused=True)
+        self._adamw = torch.optim.AdamW(self._weights, weight_decay=0.0, fused=True)
 
     def backward(self, samples: Sequence[Sample], token_loss: TokenLoss) -> float:
         """Set the gradient of the loss per sample. How the batch is cut into passes does not change it."""
-        self.adamw.zero_grad()
+        self._adamw.zero_grad()
         order = sorted(range(len(samples)), key=lambda index: samples[index].tokens)  # shared prefixes meet
         total = 0.0
         for part in self._policy.loaded.scorer.micro_batches([samples[index].query for index in order]):
@@ -38,7 +38,18 @@ class Optimiser:
         norm = torch.nn.utils.clip_grad_norm_(self._weights, MAX_GRADIENT_NORM)
         if not norm.isfinite():
             raise RewardLabError("The gradient is not finite. Check the rewards, or lower the learning rate.")
-        self.adamw.param_groups[0]["lr"] = learning_rate
-        self.adamw.step()
+        self._adamw.param_groups[0]["lr"] = learning_rate
+        self._adamw.step()
         self._policy.loaded.scorer.weights_changed()
         return float(norm)
+
+    def state(self) -> dict[str, Tensor]:
+        by_weight = self._adamw.state_dict()["state"]
+        return {f"{index}.{name}": value for index, entry in by_weight.items() for name, value in entry.items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        by_weight: dict[int, dict[str, Tensor]] = {}
+        for key, value in state.items():
+            index, _, name = key.partition(".")
+            by_weight.setdefault(int(index), {})[name] = value
+        self._adamw.load_state_dict({**self._adamw.state_dict(), "state": by_weight})

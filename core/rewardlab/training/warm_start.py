@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rewardlab.config import RunConfig
 from rewardlab.policies.model.policy import ModelPolicy
 from rewardlab.policies.model.sample import Sample
-from rewardlab.rollout import Rollout, Turn
+from rewardlab.rollout import Rollout
 from rewardlab.training.optimiser import Optimiser
 
 TURNS_PER_UPDATE = 32
@@ -32,16 +32,10 @@ def worth_imitating(rollouts: Iterable[Rollout]) -> list[Rollout]:
 def demonstrations(rollout: Rollout, policy: ModelPolicy) -> list[Sample]:
     """The episode as the model would have written it, without the turns that broke a rule."""
     sound = [step for step in rollout.steps if step.parsed_ok and not step.rule_violations]
-    completions = [reply.completion for reply in rollout.replies]
-
-    def before(index: int) -> Turn:
-        seen = rollout.observations[: index + 1]
-        return Turn(rollout.env.spec, policy.mode, rollout.seed, seen, completions[:index], rollout.rng)
-
     if policy.mode == "plan":
-        samples = [policy.demonstration(before(0), [step.action for step in sound])]
+        samples = [policy.demonstration(rollout.turn("plan", after=0), [step.action for step in sound])]
     else:
-        samples = [policy.demonstration(before(step.step), step.action) for step in sound]
+        samples = [policy.demonstration(rollout.turn("turns", after=step.step), step.action) for step in sound]
     return [sample for sample in samples if sample and sample.choices]
 
 

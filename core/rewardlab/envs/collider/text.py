@@ -48,7 +48,9 @@ def observation_text(data: dict[str, Any], difficulty: Difficulty) -> str:
     if data["n_candidates"]:
         mass, spin = data["fitted_mass_gev"], data["measured_spin"]
         unsure = " (unsure)" if spin is not None and data["spin_probability"] < 0.9 else ""
-        lines.append(f"mass: {mass:.0f} GeV" if mass else "mass: unknown")
         lines.append(f"spin: {'unknown' if spin is None else spin}{unsure}")
-    lines.append(f"turns left: {data['turns_left']}")
+        lines.append(f"mass: {mass:.0f} GeV" if mass else "mass: unknown")
+    # On easy, the count changes the best action only once it is down to a fit and a claim.
+    if not brief or data["turns_left"] <= 2:
+        lines.append(f"turns left: {data['turns_left']}")
     return "\n".join(lines)

@@ -1,6 +1,5 @@
 """The device, and the precision and defaults that follow from it."""
 
-import os
 import platform
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 
 from rewardlab.config import Device
 from rewardlab.errors import RewardLabError
+from rewardlab.processes import usable_cores
 
 # On CUDA: Apache-2.0, ungated, good at JSON, with no reasoning block, and it fits 16 GB in any precision.
 DEFAULT_MODELS = {
@@ -59,9 +59,7 @@ def find_hardware(wanted: Device = "auto") -> Hardware:
         return Hardware(device, torch.bfloat16 if native else torch.float32, torch.cuda.get_device_name())
     if device == "mps":
         return Hardware(device, torch.float32, "Apple GPU")
-    # A Space reports the host's cores to torch, and its own share in CPU_CORES.
-    if (cores := os.environ.get("CPU_CORES", "")).isdigit() and int(cores) > 0:
-        torch.set_num_threads(int(cores))
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     # Without the instructions for it, bfloat16 is several times slower than float32.
     dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
     return Hardware(device, dtype, f"CPU with {torch.backends.cpu.get_cpu_capability()}")

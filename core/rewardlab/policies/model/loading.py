@@ -36,6 +36,14 @@ class LoadedModel:
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
+    def copy_adapter(self) -> dict[str, torch.Tensor]:
+        return {name: weight.detach().to("cpu", copy=True) for name, weight in self.trainable.items()}
+
+    def set_adapter(self, weights: dict[str, torch.Tensor]) -> None:
+        for name, weight in self.trainable.items():
+            weight.data.copy_(weights[name])
+        self.scorer.weights_changed()
+
     def save_adapter(self, folder: Path) -> None:
         self.model.save_pretrained(folder, save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # peft's blank card

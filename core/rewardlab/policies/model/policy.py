@@ -28,7 +28,8 @@ class ModelPolicy:
     @torch.no_grad()
     def reply(self, turns: Sequence[Turn]) -> list[Reply]:
         """Write all replies together. Forced tokens cost no round of their own."""
-        prompts, samples = zip(*map(self._begin, turns), strict=True)
+        messages = [turn.messages(list_actions=False) for turn in turns]
+        prompts, samples = zip(*map(self._begin, messages), strict=True)
         cursors = [self._grammars[turn.reply_schema].start() for turn in turns]
         writing = list(range(len(turns)))
         while True:
@@ -45,8 +46,8 @@ class ModelPolicy:
                 column = np.searchsorted(cumulative, turns[row].rng.random() * cumulative[-1], side="right")
                 samples[row].choose(cursors[row], int(columns[column]), allowed[row], float(distribution[column]))
         return [
-            Reply(prompt, self.loaded.tokenizer.decode(sample.tokens[sample.prompt_length :]), sample)
-            for prompt, sample in zip(prompts, samples, strict=True)
+            Reply(prompt, self.loaded.tokenizer.decode(sample.tokens[sample.prompt_length :]), asked, sample)
+            for prompt, asked, sample in zip(prompts, messages, samples, strict=True)
         ]
 
     def demonstration(self, turn: Turn, answer: Any) -> Sample | None:
@@ -54,7 +55,7 @@ class ModelPolicy:
         grammar = self._grammars[turn.reply_schema]
         if (tokens := grammar.encode(answer)) is None:
             return None
-        (_, sample), cursor = self._begin(turn), grammar.start()
+        (_, sample), cursor = self._begin(turn.messages(list_actions=False)), grammar.start()
         while len(allowed := sample.extend_while_forced(cursor)):
             sample.choose(cursor, tokens[len(sample.tokens) - sample.prompt_length], allowed)
         return sample
@@ -83,9 +84,9 @@ class ModelPolicy:
     def _has_room(self, sample: Sample) -> bool:
         return len(sample.tokens) < min(sample.prompt_length + MAX_REPLY_TOKENS, self.loaded.context_length)
 
-    def _begin(self, turn: Turn) -> tuple[str, Sample]:
+    def _begin(self, messages: list[Message]) -> tuple[str, Sample]:
         tokenizer = self.loaded.tokenizer
-        prompt = self._render(turn.messages(list_actions=False))
+        prompt = self._render(messages)
         tokens = tokenizer.encode(prompt, add_special_tokens=not tokenizer.chat_template)
         if len(tokens) >= self.loaded.context_length:
             raise RewardLabError(

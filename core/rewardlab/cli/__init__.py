@@ -1,0 +1,34 @@
+"""The `rewardlab` command. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import sys
+
+import typer
+
+from rewardlab.cli import checks, jobs, plans, sharing
+from rewardlab.errors import RewardLabError, describe
+from rewardlab.files import redact
+
+app = typer.Typer(
+    help="Train a language model on an RL environment, and show with error bars whether it improved.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _module in (jobs, plans, checks, sharing):
+    app.add_typer(_module.commands)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Bad input of any kind ends with one line and exit status 2."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        sys.exit(app(arguments or ["--help"], prog_name="rewardlab", standalone_mode=False) or 0)
+    except typer.Abort:
+        sys.exit(130)
+    except typer.TyperException as error:
+        message = " ".join(error.format_message().split())
+    except (RewardLabError, OSError) as error:
+        message = describe(error)
+    print(f"Error: {redact(message)}", file=sys.stderr)
+    sys.exit(2)

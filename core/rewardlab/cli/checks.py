@@ -1,0 +1,136 @@
+"""Commands that weigh evidence."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rewardlab.cli.terminal import Env, Json, Options, Run, TrustedEnv, print_json, print_table, progress_bar, say, tracked
+from rewardlab.config import parse_options
+
+commands = typer.Typer()
+
+MAX_PROBLEMS_SHOWN = 30
+RewardColumn = Annotated[str | None, typer.Option(help="The column that holds the reward. Default: guessed.")]
+
+
+@commands.command()
+def compare(
+    pre: Annotated[Path, typer.Argument(help="Episodes before: JSON Lines, JSON or CSV.")],
+    post: Annotated[Path, typer.Argument(help="Episodes after.")],
+    reward_column: RewardColumn = None,
+    pair_on: Annotated[
+        list[str] | None, typer.Option(help="Columns that name a task, such as task_id,episode_index; or none.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say whether reward differs between two episode files, ours or anyone's.
+
+    Example: rewardlab compare pre_eval.jsonl post_eval.jsonl
+    """
+    from rewardlab.cli.results import print_comparison
+    from rewardlab.evidence.foreign.pairing import compare_files
+
+    keys = [key.strip() for given in pair_on or [] for key in given.replace("+", ",").split(",") if key.strip()]
+    result = compare_files(pre, post, reward_column, keys)
+    if as_json:
+        print_json(result)
+    else:
+        print_comparison(result, result["warnings"])
+
+
+@commands.command()
+def inspect(
+    file: Annotated[Path, typer.Argument(help="A training log: CSV, JSON Lines, JSON or console output.")],
+    step_column: Annotated[str | None, typer.Option(help="The column that holds the step. Default: guessed.")] = None,
+    reward_column: RewardColumn = None,
+    as_json: Json = False,
+) -> None:
+    """Show what is understood of any trainer's log.
+
+    Example: rewardlab inspect trainer_state.json
+    """
+    from rewardlab.evidence.foreign.curve import inspect_log
+
+    found = inspect_log(file, step_column, reward_column)
+    if as_json:
+        print_json(found)
+        return
+    shown = {name: ", ".join(v) if isinstance(v, list) else v for name, v in found.items() if name != "warnings"}
+    print_table([[name, "–" if value in (None, "") else str(value)] for name, value in shown.items()])
+    for warning in found["warnings"]:
+        say(f"Note: {warning}")
+
+
+@commands.command()
+def report(run: Run, as_json: Json = False) -> None:
+    """Rebuild a run's metrics, figures, samples and report.html from its episodes and logs.
+
+    Example: rewardlab report example-collider
+    """
+    from rewardlab.cli.results import print_outcome
+    from rewardlab.evidence.folder import find_run
+    from rewardlab.evidence.report import write_report
+
+    write_report(folder := find_run(run))
+    print_outcome(folder, as_json)
+
+
+@commands.command()
+def verify(
+    run: Run,
+    env: TrustedEnv = None,
+    regenerate: Annotated[int, typer.Option(min=0, help="Let the saved adapter play this many episodes again.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Replay a run's episodes and recompute its figures. Exits with 1 if anything differs.
+
+    Example: rewardlab verify example-collider
+    """
+    from rewardlab.evidence.folder import find_run
+    from rewardlab.runs import verification
+
+    result = verification.verify(find_run(run), env, regenerate, tracked)
+    problems = result.problems
+    if as_json:
+        print_json({"ok": not problems, **dataclasses.asdict(result)})
+    elif problems:
+        more = [f"… and {len(problems) - MAX_PROBLEMS_SHOWN} more"] if len(problems) > MAX_PROBLEMS_SHOWN else []
+        say("\n  ".join(["Not verified:", *problems[:MAX_PROBLEMS_SHOWN], *more]))
+    else:
+        say("\n  ".join([f"Verified: {'replayed and recomputed' if result.replayed else 'recomputed, not replayed'}.", *result.checked]))
+        if result.unchecked:
+            say("\n  ".join(["Not checked:", *result.unchecked]))
+    raise typer.Exit(1 if problems else 0)
+
+
+@commands.command()
+def audit(
+    env: Env = "collider",
+    options: Options = None,
+    episodes: Annotated[
+        int | None, typer.Option(min=30, max=100_000, help="Roughly how many each search may play. Default: 1500.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Look for ways to earn reward without doing the task. Exits with 1 on a finding.
+
+    Example: rewardlab audit --env my_env.py:MyEnv
+    """
+    from rewardlab.envs.registry import env_factory
+    from rewardlab.evidence.wording import amount
+    from rewardlab.runs.audit import Audit
+
+    make_env = env_factory(env, parse_options(options or []))
+    with progress_bar() as bar:
+        task = bar.add_task("Probing", total=7)
+        result = Audit(make_env, episodes).run(lambda name: bar.advance(task))
+    if as_json:
+        print_json(result)
+    else:
+        rows = [[amount("reward", p["mean_reward"]), amount("rate", p["success_rate"]), p["what"]] for p in result["probes"]]
+        print_table([["Reward", "Success", f"Probe ({result['episodes_per_probe']} episodes each)"], *rows])
+        findings = [f"Finding ({finding['check']}): {finding['message']}" for finding in result["findings"]]
+        say("\n".join(["", *(findings or ["No shortcut and no leak found."])]))
+    raise typer.Exit(1 if result["findings"] else 0)

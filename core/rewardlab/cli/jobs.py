@@ -1,0 +1,130 @@
+"""Commands that start and manage runs."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rewardlab.cli.flags import with_setting_flags
+from rewardlab.cli.terminal import Json, Options, Run, TrustedEnv, print_json, print_table, progress_bar, say
+from rewardlab.config import CollectConfig, RunConfig, parse_options, read_config_file
+
+if TYPE_CHECKING:
+    from rewardlab.evidence.folder import RunFolder
+
+commands = typer.Typer()
+
+Out = Annotated[Path | None, typer.Option(help="The run's folder. Default: a new one under the evidence root.")]
+ConfigFile = Annotated[Path | None, typer.Option(help="Settings as JSON, YAML or TOML; flags win over it.")]
+
+
+def _settings(file: Path | None, options: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
+    values = (read_config_file(file) if file else {}) | {name: v for name, v in flags.items() if v is not None}
+    if options and isinstance(from_file := values.get("options", {}), dict):
+        values["options"] = from_file | parse_options(options)
+    return values
+
+
+def _run_here(folder: "RunFolder", as_json: bool) -> None:
+    from rewardlab.cli.results import print_outcome
+    from rewardlab.evidence.wording import duration
+    from rewardlab.runs.job import do_job
+    from rewardlab.runs.progress import Progress
+
+    say(f"Writing to {folder.path}", error=True)
+    try:
+        with progress_bar() as bar:
+            task = bar.add_task("Starting", total=1)
+
+            def show(status: Any) -> None:
+                left = f", about {duration(status.time_left_s)} left" if status.time_left_s else ""
+                bar.update(task, description=status.stage + left, completed=status.progress)
+
+            do_job(folder, Progress(folder, show, lambda line: say(line, error=True)))
+    except KeyboardInterrupt:
+        say(f"Stopped. To go on: rewardlab resume {folder.path}", error=True)
+        raise typer.Abort from None
+    print_outcome(folder, as_json)
+
+
+@commands.command()
+@with_setting_flags(RunConfig)
+def train(out: Out = None, config: ConfigFile = None, options: Options = None, as_json: Json = False, **flags: Any) -> None:
+    """Do a whole run: evaluate, collect, warm start, GRPO, evaluate, report.
+
+    An environment may bring defaults of its own.
+
+    Example: rewardlab train --env collider --option difficulty=easy --out evidence/first
+    """
+    from rewardlab.runs.preparation import prepare_training, training_config
+
+    _run_here(prepare_training(training_config(_settings(config, options, flags)), out), as_json)
+
+
+@commands.command()
+@with_setting_flags(CollectConfig)
+def collect(out: Out = None, options: Options = None, as_json: Json = False, **flags: Any) -> None:
+    """Play episodes with one policy, into OUT/episodes.jsonl.
+
+    Example: rewardlab collect --env collider --policy expert --episodes 100 --out evidence/expert
+    """
+    from rewardlab.runs.preparation import prepare_collection
+
+    _run_here(prepare_collection(CollectConfig.parse(_settings(None, options, flags)), out), as_json)
+
+
+@commands.command()
+def runs(as_json: Json = False) -> None:
+    """List the runs under the evidence root (REWARDLAB_HOME, else ./evidence).
+
+    Example: rewardlab runs --json
+    """
+    from rewardlab.evidence.folder import evidence_root, list_runs
+    from rewardlab.evidence.overview import overview
+
+    rows = [overview(folder) for folder in list_runs(evidence_root())]
+    if as_json:
+        print_json(rows)
+    elif rows:
+        columns = ("name", "kind", "env", "state", "verdict")
+        print_table([[name.capitalize() for name in columns], *([row[c] or "" for c in columns] for row in rows)])
+    else:
+        say(f"There are no runs under {evidence_root()}. Start one with: rewardlab train")
+
+
+@commands.command()
+def stop(run: Run) -> None:
+    """Stop a run. It can be resumed from its last checkpoint.
+
+    Example: rewardlab stop collider-1
+    """
+    from rewardlab.evidence.folder import find_run
+    from rewardlab.runs.workers import stop_worker
+
+    stop_worker(find_run(run))
+    say(f"Stopped {run}.")
+
+
+@commands.command()
+def resume(run: Run, env: TrustedEnv = None, as_json: Json = False) -> None:
+    """Go on with a stopped or failed run, from its last checkpoint.
+
+    Example: rewardlab resume collider-1
+    """
+    from rewardlab.evidence.folder import find_run
+    from rewardlab.runs.workers import check_resumable
+
+    check_resumable(folder := find_run(run), env)
+    _run_here(folder, as_json)
+
+
+@commands.command(hidden=True)
+def work(folder: Path) -> None:
+    """The dashboard's worker: do a prepared run, after those before it in the queue."""
+    from rewardlab.evidence.folder import RunFolder
+    from rewardlab.runs.job import do_job
+    from rewardlab.runs.progress import Progress
+
+    sys.stdin.read()
+    do_job(RunFolder(folder), Progress(RunFolder(folder)), queue=True)

@@ -1,0 +1,28 @@
+"""Printing a comparison, or what a finished job found."""
+
+from typing import Any
+
+from rewardlab.cli.terminal import print_json, print_table, say
+from rewardlab.evidence import folder as names
+from rewardlab.evidence import wording
+from rewardlab.evidence.folder import RunFolder
+from rewardlab.evidence.overview import collection_summary
+from rewardlab.files import read_json
+
+
+def print_comparison(metrics: dict[str, Any], notes: list[str]) -> None:
+    comparison = metrics["comparison"]
+    say(f"Verdict: {comparison['verdict']}. {wording.verdict_sentence(comparison)}\n")
+    print_table(wording.results_table(metrics))
+    say("\n".join(["", f"Method: {comparison['method']}.", *notes]))
+
+
+def print_outcome(folder: RunFolder, as_json: bool) -> None:
+    record = folder.record()
+    result = collection_summary(folder) if record.kind == "collect" else read_json(folder / names.METRICS)
+    if as_json:
+        print_json({"run": str(folder.path), **result})
+    elif record.kind == "collect":
+        say(f"{folder / names.COLLECTED_EPISODES}\n{wording.collection_sentence(result)}")
+    else:
+        print_comparison(result, [*wording.caveats(result, record), f"Report: {folder / names.REPORT}"])

@@ -1,0 +1,60 @@
+"""What the commands share: common flags, and printing results and progress."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from rewardlab.files import pretty_json
+
+if TYPE_CHECKING:
+    import rich.progress
+
+Item = TypeVar("Item")
+
+ENV_HELP = "collider, stellarator, file.py:Class or module:Class."
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, or its name under the evidence root.")]
+Env = Annotated[str, typer.Option(help=ENV_HELP)]
+TrustedEnv = Annotated[str | None, typer.Option(help="The run's environment, if it is outside code that you trust.")]
+Options = Annotated[
+    list[str] | None, typer.Option("--option", metavar="KEY=VALUE", help="For the environment; repeatable.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
+
+
+def say(text: str, *, error: bool = False) -> None:
+    """Print text that may come from a file or a model, without the control codes that would steer a terminal."""
+    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "�", text), file=sys.stderr if error else sys.stdout)
+
+
+def print_json(value: Any) -> None:
+    sys.stdout.write(pretty_json(value))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator["rich.progress.Progress"]:
+    """On standard error, where it is a terminal. Meanwhile anything printed goes there too, never among results."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
+    console = Console(stderr=True)
+    with (
+        Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal) as bar,
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        yield bar
+
+
+def tracked(description: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+    with progress_bar() as bar:
+        yield from bar.track(items, total=total, description=description)

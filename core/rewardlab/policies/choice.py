@@ -1,0 +1,42 @@
+"""From the name that a user types to a policy."""
+
+import contextlib
+
+from rewardlab.config import Settings
+from rewardlab.envs.contract import EnvSpec
+from rewardlab.errors import RewardLabError
+from rewardlab.evidence.folder import find_run
+from rewardlab.policies.model_source import ModelSource, find_policy_model
+from rewardlab.policies.scripted import expert_policy, random_policy
+from rewardlab.rollout import Policy
+
+
+def scripted_policy(name: str, spec: EnvSpec, settings: Settings) -> Policy | None:
+    match name.lower():
+        case "random":
+            return random_policy(settings.mode)
+        case "expert":
+            return expert_policy(spec)
+    return None
+
+
+def model_policy(source: ModelSource, settings: Settings) -> Policy:
+    # Imported here because torch takes seconds to load, and the other policies do without it.
+    from rewardlab.policies.model.hardware import find_hardware
+    from rewardlab.policies.model.loading import load_model
+    from rewardlab.policies.model.policy import ModelPolicy
+
+    loaded = load_model(source.name, find_hardware(settings.device), source.adapter, revision=source.revision)
+    return ModelPolicy(loaded, settings.mode, settings.temperature)
+
+
+def make_policy(name: str, spec: EnvSpec, settings: Settings) -> Policy:
+    return scripted_policy(name, spec, settings) or model_policy(find_policy_model(name), settings)
+
+
+def trained_mode(name: str) -> str | None:
+    """If `name` is a run, the mode in which it was trained."""
+    with contextlib.suppress(RewardLabError):
+        if (record := find_run(name).record()).kind == "train":
+            return record.config.get("mode")
+    return None

@@ -1,0 +1,1 @@
+"""Whole jobs: training runs, collections, their workers, and the checks on them."""

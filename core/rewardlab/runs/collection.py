@@ -1,0 +1,23 @@
+"""A collection: episodes from one policy, written as they finish."""
+
+from rewardlab.config import CollectConfig
+from rewardlab.envs.registry import env_factory, spec_of
+from rewardlab.evidence import folder as names
+from rewardlab.evidence.folder import RunFolder
+from rewardlab.evidence.logs import append_episodes
+from rewardlab.policies.choice import make_policy
+from rewardlab.rollout import play
+from rewardlab.runs.progress import Progress
+
+STAGE = "Collecting episodes"
+
+
+def collect(folder: RunFolder, progress: Progress) -> None:
+    record = folder.record()
+    config, seeds = CollectConfig.parse(record.config), record.seed_range("collected")
+    make_env = env_factory(config.env, config.options)
+    policy = make_policy(config.policy, spec_of(make_env), config)
+    (folder / names.COLLECTED_EPISODES).write_bytes(b"")  # a resumed collection starts over
+    progress.plan({STAGE: 1})
+    for rollout in progress.track(STAGE, play(make_env, policy, seeds), len(seeds)):
+        append_episodes(folder / names.COLLECTED_EPISODES, [rollout.episode])

@@ -1,0 +1,121 @@
+"""Checking a job's settings and claiming its folder. Nothing is written until every check has passed."""
+
+import importlib.metadata
+import itertools
+import platform
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from rewardlab import seeds
+from rewardlab.config import CollectConfig, RunConfig, Settings
+from rewardlab.envs.contract import EnvSpec
+from rewardlab.envs.registry import env_factory, is_built_in, spec_of
+from rewardlab.episode import Episode, load_episodes
+from rewardlab.errors import RewardLabError
+from rewardlab.evidence import folder as names
+from rewardlab.evidence.folder import RunFolder, RunRecord, evidence_root, find_run
+from rewardlab.evidence.status import Status, write_status
+from rewardlab.policies.model_source import find_model, find_policy_model
+from rewardlab.policies.scripted import expert_policy
+
+_PACKAGES = ("rewardlab", "torch", "transformers", "peft", "llguidance", "numpy", "scipy", "vmecpp")
+
+
+def training_config(values: Mapping[str, Any]) -> RunConfig:
+    """The given settings on top of the environment's own defaults."""
+    if values.get("warm_start_file") and "warm_start" not in values:
+        values = {**values, "warm_start": "file"}
+    given = RunConfig.parse(values)
+    return RunConfig.parse({**spec_of(env_factory(given.env, given.options)).training_defaults, **values})
+
+
+def warm_start_episodes(path: str, spec: EnvSpec) -> list[Episode]:
+    """The episodes in a file, or in a collection's folder."""
+    file = Path(path).expanduser()
+    episodes = load_episodes(find_run(path) / names.COLLECTED_EPISODES if file.is_dir() or not file.suffix else file)
+    if not episodes:
+        raise RewardLabError(f"The warm start file {path} holds no episodes.")
+    for episode in episodes:
+        if episode.env not in (None, spec.id):
+            raise RewardLabError(f"{path} holds episodes of {episode.env}, but this run trains on {spec.id}.")
+        if seeds.split_of(episode.seed) != "training":
+            raise RewardLabError(f"{path} holds seed {episode.seed}, which is held out and must not be trained on.")
+    return episodes
+
+
+def prepare_training(config: RunConfig, out: Path | None) -> RunFolder:
+    spec = spec_of(env_factory(config.env, config.options))
+    if config.warm_start == "expert":
+        expert_policy(spec)
+    if config.warm_start_file:
+        warm_start_episodes(config.warm_start_file, spec)
+    source = find_model(config.model) if config.model else None
+    warm_count = {"explored": config.explore_episodes, "expert": config.expert_episodes}.get(config.warm_start, 0)
+    ranges = {
+        "warm_start": seeds.warm_start_seeds(config.seed)[:warm_count],
+        "training": seeds.grpo_seeds(config.seed)[: config.steps * config.tasks_per_step],
+        "checkpoint": seeds.CHECKPOINT[: config.checkpoint_episodes],
+        "final": seeds.FINAL[: config.eval_episodes],
+    }
+    model = {"model_id": source.name, "model_revision": source.revision} if source else {}
+    return _claim(out, config, spec, ranges, kind="train", warm_start_source=config.warm_start, **model)
+
+
+def prepare_collection(config: CollectConfig, out: Path | None) -> RunFolder:
+    spec = spec_of(env_factory(config.env, config.options))
+    model = {}
+    if config.policy.lower() == "expert":
+        expert_policy(spec)
+    elif config.policy.lower() != "random":
+        source = find_policy_model(config.policy)
+        model = {"model_id": source.name, "model_revision": source.revision}
+    ranges = {"collected": range(config.seed, config.seed + config.episodes)}
+    return _claim(out, config, spec, ranges, kind="collect", **model)
+
+
+def package_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _PACKAGES:
+        for distribution in importlib.metadata.distributions(name=name):
+            versions.setdefault(name, distribution.version)
+    return versions
+
+
+def fresh_path(root: Path, env: str, suffix: str = "") -> Path:
+    stem = f"{env.lower() if is_built_in(env) else env.rpartition(':')[2].lower()}{suffix}"
+    return next(path for n in itertools.count(1) if not (path := root / f"{stem}-{n}").exists())
+
+
+def require_empty(path: Path) -> None:
+    if (path / names.RUN).exists():
+        raise RewardLabError(f"{path} already holds a run. Choose another name or folder.")
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise RewardLabError(f"{path} is not an empty folder. Choose another name or folder.")
+
+
+def _claim(out: Path | None, config: Settings, spec: EnvSpec, ranges: Mapping[str, range], **fields: Any) -> RunFolder:
+    record = RunRecord(
+        created_at_utc=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        config=config.model_dump(),
+        env_id=spec.id,
+        env_seeded=spec.seeded,
+        training_rates=dict(spec.training_rates),
+        evaluation_rates=dict(spec.evaluation_rates),
+        seeds={purpose: {"first": span.start, "count": len(span)} for purpose, span in ranges.items()},
+        packages=package_versions(),
+        **fields,
+    )
+    folder = RunFolder(out or fresh_path(evidence_root(), config.env, "" if record.kind == "train" else "-episodes"))
+    try:
+        require_empty(folder.path)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        (folder / names.WORKER_LOG).touch(exist_ok=False)  # of two jobs that got this far, one fails here
+        write_status(folder, Status(state="queued", stage="Starting"))
+        folder.write_record(record)
+    except FileExistsError as error:
+        raise RewardLabError(f"{folder.path} was just taken by another run. Choose another name or folder.") from error
+    except OSError as error:
+        raise RewardLabError(f"Cannot write to {folder.path}: {error.strerror}.") from error
+    return folder

@@ -1,0 +1,223 @@
+"""A whole training run: evaluate, collect, warm start, GRPO with checkpoints, evaluate, report."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from rewardlab.config import RunConfig
+from rewardlab.envs.registry import env_factory, spec_of
+from rewardlab.episode import Episode, save_episodes
+from rewardlab.errors import RewardLabError
+from rewardlab.evidence import folder as names
+from rewardlab.evidence import logs, wording
+from rewardlab.evidence.comparison import REWARD, SUCCESS, scores_of, summarise
+from rewardlab.evidence.figures import draw_curves
+from rewardlab.evidence.folder import PLAYERS, RunFolder
+from rewardlab.evidence.health import health_notes
+from rewardlab.evidence.metrics import selected_step
+from rewardlab.evidence.report import write_report
+from rewardlab.files import MEGABYTE
+from rewardlab.policies.model.hardware import find_hardware
+from rewardlab.policies.model.loading import NewAdapter, load_model
+from rewardlab.policies.model.policy import ModelPolicy
+from rewardlab.policies.model_source import ModelSource, find_model
+from rewardlab.policies.scripted import expert_policy, random_policy, replay_all
+from rewardlab.rollout import Policy, Rollout, play
+from rewardlab.runs.preparation import warm_start_episodes
+from rewardlab.runs.progress import Progress
+from rewardlab.training.checkpoint import Checkpoint, Weights
+from rewardlab.training.grpo import grpo_step
+from rewardlab.training.optimiser import Optimiser
+from rewardlab.training.warm_start import TURNS_PER_UPDATE, demonstrations, imitate, worth_imitating
+
+# Past this size, train_episodes.jsonl keeps only the steps that have a checkpoint evaluation.
+THIN_AFTER_BYTES = 200 * MEGABYTE
+
+_APPENDED = (
+    *(names.TRAINING_LOG, names.REWARD_COMPONENTS, names.CHECKPOINT_EVALS),
+    *(names.TRAINING_TASKS, names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES),
+)
+_EVALUATING = {who: f"Evaluating: {title.lower()}" for who, title in PLAYERS.items()}
+_COLLECTING, _IMITATING, _GRPO = "Collecting episodes to imitate", "Warm start", "GRPO"
+
+
+class TrainingRun:
+    """The run is a list of legs, with a checkpoint after each. A resumed run repeats only the leg it was in."""
+
+    def __init__(self, folder: RunFolder, progress: Progress) -> None:
+        self._folder, self._progress = folder, progress
+        record = folder.record()
+        config = RunConfig.parse(record.config)
+        self._make_env = env_factory(config.env, config.options)
+        self._spec = spec_of(self._make_env)
+        if self._spec.id != record.env_id:
+            raise RewardLabError(f"This run began on {record.env_id}, but the environment is now {self._spec.id}.")
+
+        hardware = find_hardware(config.device)
+        pinned = record.model_id and ModelSource(record.model_id, record.model_revision)
+        source = pinned or find_model(hardware.default_model)
+        progress.enter(f"Loading {source.name}")
+        adapter = NewAdapter(config.lora_rank, config.adapted_layers, config.seed)
+        self._model = load_model(
+            source.name, hardware, adapter, revision=source.revision, micro_batch_tokens=config.micro_batch_tokens
+        )
+        progress.log(f"Loaded {source.name} on {hardware.name}.")
+        self._config = config.model_copy(update={"model": source.name, "adapted_layers": self._model.adapted_layers})
+        found = {"model_id": source.name, "model_revision": source.revision, "hardware": hardware.describe()}
+        self._record = record.model_copy(update={"config": self._config.model_dump(), **found})
+        folder.write_record(self._record)
+
+        self._policy = ModelPolicy(self._model, config.mode, config.temperature)
+        self._optimiser = Optimiser(self._policy)
+        self._best: Weights = {}
+        self._told: set[str] = set()
+        self._painter = ThreadPoolExecutor(1)
+        self._painting: Future[None] | None = None
+
+    def run(self) -> None:
+        config = self._config
+        steps = range(1, config.steps + 1)
+        legs: list[Callable[[], None]] = [self._evaluate_before, self._warm_start]
+        for start in range(0, config.steps, config.eval_every_steps):
+            legs.append(functools.partial(self._train, steps[start : start + config.eval_every_steps]))
+        self._progress.plan(self._expected_work())
+        with self._painter:
+            for index in range(self._restore(), len(legs)):
+                # What is cached decides how tokens are batched, and so the last bits of every sum.
+                self._model.scorer.forget()
+                legs[index]()
+                self._save(legs_done=index + 1)
+        self._conclude()
+
+    def _expected_work(self) -> dict[str, float]:
+        """Rough costs, in units of one episode played by the model."""
+        config, held_out = self._config, self._config.eval_episodes
+        scripted = 0.02 if self._spec.threads == 1 else 1.0  # a threaded environment is a slow one
+        work = {_EVALUATING["pre"]: held_out, _EVALUATING["random"]: scripted * held_out}
+        work[_EVALUATING["expert"]] = scripted * held_out
+        if config.warm_start != "none":
+            work[_COLLECTING] = scripted / 2 * len(self._record.seed_range("warm_start"))
+            work[_IMITATING] = config.warm_start_updates * TURNS_PER_UPDATE / 3
+            work[_EVALUATING["warm_start"]] = held_out
+        per_step = 2 * config.tasks_per_step * config.group_size + config.checkpoint_episodes / config.eval_every_steps
+        return work | {_GRPO: config.steps * per_step, _EVALUATING["post"]: held_out}
+
+    def _evaluate(self, who: str, policy: Policy) -> None:
+        seeds = self._record.seed_range("final")
+        rollouts = self._progress.track(_EVALUATING[who], play(self._make_env, policy, seeds), len(seeds))
+        episodes = [rollout.episode for rollout in rollouts]
+        if all(episode.error for episode in episodes):
+            raise RewardLabError(f"The environment failed in every episode: {episodes[0].error}")
+        save_episodes(episodes, self._folder / names.EVALUATIONS[who])
+        self._progress.log(f"  {_in_brief(episodes)}")
+
+    def _evaluate_before(self) -> None:
+        self._evaluate("pre", self._policy)
+        self._evaluate("random", random_policy())
+        if self._spec.expert:
+            self._evaluate("expert", expert_policy(self._spec))
+
+    def _episodes_to_imitate(self) -> Iterable[Rollout]:
+        if path := self._config.warm_start_file:
+            episodes = warm_start_episodes(path, self._spec)
+            return self._progress.track(_COLLECTING, replay_all(self._make_env, episodes), len(episodes))
+        policy = expert_policy(self._spec) if self._config.warm_start == "expert" else random_policy()
+        seeds = self._record.seed_range("warm_start")
+        return self._progress.track(_COLLECTING, play(self._make_env, policy, seeds), len(seeds))
+
+    def _warm_start(self) -> None:
+        if self._config.warm_start != "none":
+            chosen = worth_imitating(self._episodes_to_imitate())
+            samples = [sample for rollout in chosen for sample in demonstrations(rollout, self._policy)]
+            if samples:
+                self._progress.log(f"  kept {len(chosen)} episodes, with {len(samples)} replies to imitate")
+                self._log_tasks("warm_start", [rollout.episode for rollout in chosen])
+                updates = imitate(samples, self._policy, self._config)
+                list(self._progress.track(_IMITATING, updates, self._config.warm_start_updates))
+                self._evaluate("warm_start", self._policy)
+            else:
+                self._progress.log("  none was good enough to imitate, so GRPO starts from the untrained model")
+                self._folder.write_record(self._record.model_copy(update={"warm_start_source": "none"}))
+        self._evaluate_checkpoint(0)
+
+    def _train(self, steps: range) -> None:
+        config, folder = self._config, self._folder
+        for step in steps:
+            self._progress.advance(_GRPO, (step - 1) / config.steps, f"step {step} of {config.steps}")
+            report = grpo_step(step, self._make_env, self._policy, self._optimiser, config)
+            kept = folder / names.TRAIN_EPISODES
+            if step == steps[-1] or not kept.exists() or kept.stat().st_size < THIN_AFTER_BYTES:
+                logs.append_episodes(kept, report.episodes)
+            self._log_tasks("grpo", report.episodes[:: config.group_size])
+            components = logs.components_row(step, report.episodes, self._record.training_rates)
+            logs.append_rows(folder / names.REWARD_COMPONENTS, [components])
+            cells: logs.Row = {"step": step, "epoch": step / config.steps, "wall_time_s": self._progress.elapsed_s}
+            cells |= report.measures | logs.reward_cells(report.episodes)
+            logs.append_rows(folder / names.TRAINING_LOG, [{name: cells[name] for name in logs.TRAINING_COLUMNS}])
+            self._progress.log(f"Step {step}: {_in_brief(report.episodes)}")
+        self._evaluate_checkpoint(steps[-1])
+        for note in health_notes(folder):
+            if note.name not in self._told:
+                self._told.add(note.name)
+                self._progress.log(f"Note: {note.finding} {note.advice}")
+        if self._painting is None or self._painting.done():
+            self._painting = self._painter.submit(draw_curves, folder)
+
+    def _evaluate_checkpoint(self, step: int) -> None:
+        config = self._config
+        self._progress.advance(_GRPO, step / config.steps, f"checkpoint at step {step}")
+        rollouts = play(self._make_env, self._policy, self._record.seed_range("checkpoint"))
+        episodes = [rollout.episode.model_copy(update={"step": step}) for rollout in rollouts]
+        logs.append_episodes(self._folder / names.CHECKPOINT_EPISODES, episodes)
+        row = logs.checkpoint_row(step, config.steps, episodes, self._record.evaluation_rates)
+        logs.append_rows(self._folder / names.CHECKPOINT_EVALS, [row])
+        self._progress.log(f"Checkpoint at step {step}: {_in_brief(episodes)}")
+        if selected_step(self._folder) == step:
+            self._best = self._model.copy_adapter()
+
+    def _conclude(self) -> None:
+        self._model.scorer.forget()
+        self._model.set_adapter(self._best or self._model.copy_adapter())
+        self._model.save_adapter(self._folder / names.ADAPTER)
+        self._evaluate("post", self._policy)
+        self._progress.advance(_EVALUATING["post"], 1)
+        self._progress.enter("Writing the report")
+        comparison = write_report(self._folder)["comparison"]
+        self._progress.log(f"Verdict: {comparison['verdict']}. {wording.verdict_sentence(comparison)}", show=False)
+        (self._folder / names.CHECKPOINT).unlink()
+
+    def _log_tasks(self, stage: str, episodes: Sequence[Episode]) -> None:
+        rows = [{"stage": stage, "seed": episode.seed, "task": episode.task} for episode in episodes]
+        logs.append_rows(self._folder / names.TRAINING_TASKS, rows)
+
+    def _save(self, legs_done: int) -> None:
+        sizes = {name: path.stat().st_size for name in _APPENDED if (path := self._folder / name).exists()}
+        weights = {"adapter": self._model.copy_adapter(), "best": self._best, "optimiser": self._optimiser.state()}
+        place = {"legs_done": legs_done, "sizes": sizes, "elapsed_s": self._progress.elapsed_s}
+        Checkpoint(weights, place).save(self._folder / names.CHECKPOINT)
+
+    def _restore(self) -> int:
+        """Go back to the last checkpoint, cutting the logs to where they stood; return the legs done."""
+        place: dict[str, Any] = {"legs_done": 0, "sizes": {}}
+        if (path := self._folder / names.CHECKPOINT).exists():
+            checkpoint = Checkpoint.load(path)
+            self._model.set_adapter(checkpoint.weights["adapter"])
+            self._optimiser.restore(checkpoint.weights.get("optimiser", {}))
+            self._best, place = checkpoint.weights.get("best", {}), checkpoint.place
+            self._progress.restart_clock(checkpoint.place["elapsed_s"])
+            self._progress.log("Resuming from the last checkpoint.")
+        for name in _APPENDED:
+            log, size = self._folder / name, place["sizes"].get(name, 0)
+            if size > (log.stat().st_size if log.exists() else 0):
+                raise RewardLabError(f"{log} has lost rows since the checkpoint, so the run cannot resume.")
+            if log.exists():
+                os.truncate(log, size)
+        return int(place["legs_done"])
+
+
+def _in_brief(episodes: Sequence[Episode]) -> str:
+    summary = summarise(scores_of(episodes, {}))
+    success = "" if summary[SUCCESS] is None else f", success {summary[SUCCESS]:.0%}"
+    return f"reward {wording.amount(REWARD, summary[REWARD])}{success}"
