@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from rewardlab.errors import RewardLabError, describe, unknown
+from rewardlab.errors import RewardLabError, blaming, describe, unknown
 from rewardlab.files import MEGABYTE, read_text
 
 Mode = Literal["turns", "plan"]
@@ -42,7 +42,8 @@ class Settings(BaseModel):
             if first["type"] == "missing":
                 raise RewardLabError(f"The setting {name} is required.") from error
             reason = first["msg"].replace("Input should", "should")
-            raise RewardLabError(f"The setting {name} {reason}, but is {first['input']!r}.") from error
+            with blaming(name):
+                raise RewardLabError(f"The setting {name} {reason}, but is {first['input']!r}.") from error
 
 
 class CollectConfig(Settings):
@@ -84,6 +85,11 @@ class RunConfig(Settings):
     eval_episodes: int = Field(default=100, ge=2, le=10_000, description="Held-out seeds for the verdict.")
     checkpoint_episodes: int = Field(default=64, ge=2, le=10_000, description="Seeds for each checkpoint.")
     eval_every_steps: int = Field(default=10, ge=1, description="Steps between checkpoint evaluations.")
+
+    @property
+    def warm_start_episodes(self) -> int:
+        """How many are played to find some to imitate."""
+        return {"explored": self.explore_episodes, "expert": self.expert_episodes}.get(self.warm_start, 0)
 
     @model_validator(mode="after")
     def _file_goes_with_its_source(self) -> Self:

@@ -1,11 +1,23 @@
 """The one exception that users are meant to see."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class RewardLabError(Exception):
     """Bad input or a missing part. The message is one line that names the cause."""
+
+    setting: str | None = None  # the setting at fault, so that a form can point at it
+
+
+@contextlib.contextmanager
+def blaming(setting: str) -> Iterator[None]:
+    try:
+        yield
+    except RewardLabError as error:
+        error.setting = error.setting or setting
+        raise
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> RewardLabError:

@@ -69,12 +69,16 @@ def report(run: Run, as_json: Json = False) -> None:
 
     Example: rewardlab report example-collider
     """
-    from rewardlab.cli.results import print_outcome
+    from rewardlab.cli.results import print_outcome, print_repeats
     from rewardlab.evidence.folder import find_run
+    from rewardlab.evidence.repeats import find_repeats
     from rewardlab.evidence.report import write_report
 
-    write_report(folder := find_run(run))
-    print_outcome(folder, as_json)
+    if group := find_repeats(run):
+        print_repeats(group, as_json)
+    else:
+        write_report(folder := find_run(run))
+        print_outcome(folder, as_json)
 
 
 @commands.command()

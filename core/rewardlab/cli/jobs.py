@@ -26,8 +26,7 @@ def _settings(file: Path | None, options: list[str] | None, flags: dict[str, Any
     return values
 
 
-def _run_here(folder: "RunFolder", as_json: bool) -> None:
-    from rewardlab.cli.results import print_outcome
+def _work_here(folder: "RunFolder") -> None:
     from rewardlab.evidence.wording import duration
     from rewardlab.runs.job import do_job
     from rewardlab.runs.progress import Progress
@@ -45,21 +44,41 @@ def _run_here(folder: "RunFolder", as_json: bool) -> None:
     except KeyboardInterrupt:
         say(f"Stopped. To go on: rewardlab resume {folder.path}", error=True)
         raise typer.Abort from None
+
+
+def _run_here(folder: "RunFolder", as_json: bool) -> None:
+    from rewardlab.cli.results import print_outcome
+
+    _work_here(folder)
     print_outcome(folder, as_json)
 
 
 @commands.command()
 @with_setting_flags(RunConfig)
-def train(out: Out = None, config: ConfigFile = None, options: Options = None, as_json: Json = False, **flags: Any) -> None:
+def train(
+    out: Out = None,
+    config: ConfigFile = None,
+    options: Options = None,
+    repeats: Annotated[int, typer.Option(min=1, max=100, help="Training seeds to run, from --seed up.")] = 1,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
     """Do a whole run: evaluate, collect, warm start, GRPO, evaluate, report.
 
     An environment may bring defaults of its own.
 
     Example: rewardlab train --env collider --option difficulty=easy --out evidence/first
     """
-    from rewardlab.runs.preparation import prepare_training, training_config
+    from rewardlab.cli.results import print_repeats
+    from rewardlab.runs.preparation import prepare_repeats, prepare_training, training_config
 
-    _run_here(prepare_training(training_config(_settings(config, options, flags)), out), as_json)
+    settings = training_config(_settings(config, options, flags))
+    if repeats == 1:
+        _run_here(prepare_training(settings, out), as_json)
+        return
+    for folder in prepare_repeats(settings, out, repeats):
+        _work_here(folder)
+    print_repeats(folder.path.parent, as_json)
 
 
 @commands.command()

@@ -1,5 +1,6 @@
 """Printing a comparison, or what a finished job found."""
 
+from pathlib import Path
 from typing import Any
 
 from rewardlab.cli.terminal import print_json, print_table, say
@@ -7,6 +8,7 @@ from rewardlab.evidence import folder as names
 from rewardlab.evidence import wording
 from rewardlab.evidence.folder import RunFolder
 from rewardlab.evidence.overview import collection_summary
+from rewardlab.evidence.repeats import spread_sentence, spread_table, write_repeats_report
 from rewardlab.files import read_json
 
 
@@ -26,3 +28,13 @@ def print_outcome(folder: RunFolder, as_json: bool) -> None:
         say(f"{folder / names.COLLECTED_EPISODES}\n{wording.collection_sentence(result)}")
     else:
         print_comparison(result, [*wording.caveats(result, record), f"Report: {folder / names.REPORT}"])
+
+
+def print_repeats(group: Path, as_json: bool) -> None:
+    spread = write_repeats_report(group)
+    if as_json:
+        print_json({"run": str(group), **spread})
+    else:
+        say(f"Verdict: {spread['verdict']}. {spread_sentence(spread)}\n")
+        print_table(spread_table(spread))
+        say(f"\nReport: {group / names.REPORT}")

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from rewardlab.envs.contract import Env, EnvSpec
-from rewardlab.errors import RewardLabError, describe, unknown
+from rewardlab.errors import RewardLabError, blaming, describe, unknown
 
 EnvFactory = Callable[[], Env]
 
@@ -55,13 +55,19 @@ def _env_class(name: str) -> type[Env]:
 
 def env_factory(name: str, options: Mapping[str, Any] | None = None) -> EnvFactory:
     """A maker of fresh instances. The name and the options are checked here, once."""
-    env_class = _env_class(name.strip())
+    with blaming("env"):
+        env_class = _env_class(name.strip())
+    with blaming("options"):
+        return _checked_factory(name, env_class, options or {})
+
+
+def _checked_factory(name: str, env_class: type[Env], options: Mapping[str, Any]) -> EnvFactory:
     accepted = inspect.signature(env_class).parameters
     if all(parameter.kind != parameter.VAR_KEYWORD for parameter in accepted.values()):
-        for option in options or {}:
+        for option in options:
             if option not in accepted:
                 raise unknown(f"{name} option", option, accepted)
-    factory = functools.partial(env_class, **(options or {}))
+    factory = functools.partial(env_class, **options)
     try:
         spec_of(factory)
     except RewardLabError:

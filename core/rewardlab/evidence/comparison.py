@@ -26,7 +26,6 @@ class Score:
     key: Hashable | None  # equal for episodes on the same task; None if the task is not known
     reward: float
     rates: Mapping[str, bool | None] = field(default_factory=dict)
-    cluster: Hashable | None = None  # episodes that are not independent; by default, those with one key
 
     def value(self, measure: str) -> float | None:
         value = self.reward if measure == REWARD else self.rates.get(measure)
@@ -65,12 +64,11 @@ def summarise(scores: Sequence[Score], rates: Sequence[str] | None = None) -> di
     }
 
 
-def _grouped(scores: Sequence[Score], measure: str, *, by_cluster: bool) -> dict[Hashable, list[float]]:
+def _grouped(scores: Sequence[Score], measure: str) -> dict[Hashable, list[float]]:
     groups: dict[Hashable, list[float]] = defaultdict(list)
-    for index, score in enumerate(scores):
+    for score in scores:
         if (value := score.value(measure)) is not None:
-            key = score.cluster if by_cluster and score.cluster is not None else score.key
-            groups[("alone", id(scores), index) if key is None else key].append(value)
+            groups[object() if score.key is None else score.key].append(value)
     return groups
 
 
@@ -79,7 +77,7 @@ def _means(groups: Iterable[list[float]]) -> list[float]:
 
 
 def interval(scores: Sequence[Score], measure: str) -> Interval | None:
-    clusters = _grouped(scores, measure, by_cluster=True).values()
+    clusters = _grouped(scores, measure).values()
     means = _means(clusters)
     if measure == REWARD or not means:
         return mean_interval(means)
@@ -102,15 +100,10 @@ def can_pair(before: Sequence[Score], after: Sequence[Score]) -> bool:
 
 def compare_measure(before: Sequence[Score], after: Sequence[Score], measure: str, paired: bool) -> dict[str, Any]:
     """Episodes of one seed are not independent, so each seed counts once, by its mean."""
-    sides = [_grouped(side, measure, by_cluster=not paired) for side in (before, after)]
+    sides = [_grouped(side, measure) for side in (before, after)]
     if paired:
-        cluster_of = {score.key: score.key if score.cluster is None else score.cluster for score in before}
         shared = [key for key in sides[0] if key in sides[1]]
-        merged: list[dict[Hashable, list[float]]] = [defaultdict(list), defaultdict(list)]
-        for side, clusters in zip(sides, merged, strict=True):
-            for key in shared:
-                clusters[cluster_of[key]] += [statistics.fmean(side[key])] * len(side[key])
-        sides = merged
+        sides = [{key: side[key] for key in shared} for side in sides]
     first, second = (_means(side.values()) for side in sides)
     n = min(len(first), len(second))
     result: dict[str, Any] = {

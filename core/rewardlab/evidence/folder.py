@@ -28,6 +28,7 @@ REPORT = "report.html"
 WORKER_LOG = "worker.log"
 CHECKPOINT = "checkpoint.safetensors"
 ADAPTER = "adapter"
+REPEATS = "repeats.json"
 
 # Who played the held-out seeds, in the order of a report: name in the metrics -> file.
 EVALUATIONS = {
@@ -46,7 +47,7 @@ class RunRecord(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")
 
     format_version: int = FORMAT_VERSION
-    kind: Literal["train", "collect"]
+    kind: Literal["train", "collect", "external"]  # external: the logs of another trainer
     created_at_utc: str
     example: bool = False
     config: dict[str, Any]
@@ -72,7 +73,9 @@ class RunFolder:
 
     @property
     def name(self) -> str:
-        return self.path.absolute().name
+        """Under the evidence root. One of several repeats is named with the folder that holds them."""
+        path = Path(os.path.normpath(self.path.absolute()))
+        return f"{path.parent.name}/{path.name}" if (path.parent / REPEATS).exists() else path.name
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
@@ -96,7 +99,7 @@ def evidence_root() -> Path:
 
 
 def list_runs(root: Path) -> list[RunFolder]:
-    """The runs directly under `root`, newest first."""
+    """The runs under `root`: the newest first, and the examples last."""
 
     def created(folder: RunFolder) -> tuple[bool, str]:
         try:
@@ -105,7 +108,9 @@ def list_runs(root: Path) -> list[RunFolder]:
             return False, ""
         return not record.example, "" if record.example else record.created_at_utc
 
-    return sorted((RunFolder(path.parent) for path in sorted(root.glob(f"*/{RUN}"))), key=created, reverse=True)
+    repeats = [path for group in root.glob(f"*/{REPEATS}") for path in group.parent.glob(f"*/{RUN}")]
+    found = sorted([*root.glob(f"*/{RUN}"), *repeats], reverse=True)
+    return sorted((RunFolder(path.parent) for path in reversed(found)), key=created, reverse=True)
 
 
 def find_run(run: str | Path) -> RunFolder:
@@ -113,6 +118,8 @@ def find_run(run: str | Path) -> RunFolder:
     for path in (Path(run).expanduser(), evidence_root() / run):
         if os.path.isfile(path / RUN):  # noqa: PTH113 (unlike Path.is_file, false for a name too long)
             return RunFolder(path)
+        if os.path.isfile(path / REPEATS):  # noqa: PTH113
+            raise RewardLabError(f"{path} holds several runs. Name one of its seed folders.")
     raise RewardLabError(f"No run named {str(run)!r}: no {RUN} in such a folder, here or under {evidence_root()}.")
 
 

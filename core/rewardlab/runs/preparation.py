@@ -3,7 +3,7 @@
 import importlib.metadata
 import itertools
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,11 @@ from rewardlab.config import CollectConfig, RunConfig, Settings
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.registry import env_factory, is_built_in, spec_of
 from rewardlab.episode import Episode, load_episodes
-from rewardlab.errors import RewardLabError
+from rewardlab.errors import RewardLabError, blaming
 from rewardlab.evidence import folder as names
 from rewardlab.evidence.folder import RunFolder, RunRecord, evidence_root, find_run
 from rewardlab.evidence.status import Status, write_status
+from rewardlab.files import write_json
 from rewardlab.policies.model_source import find_model, find_policy_model
 from rewardlab.policies.scripted import expert_policy
 
@@ -50,11 +51,12 @@ def prepare_training(config: RunConfig, out: Path | None) -> RunFolder:
     if config.warm_start == "expert":
         expert_policy(spec)
     if config.warm_start_file:
-        warm_start_episodes(config.warm_start_file, spec)
-    source = find_model(config.model) if config.model else None
-    warm_count = {"explored": config.explore_episodes, "expert": config.expert_episodes}.get(config.warm_start, 0)
+        with blaming("warm_start_file"):
+            warm_start_episodes(config.warm_start_file, spec)
+    with blaming("model"):
+        source = find_model(config.model) if config.model else None
     ranges = {
-        "warm_start": seeds.warm_start_seeds(config.seed)[:warm_count],
+        "warm_start": seeds.warm_start_seeds(config.seed)[: config.warm_start_episodes],
         "training": seeds.grpo_seeds(config.seed)[: config.steps * config.tasks_per_step],
         "checkpoint": seeds.CHECKPOINT[: config.checkpoint_episodes],
         "final": seeds.FINAL[: config.eval_episodes],
@@ -69,7 +71,8 @@ def prepare_collection(config: CollectConfig, out: Path | None) -> RunFolder:
     if config.policy.lower() == "expert":
         expert_policy(spec)
     elif config.policy.lower() != "random":
-        source = find_policy_model(config.policy)
+        with blaming("policy"):
+            source = find_policy_model(config.policy)
         model = {"model_id": source.name, "model_revision": source.revision}
     ranges = {"collected": range(config.seed, config.seed + config.episodes)}
     return _claim(out, config, spec, ranges, kind="collect", **model)
@@ -109,7 +112,8 @@ def _claim(out: Path | None, config: Settings, spec: EnvSpec, ranges: Mapping[st
     )
     folder = RunFolder(out or fresh_path(evidence_root(), config.env, "" if record.kind == "train" else "-episodes"))
     try:
-        require_empty(folder.path)
+        with blaming("name"):
+            require_empty(folder.path)
         folder.path.mkdir(parents=True, exist_ok=True)
         (folder / names.WORKER_LOG).touch(exist_ok=False)  # of two jobs that got this far, one fails here
         write_status(folder, Status(state="queued", stage="Starting"))
@@ -119,3 +123,14 @@ def _claim(out: Path | None, config: Settings, spec: EnvSpec, ranges: Mapping[st
     except OSError as error:
         raise RewardLabError(f"Cannot write to {folder.path}: {error.strerror}.") from error
     return folder
+
+
+def prepare_repeats(config: RunConfig, out: Path | None, count: int) -> Iterator[RunFolder]:
+    """A run for each training seed, in `seed-N` folders. Each is claimed when its turn comes."""
+    group = out or fresh_path(evidence_root(), config.env)
+    require_empty(group)
+    training_seeds = list(range(config.seed, config.seed + count))
+    for seed in training_seeds:
+        folder = prepare_training(RunConfig.parse(config.model_dump() | {"seed": seed}), group / f"seed-{seed}")
+        write_json(group / names.REPEATS, {"training_seeds": training_seeds})
+        yield folder

@@ -27,6 +27,7 @@ from rewardlab.policies.scripted import expert_policy, random_policy, replay_all
 from rewardlab.rollout import Policy, Rollout, play
 from rewardlab.runs.preparation import warm_start_episodes
 from rewardlab.runs.progress import Progress
+from rewardlab.runs.stages import COLLECTING, EVALUATING, GRPO, IMITATING, expected_work
 from rewardlab.training.checkpoint import Checkpoint, Weights
 from rewardlab.training.grpo import grpo_step
 from rewardlab.training.optimiser import Optimiser
@@ -39,8 +40,6 @@ _APPENDED = (
     *(names.TRAINING_LOG, names.REWARD_COMPONENTS, names.CHECKPOINT_EVALS),
     *(names.TRAINING_TASKS, names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES),
 )
-_EVALUATING = {who: f"Evaluating: {title.lower()}" for who, title in PLAYERS.items()}
-_COLLECTING, _IMITATING, _GRPO = "Collecting episodes to imitate", "Warm start", "GRPO"
 
 
 class TrainingRun:
@@ -82,7 +81,7 @@ class TrainingRun:
         legs: list[Callable[[], None]] = [self._evaluate_before, self._warm_start]
         for start in range(0, config.steps, config.eval_every_steps):
             legs.append(functools.partial(self._train, steps[start : start + config.eval_every_steps]))
-        self._progress.plan(self._expected_work())
+        self._progress.plan(expected_work(config, self._spec))
         with self._painter:
             for index in range(self._restore(), len(legs)):
                 # What is cached decides how tokens are batched, and so the last bits of every sum.
@@ -91,22 +90,9 @@ class TrainingRun:
                 self._save(legs_done=index + 1)
         self._conclude()
 
-    def _expected_work(self) -> dict[str, float]:
-        """Rough costs, in units of one episode played by the model."""
-        config, held_out = self._config, self._config.eval_episodes
-        scripted = 0.02 if self._spec.threads == 1 else 1.0  # a threaded environment is a slow one
-        work = {_EVALUATING["pre"]: held_out, _EVALUATING["random"]: scripted * held_out}
-        work[_EVALUATING["expert"]] = scripted * held_out
-        if config.warm_start != "none":
-            work[_COLLECTING] = scripted / 2 * len(self._record.seed_range("warm_start"))
-            work[_IMITATING] = config.warm_start_updates * TURNS_PER_UPDATE / 3
-            work[_EVALUATING["warm_start"]] = held_out
-        per_step = 2 * config.tasks_per_step * config.group_size + config.checkpoint_episodes / config.eval_every_steps
-        return work | {_GRPO: config.steps * per_step, _EVALUATING["post"]: held_out}
-
     def _evaluate(self, who: str, policy: Policy) -> None:
         seeds = self._record.seed_range("final")
-        rollouts = self._progress.track(_EVALUATING[who], play(self._make_env, policy, seeds), len(seeds))
+        rollouts = self._progress.track(EVALUATING[who], play(self._make_env, policy, seeds), len(seeds))
         episodes = [rollout.episode for rollout in rollouts]
         if all(episode.error for episode in episodes):
             raise RewardLabError(f"The environment failed in every episode: {episodes[0].error}")
@@ -122,10 +108,10 @@ class TrainingRun:
     def _episodes_to_imitate(self) -> Iterable[Rollout]:
         if path := self._config.warm_start_file:
             episodes = warm_start_episodes(path, self._spec)
-            return self._progress.track(_COLLECTING, replay_all(self._make_env, episodes), len(episodes))
+            return self._progress.track(COLLECTING, replay_all(self._make_env, episodes), len(episodes))
         policy = expert_policy(self._spec) if self._config.warm_start == "expert" else random_policy()
         seeds = self._record.seed_range("warm_start")
-        return self._progress.track(_COLLECTING, play(self._make_env, policy, seeds), len(seeds))
+        return self._progress.track(COLLECTING, play(self._make_env, policy, seeds), len(seeds))
 
     def _warm_start(self) -> None:
         if self._config.warm_start != "none":
@@ -135,7 +121,7 @@ class TrainingRun:
                 self._progress.log(f"  kept {len(chosen)} episodes, with {len(samples)} replies to imitate")
                 self._log_tasks("warm_start", [rollout.episode for rollout in chosen])
                 updates = imitate(samples, self._policy, self._config)
-                list(self._progress.track(_IMITATING, updates, self._config.warm_start_updates))
+                list(self._progress.track(IMITATING, updates, self._config.warm_start_updates))
                 self._evaluate("warm_start", self._policy)
             else:
                 self._progress.log("  none was good enough to imitate, so GRPO starts from the untrained model")
@@ -145,7 +131,7 @@ class TrainingRun:
     def _train(self, steps: range) -> None:
         config, folder = self._config, self._folder
         for step in steps:
-            self._progress.advance(_GRPO, (step - 1) / config.steps, f"step {step} of {config.steps}")
+            self._progress.advance(GRPO, (step - 1) / config.steps, f"step {step} of {config.steps}")
             report = grpo_step(step, self._make_env, self._policy, self._optimiser, config)
             kept = folder / names.TRAIN_EPISODES
             if step == steps[-1] or not kept.exists() or kept.stat().st_size < THIN_AFTER_BYTES:
@@ -167,7 +153,7 @@ class TrainingRun:
 
     def _evaluate_checkpoint(self, step: int) -> None:
         config = self._config
-        self._progress.advance(_GRPO, step / config.steps, f"checkpoint at step {step}")
+        self._progress.advance(GRPO, step / config.steps, f"checkpoint at step {step}")
         rollouts = play(self._make_env, self._policy, self._record.seed_range("checkpoint"))
         episodes = [rollout.episode.model_copy(update={"step": step}) for rollout in rollouts]
         logs.append_episodes(self._folder / names.CHECKPOINT_EPISODES, episodes)
@@ -182,7 +168,7 @@ class TrainingRun:
         self._model.set_adapter(self._best or self._model.copy_adapter())
         self._model.save_adapter(self._folder / names.ADAPTER)
         self._evaluate("post", self._policy)
-        self._progress.advance(_EVALUATING["post"], 1)
+        self._progress.advance(EVALUATING["post"], 1)
         self._progress.enter("Writing the report")
         comparison = write_report(self._folder)["comparison"]
         self._progress.log(f"Verdict: {comparison['verdict']}. {wording.verdict_sentence(comparison)}", show=False)

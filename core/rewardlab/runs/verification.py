@@ -213,6 +213,8 @@ def verify(
     folder: RunFolder, named_env: str | None = None, regenerate: int = 0, track: Track = lambda _, items, __: items
 ) -> Verification:
     record, result = folder.record(), Verification()
+    if record.kind == "external":
+        raise RewardLabError(f"The run {folder.name} holds another trainer's log, and no episodes to verify.")
     if (state := read_status(folder).state) != "finished" and not (folder / names.METRICS).exists():
         raise RewardLabError(f"The run {folder.name} is {state}; only a finished run can be verified.")
     make_env = _replayable(record, named_env)

@@ -40,6 +40,8 @@ def start_worker(folder: RunFolder) -> None:
 
 def check_resumable(folder: RunFolder, named_env: str | None = None) -> None:
     state, env = read_status(folder).state, folder.record().config.get("env")
+    if folder.record().kind == "external":
+        raise RewardLabError(f"The run {folder.name} belongs to another trainer. Resume it there.")
     if state not in ("stopped", "failed"):
         raise RewardLabError(f"The run {folder.name} is {state}; only a stopped or failed run can resume.")
     if not is_built_in(env) and env != named_env:
@@ -51,6 +53,8 @@ def stop_worker(folder: RunFolder) -> None:
     status = read_status(folder)
     if not status.active:
         raise RewardLabError(f"The run {folder.name} is not running: it is {status.state}.")
+    if folder.record().kind == "external":
+        raise RewardLabError(f"The run {folder.name} belongs to another trainer. Stop it there.")
     if not (status.worker and (process := status.worker.process())):
         raise RewardLabError(f"The run {folder.name} has no worker on this machine.")
     end_family(process, GRACE_S)

@@ -1,0 +1,50 @@
+"""The README of a pushed run."""
+
+from typing import Any
+
+import yaml
+
+from rewardlab.evidence import folder as names
+from rewardlab.evidence import wording
+from rewardlab.evidence.figures import CAPTIONS
+from rewardlab.evidence.folder import RunFolder
+from rewardlab.evidence.overview import collection_summary
+from rewardlab.evidence.report import verdict_view
+from rewardlab.evidence.templating import render
+from rewardlab.files import read_json
+
+
+def _card(metadata: dict[str, Any], template: str, **values: Any) -> str:
+    return f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---\n\n{render(__package__, template, **values)}"
+
+
+def model_card(folder: RunFolder, repo_id: str) -> str:
+    record = folder.record()
+    metrics = read_json(folder / names.METRICS)
+    results = {
+        "task": {"type": "reinforcement-learning"},
+        "dataset": {"name": f"{record.env_id}, held-out seeds", "type": record.env_id},
+        "metrics": [{"type": name, "value": v} for name, v in metrics["post"].items() if name != "n" and v is not None],
+    }
+    metadata: dict[str, Any] = {"library_name": "peft", "pipeline_tag": "text-generation"}
+    if record.model_revision:  # the Hub refuses a base model that is a local path
+        metadata["base_model"] = record.model_id
+    metadata |= {"tags": ["grpo", "lora", "rewardlab"], "model-index": [{"name": repo_id, "results": [results]}]}
+    return _card(
+        metadata,
+        "model_card.md",
+        **verdict_view(record, metrics),
+        repo_id=repo_id,
+        record=record,
+        figures={name: caption for name, caption in CAPTIONS.items() if (folder / name).exists()},
+        has_adapter=(folder / names.ADAPTER).is_dir(),
+    )
+
+
+def dataset_card(folder: RunFolder, repo_id: str) -> str:
+    record = folder.record()
+    files = [{"split": "train", "path": names.COLLECTED_EPISODES}]
+    metadata = {"tags": ["rewardlab"], "configs": [{"config_name": "default", "data_files": files}]}
+    sentence = wording.collection_sentence(collection_summary(folder))
+    command = wording.command_line("collect", record.config)
+    return _card(metadata, "dataset_card.md", repo_id=repo_id, record=record, sentence=sentence, command=command)
