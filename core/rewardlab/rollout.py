@@ -1,5 +1,6 @@
 """The one loop that plays episodes, for every environment and every policy."""
 
+import contextlib
 import hashlib
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -172,6 +173,11 @@ class Rollout:
 def _rounded(reward: float) -> float:
     """Ten decimals keep every real difference and drop the noise of binary fractions."""
     return round(float(reward), 10)
+
+
+def first_observation(make_env: EnvFactory, seed: int) -> Observation:
+    with contextlib.closing(make_env()) as env:
+        return env.reset(seed)
 
 
 def play(

@@ -32,8 +32,7 @@ def compare(
     from rewardlab.cli.results import print_comparison
     from rewardlab.evidence.foreign.pairing import compare_files
 
-    keys = [key.strip() for given in pair_on or [] for key in given.replace("+", ",").split(",") if key.strip()]
-    result = compare_files(pre, post, reward_column, keys)
+    result = compare_files(pre, post, reward_column, pair_on or [])
     if as_json:
         print_json(result)
     else:

@@ -1,5 +1,6 @@
 """Commands that show a run to others: the dashboard and the Hub."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,14 +11,16 @@ commands = typer.Typer()
 
 
 @commands.command()
-def app() -> None:
+def app(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Another trainer's logs, to follow live.")] = None,
+) -> None:
     """Open the dashboard. GRADIO_SERVER_PORT sets its port.
 
     Example: rewardlab app
     """
     from rewardlab.ui.dashboard import launch
 
-    launch()
+    launch(folder)
 
 
 @commands.command()

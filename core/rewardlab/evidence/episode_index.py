@@ -32,7 +32,7 @@ class Filter:
     scenario: str | None = None
     min_reward: float | None = None
     max_reward: float | None = None
-    step: int | None = None
+    step: float | None = None
     text: str = ""
 
     def admits(self, entry: Entry) -> bool:

@@ -91,7 +91,7 @@ def results_table(metrics: Metrics) -> list[list[str]]:
     return rows
 
 
-def command_line(kind: str, settings: Mapping[str, Any]) -> str:
+def command_words(kind: str, settings: Mapping[str, Any]) -> list[str]:
     """The command that runs with these settings. Those left as None follow the hardware, and are omitted."""
     words = ["rewardlab", kind]
     for name in (RunConfig if kind == "train" else CollectConfig).model_fields:
@@ -99,7 +99,11 @@ def command_line(kind: str, settings: Mapping[str, Any]) -> str:
             words += [word for pair in settings.get(name, {}).items() for word in ("--option", f"{pair[0]}={pair[1]}")]
         elif settings.get(name) is not None:
             words += [f"--{name.replace('_', '-')}", str(settings[name])]
-    return shlex.join(words)
+    return words
+
+
+def command_line(kind: str, settings: Mapping[str, Any]) -> str:
+    return shlex.join(command_words(kind, settings))
 
 
 def duration(seconds: float) -> str:

@@ -1,11 +1,12 @@
 """Policies that need no model. They read no prompt, so their records hold the observation instead."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rewardlab.config import Mode
-from rewardlab.envs.contract import EnvSpec
+from rewardlab.envs.contract import EnvSpec, Figure
 from rewardlab.envs.registry import EnvFactory
 from rewardlab.envs.schema import sample_value
 from rewardlab.episode import Action, Episode
@@ -60,3 +61,11 @@ def play_scripts(
 def replay_all(make_env: EnvFactory, episodes: Sequence[Episode]) -> Iterator[Rollout]:
     scripts = [[step.action for step in episode.steps] for episode in episodes]
     return play_scripts(make_env, [episode.seed for episode in episodes], scripts)
+
+
+def picture_after(make_env: EnvFactory, seed: int, actions: Sequence[Action]) -> list[Figure]:
+    with contextlib.closing(make_env()) as env:
+        env.reset(seed)
+        for action in actions:
+            env.step(dict(action))
+        return env.picture()

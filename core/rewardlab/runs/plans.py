@@ -10,14 +10,14 @@ from typing import Any
 from rewardlab import seeds as seed_ranges
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.prompts import chat_messages, plain_prompt
-from rewardlab.envs.registry import EnvFactory
+from rewardlab.envs.registry import EnvFactory, spec_of
 from rewardlab.envs.replies import MAX_REPLY_CHARACTERS, Plan, ReplyReader, strip_reasoning
 from rewardlab.errors import RewardLabError
 from rewardlab.evidence.comparison import mean_or_none
 from rewardlab.evidence.folder import evidence_root
 from rewardlab.files import compact_json, pretty_json, read_text
 from rewardlab.policies.scripted import ScriptedPolicy
-from rewardlab.rollout import Policy, Rollout, play
+from rewardlab.rollout import Policy, Rollout, first_observation, play
 
 Record = dict[str, Any]
 
@@ -46,18 +46,14 @@ def _created() -> Record:
 
 
 def prompt_record(make_env: EnvFactory, seed: int) -> Record:
-    env = make_env()
-    try:
-        observation = env.reset(seed)
-    finally:
-        env.close()
-    messages = chat_messages(env.spec, [observation], [], "plan", list_actions=True)
+    spec, observation = spec_of(make_env), first_observation(make_env, seed)
+    messages = chat_messages(spec, [observation], [], "plan", list_actions=True)
     return _created() | {
         "seed": seed,
         "messages": messages,
         "prompt": plain_prompt(messages),
-        "target_spec": f"{env.spec.instructions} {env.spec.action_guide}".strip(),
-        "budget_remaining": env.spec.max_turns,
+        "target_spec": f"{spec.instructions} {spec.action_guide}".strip(),
+        "budget_remaining": spec.max_turns,
         "diagnostics_text": observation.text,
         "observation": observation.data,
     }

@@ -134,3 +134,13 @@ def prepare_repeats(config: RunConfig, out: Path | None, count: int) -> Iterator
         folder = prepare_training(RunConfig.parse(config.model_dump() | {"seed": seed}), group / f"seed-{seed}")
         write_json(group / names.REPEATS, {"training_seeds": training_seeds})
         yield folder
+
+
+def prepare_again(earlier: RunFolder) -> RunFolder:
+    """A new run with an earlier one's settings."""
+    record = earlier.record()
+    if record.kind == "external" or not is_built_in(record.config.get("env")):
+        raise RewardLabError(f"The run {earlier.name} used outside code. Start it again from the form or the terminal.")
+    if record.kind == "collect":
+        return prepare_collection(CollectConfig.parse(record.config), None)
+    return prepare_training(RunConfig.parse(record.config), None)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -116,10 +117,11 @@ def _remarks(before: _Side, after: _Side, keys: Sequence[str], paired: bool) -> 
 def compare_files(
     pre: Path, post: Path, reward_column: str | None = None, pair_on: Sequence[str] = (), labels: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """`labels` are how messages call the two files."""
+    """Each of `pair_on` may list several columns, apart by commas. `labels` are how messages call the two files."""
     paths = (pre, post)
     tables = [read_table(path, label) for path, label in itertools.zip_longest(paths, labels)]
-    keys = [] if [key.lower() for key in pair_on] == ["none"] else list(pair_on) or _default_keys(tables)
+    named = [key.strip() for given in pair_on for key in re.split("[,+]", given) if key.strip()]
+    keys = [] if [key.lower() for key in named] == ["none"] else named or _default_keys(tables)
     before, after = (_side(table, path, reward_column, keys) for table, path in zip(tables, paths, strict=True))
     result = compare(list(before.scores.values()), list(after.scores.values()))
     if paired := result["comparison"]["paired"]:

@@ -1,0 +1,1 @@
+"""The dashboard. It reads run folders and starts workers, and never loads torch."""

@@ -1,0 +1,97 @@
+"""The page as a whole, and its server."""
+
+import importlib.resources
+import os
+import secrets
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import gradio as gr
+
+from rewardlab.errors import RewardLabError, describe
+from rewardlab.evidence.folder import evidence_root
+from rewardlab.evidence.foreign.reader import MAX_BYTES
+from rewardlab.evidence.status import read_status
+from rewardlab.ui import logs_tab, play_tab, results_tab, runs_tab, train_tab
+from rewardlab.ui.access import Access
+from rewardlab.ui.feed import Feed
+from rewardlab.ui.parts import QUIET, STATIC, Page, choice, panel, render, widget
+from rewardlab.ui.sources import Sources
+from rewardlab.ui.trajectories_tab import Trajectories
+
+PLOTLY = Path(str(importlib.resources.files("plotly") / "package_data" / "plotly.min.js"))
+_SCRIPTS = ("page.js", "series.js", "charts.js")
+_STYLES = (Path(__file__).parents[1] / "evidence" / "templates" / "report.css", STATIC / "page.css")
+DAY_S = 86_400
+
+
+def build(sources: Sources, access: Access) -> gr.Blocks:
+    with gr.Blocks(title="Reward Lab", analytics_enabled=False, fill_width=True, delete_cache=(3600, DAY_S)) as blocks:
+        with gr.Row(elem_id="header"):
+            gr.HTML(render("title", space_id=access.space_id), apply_default_css=False, min_width=200)
+            if access.space_id:
+                gr.LoginButton(size="sm", scale=0, min_width=220)
+        with gr.Row(elem_id="run-bar"):
+            run = choice("Run", [], scale=1, min_width=240, show_label=False, container=False, elem_id="run")
+            status = widget("status", server_functions=[Feed(sources).status], scale=4, min_width=260, elem_id="status")
+            stop = gr.Button("Stop", variant="stop", scale=0, min_width=90, visible=False, elem_id="stop")
+        stop_message = panel(elem_id="stop-message")
+        with gr.Tabs(selected="logs" if sources.followed else "train") as tabs:
+            page = Page(sources, access, run, tabs, status)
+            with gr.Tab("Train", id="train"):
+                charts = train_tab.build(page)
+            with gr.Tab("Results", id="results"):
+                results_tab.build(page)
+            with gr.Tab("Trajectories", id="trajectories") as tab:
+                Trajectories(page, charts, tab)
+            with gr.Tab("Play", id="play"):
+                play_tab.build(page)
+            with gr.Tab("Runs", id="runs"):
+                runs_tab.build(page, stop, stop_message)
+            with gr.Tab("Other logs", id="logs"):
+                logs_tab.build(page)
+
+        def stoppable(name: str) -> Any:
+            folder = sources.runs(fresh=False).get(name)
+            return gr.update(visible=folder is not None and read_status(folder).active)
+
+        def relist(name: str) -> Any:
+            """A run that is still there keeps the choice: sending it back could undo one made meanwhile."""
+            choices = page.run_choices(name)
+            return gr.update(choices=choices["choices"]) if choices["value"] == name else choices
+
+        status.change(relist, run, run, trigger_mode="always_last", **QUIET)
+        run.change(None, run, js="(run) => RewardLab.select({run})")
+        page.on_run_change(stoppable, [run], [stop])
+    return blocks
+
+
+def _head() -> str:
+    scripts = "".join(f"<script>{(STATIC / name).read_text(encoding='utf-8')}</script>" for name in _SCRIPTS)
+    return f'<meta name="rewardlab-plotly" content="gradio_api/file={quote(PLOTLY.as_posix())}">{scripts}'
+
+
+def launch(followed: Path | None = None) -> None:
+    if followed and not followed.is_dir():
+        raise RewardLabError(f"{followed} is not a folder.")
+    access = Access.from_environment()
+    password = access.password
+    gr.set_static_paths([PLOTLY])
+    fonts = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}  # none from a CDN
+    try:
+        build(Sources(evidence_root(), followed), access).launch(
+            server_name=access.host,
+            inbrowser=sys.stdout.isatty() and not access.space_id and "SSH_CONNECTION" not in os.environ,
+            auth=(lambda name, given: secrets.compare_digest(given.encode(), password.encode())) if password else None,
+            theme=gr.themes.Default(primary_hue="blue", **fonts),
+            css_paths=list(_STYLES),
+            head=_head(),
+            max_file_size=MAX_BYTES,
+            footer_links=[],
+            run_history=False,
+            ssr_mode=False,
+        )
+    except OSError as error:
+        raise RewardLabError(f"Cannot open the dashboard's port. Set GRADIO_SERVER_PORT ({describe(error)[:80]}).") from error

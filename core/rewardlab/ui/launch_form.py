@@ -1,0 +1,123 @@
+"""The form that starts a training run or a collection. Its fields come from the settings' own classes."""
+
+import html
+import typing
+from typing import Any
+
+import gradio as gr
+
+from rewardlab.config import CollectConfig, RunConfig, Settings, parse_options
+from rewardlab.envs.registry import BUILT_IN, env_factory, is_built_in, spec_of
+from rewardlab.errors import RewardLabError, blaming
+from rewardlab.evidence import wording
+from rewardlab.evidence.folder import named_folder
+from rewardlab.runs.preparation import prepare_collection, prepare_training, training_config
+from rewardlab.runs.presets import PRESETS, hardware_in_brief
+from rewardlab.runs.stages import estimate_time
+from rewardlab.runs.workers import start_worker
+from rewardlab.ui.parts import QUIET, Page, choice, failure, notice, option_lines, panel, render
+
+_JOBS: dict[str, type[Settings]] = {"train": RunConfig, "collect": CollectConfig}
+
+
+class LaunchForm:
+    def __init__(self, page: Page) -> None:
+        self._page = page
+        self._fields: dict[str, Any] = {}
+        self._hints: dict[str, str] = {}
+        job = gr.Radio([("Train", "train"), ("Collect episodes", "collect")], value="train", show_label=False)
+        self._add("env", choice("Environment", list(BUILT_IN), "collider"), "Or type file.py:Class.")
+        with gr.Column() as training:
+            preset = gr.Dropdown(list(PRESETS), value="Default", label="Preset", info=f"For {hardware_in_brief()}.")
+        with gr.Column(visible=False) as collecting:
+            self._add("policy", choice("Policy", ["random", "expert"], "random"), "Or type a model id or a run's name.")
+            self._add_setting("episodes", CollectConfig)
+        start = gr.Button("Start", variant="primary", elem_id="start")
+        message = panel(elem_id="launch-message")
+        preview = panel(elem_id="launch-preview")
+        with gr.Accordion("More settings", open=False) as folded:
+            self._add("name", gr.Textbox(label="Run name"), "Default: the environment and a number.")
+            self._add("options", gr.Textbox(label="Environment options", lines=2), "KEY=VALUE, one a line.")
+            for name in ("seed", "mode", "temperature", "device"):
+                self._add_setting(name, RunConfig)
+            with gr.Column() as tuning:
+                for name in RunConfig.model_fields:
+                    if name not in self._fields:
+                        self._add_setting(name, RunConfig)
+
+        inputs, fields = [job, preset, *self._fields.values()], list(self._fields.values())
+        job.change(
+            lambda job: [gr.update(visible=job == wanted) for wanted in ("train", "train", "collect")],
+            job,
+            [training, tuning, collecting],
+            **QUIET,
+        )
+        edits = [component.change for component in inputs]
+        gr.on([*edits, page.status.change], self.preview, inputs, preview, trigger_mode="always_last", **QUIET)
+        start.click(self.start, inputs, [message, page.run, folded, *fields], api_name="start", show_progress="hidden")
+
+    def _add(self, name: str, field: Any, hint: str) -> None:
+        field.info, field.elem_id = hint, f"setting-{name}"
+        self._fields[name], self._hints[name] = field, hint
+
+    def _add_setting(self, name: str, settings: type[Settings]) -> None:
+        """An empty field means the default, which the environment or the preset may set."""
+        described, title = settings.model_fields[name], wording.label(name)
+        if typing.get_origin(described.annotation) is typing.Literal:
+            field = gr.Dropdown([("default", ""), *typing.get_args(described.annotation)], value="", label=title)
+        else:
+            field = gr.Textbox(label=title, placeholder="default", max_lines=1)
+        self._add(name, field, described.description or "")
+
+    def _given(self, job: str, cells: tuple[Any, ...]) -> dict[str, Any]:
+        given = {name: str(cell).strip() for name, cell in zip(self._fields, cells, strict=True) if str(cell or "").strip()}
+        with blaming("options"):
+            options = parse_options(option_lines(given.pop("options", "")))
+        wanted = {name: value for name, value in given.items() if name in _JOBS[job].model_fields}
+        return wanted | {"options": options}
+
+    def _config(self, job: str, preset: str, cells: tuple[Any, ...]) -> tuple[Settings, dict[str, Any]]:
+        """The settings, and those of them that the user or the preset chose."""
+        given = self._given(job, cells)
+        if job == "collect":
+            return CollectConfig.parse(given), given
+        given = PRESETS[preset](training_config(given)) | given
+        return training_config(given), given
+
+    def preview(self, job: str, preset: str, *cells: Any) -> str:
+        """An environment of the user's own is not imported while its name is still being typed."""
+        try:
+            if not is_built_in((given := self._given(job, cells)).get("env")):
+                return render("preview", estimate=None, command=wording.command_line(job, given))
+            config, given = self._config(job, preset, cells)
+            spec, earlier = spec_of(env_factory(config.env, config.options)), self._page.sources.runs().values()
+        except RewardLabError:
+            return ""
+        estimate = estimate_time(config, spec, earlier) if isinstance(config, RunConfig) else None
+        return render("preview", estimate=estimate, command=wording.command_line(job, given))
+
+    def start(self, request: gr.Request, job: str, preset: str, *cells: Any) -> list[Any]:
+        try:
+            self._page.access.require_operator(request)
+            config, _ = self._config(job, preset, cells)
+            with blaming("name"):
+                name = str(dict(zip(self._fields, cells, strict=True))["name"] or "").strip()
+                out = named_folder(self._page.sources.root, name) if name else None
+            folder = prepare_training(config, out) if isinstance(config, RunConfig) else prepare_collection(config, out)
+            start_worker(folder)
+        except RewardLabError as error:
+            folded = error.setting in self._fields and error.setting not in ("env", "policy", "episodes")
+            return [failure(error), gr.skip(), gr.update(open=True) if folded else gr.skip(), *self._marked(error)]
+        started = notice(f"Started {folder.name}. It goes on if you close this page.")
+        return [started, self._page.run_choices(folder.name), gr.skip(), *self._marked(None)]
+
+    def _marked(self, error: RewardLabError | None) -> list[Any]:
+        """Every field with its hint, except that the one at fault shows the error."""
+        # The hint is read as Markdown; as character references, the error's text cannot be.
+        text = "".join(c if c.isalnum() or c == " " else f"&#{ord(c)};" for c in str(error))
+        return [
+            gr.update(info=text, elem_classes=["rl-invalid"])
+            if error and error.setting == name
+            else gr.update(info=html.escape(hint), elem_classes=[])
+            for name, hint in self._hints.items()
+        ]

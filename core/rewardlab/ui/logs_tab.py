@@ -1,0 +1,61 @@
+"""Other people's runs: a chart of any log, and a verdict on any two episode files."""
+
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from rewardlab.errors import RewardLabError
+from rewardlab.evidence import wording
+from rewardlab.evidence.foreign.pairing import compare_files
+from rewardlab.ui.feed import Feed
+from rewardlab.ui.parts import QUIET, Page, choice, explained, panel, render, widget
+
+
+def build(page: Page) -> None:
+    sources = page.sources
+
+    def choices(uploads: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        return [*uploads, *((key.removeprefix("file:"), key) for key in sources.followed_logs())]
+
+    def relist(uploads: list[tuple[str, str]], shown: str | None) -> list[Any]:
+        found = choices(uploads)
+        first = found[0][1] if found else None
+        return [gr.update(choices=found, value=shown or first), gr.update(choices=found), gr.update(choices=found)]
+
+    def upload(paths: list[str], uploads: list[tuple[str, str]]) -> list[Any]:
+        new = [(Path(path).name, sources.add_upload(Path(path))) for path in paths]
+        return [[*new, *uploads], *relist([*new, *uploads], new[0][1])]
+
+    @explained()
+    def compare(before: str, after: str, reward_column: str, pair_on: str) -> str:
+        if not (before and after):
+            raise RewardLabError("Choose a file for before, and one for after.")
+        pre, post = sources.log_path(before), sources.log_path(after)
+        result = compare_files(pre, post, reward_column.strip() or None, [pair_on], [pre.name, post.name])
+        comparison = result["comparison"]
+        caveats = [f"Method: {comparison['method']}.", *result["warnings"]]
+        view = {"sentence": wording.verdict_sentence(comparison), "table": wording.results_table(result)}
+        return render("verdict", verdict=comparison["verdict"], caveats=caveats, **view)
+
+    uploads = gr.State([])
+    with gr.Row():
+        with gr.Column(scale=1, min_width=280):
+            uploader = gr.UploadButton("Upload logs or episode files", file_count="multiple", variant="primary")
+            shown = choice("Log", [], info="CSV, JSON, JSON Lines or console output.", elem_id="log")
+            step_column, reward_column = (
+                gr.Textbox(label=f"{kind} column", placeholder="guessed", max_lines=1) for kind in ("Step", "Reward")
+            )
+            gr.Markdown("### Compare two episode files")
+            before, after = choice("Before", [], elem_id="before"), choice("After", [], elem_id="after")
+            pair_on = gr.Textbox(label="Pair on", placeholder="guessed", max_lines=1)
+            button = gr.Button("Compare")
+        with gr.Column(scale=3, min_width=300):
+            compared = panel(elem_id="comparison")
+            widget("logCharts", server_functions=[Feed(sources).log_rows], elem_id="log-charts")
+
+    pickers, viewed = [shown, before, after], [shown, step_column, reward_column]
+    uploader.upload(upload, [uploader, uploads], [uploads, *pickers], **QUIET)
+    gr.on([page.status.change, page.tabs.change], relist, [uploads, shown], pickers, **QUIET)
+    gr.on([field.change for field in viewed], None, viewed, js="(...log) => RewardLab.select({log})")
+    button.click(compare, [before, after, reward_column, pair_on], compared, api_name="compare", show_progress="hidden")

@@ -1,0 +1,86 @@
+"""What every tab is built from."""
+
+import functools
+import html
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from rewardlab.errors import RewardLabError, describe
+from rewardlab.evidence import templating, wording
+from rewardlab.files import redact
+from rewardlab.ui.access import Access
+from rewardlab.ui.sources import Sources
+
+STATIC = Path(__file__).parent / "static"
+Handler = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Page:
+    sources: Sources
+    access: Access
+    run: gr.Dropdown  # the run that every tab shows
+    tabs: gr.Tabs
+    status: gr.HTML  # fires `change` when a run appears, disappears or changes state
+
+    def on_run_change(self, handler: Handler, inputs: list[Any], outputs: list[Any]) -> None:
+        gr.on([self.run.change, self.status.change], handler, inputs, outputs, trigger_mode="always_last", **QUIET)
+
+    def run_choices(self, selected: str | None) -> Any:
+        runs = list(self.sources.runs())
+        return gr.update(choices=runs, value=selected if selected in runs else next(iter(runs), None))
+
+
+QUIET: dict[str, Any] = {"show_progress": "hidden", "concurrency_limit": 8}
+
+
+def render(name: str, /, **values: Any) -> str:
+    return templating.render(__package__, f"{name}.html", wording=wording, **values)
+
+
+def notice(text: str, kind: str = "plain") -> str:
+    return f'<p class="rl-notice rl-{kind}" role="status">{html.escape(redact(text))}</p>'
+
+
+def failure(error: Exception) -> str:
+    return notice(describe(error), "error")
+
+
+def explained(outputs: int = 1) -> Callable[[Handler], Handler]:
+    """On bad input, the handler's first output shows why and the others stay as they are."""
+
+    def decorate(handler: Handler) -> Handler:
+        @functools.wraps(handler)
+        def guarded(*arguments: Any) -> Any:
+            try:
+                return handler(*arguments)
+            except (RewardLabError, OSError) as error:
+                return failure(error) if outputs == 1 else (failure(error), *[gr.skip()] * (outputs - 1))
+
+        return guarded
+
+    return decorate
+
+
+def widget(mount: str, value: str = "", **settings: Any) -> gr.HTML:
+    """A component that the script `RewardLab.<mount>` fills. Its value is never run as a template."""
+    script = f"RewardLab.{mount}({{element, props, trigger, watch, server: typeof server === 'undefined' ? null : server}})"
+    return gr.HTML(value, html_template="<div></div>", js_on_load=script, apply_default_css=False, **settings)
+
+
+def panel(value: str = "", **settings: Any) -> gr.HTML:
+    """Shows HTML made here. A click on an element with `data-pick` fires `select`."""
+    return widget("panel", value, **settings)
+
+
+def choice(label: str, choices: list[Any], value: Any = None, **settings: Any) -> gr.Dropdown:
+    """Its choices change from page to page, so handlers check the value themselves."""
+    return gr.Dropdown(choices, value=value, label=label, allow_custom_value=True, interactive=True, **settings)
+
+
+def option_lines(text: str) -> list[str]:
+    return [line for line in (text or "").replace(";", "\n").splitlines() if line.strip()]
