@@ -45,7 +45,11 @@ def _publish(kind: str, folder: Path, record: dict[str, Any], spec: Any, as_json
         print_json({"path": str(path), **record})
     else:
         head = [plans.summary_line(record)] if "summary" in record else []
-        say("\n".join([str(path), *head, *(line for trace in traces for line in plans.trace_lines(trace, spec))]))
+        say(
+            "\n".join(
+                [str(path), *head, *(line for trace in traces for line in plans.trace_lines(trace, spec))]
+            )
+        )
     for warning in plans.warnings(record):
         say(warning, error=True)
     if any(entry.get("error") or trace["error"] for entry, trace in zip(entries, traces, strict=True)):
@@ -129,12 +133,17 @@ def evaluate(
     completion_command: Annotated[
         str | None, typer.Option(help="A shell command: the prompt is its input, and its output the reply.")
     ] = None,
-    policy: Annotated[str | None, typer.Option(help="Instead: random, expert, a model id or folder, or a run.")] = None,
+    policy: Annotated[
+        str | None, typer.Option(help="Instead: random, expert, a model id or folder, or a run.")
+    ] = None,
     mode: Annotated[
-        str | None, typer.Option(metavar="turns|plan", help="Default: plan, or for a run the mode it was trained in.")
+        str | None,
+        typer.Option(metavar="turns|plan", help="Default: plan, or for a run the mode it was trained in."),
     ] = None,
     label: Annotated[str, typer.Option(help="A name for the model, kept in the file.")] = "model",
-    timeout: Annotated[float, typer.Option(min=0.01, help="Seconds that the command may take each time.")] = 300,
+    timeout: Annotated[
+        float, typer.Option(min=0.01, help="Seconds that the command may take each time.")
+    ] = 300,
     output_dir: OutputDir = None,
     as_json: Json = False,
 ) -> None:
@@ -152,8 +161,16 @@ def evaluate(
     chosen, (make_env, spec) = plans.parse_seeds(seeds), _environment(env, options)
     settings = Settings.parse({"mode": mode or (policy and trained_mode(policy)) or "plan"})
     player: Policy = (
-        make_policy(policy, spec, settings) if policy else CommandPolicy(str(completion_command), timeout, settings.mode)
+        make_policy(policy, spec, settings)
+        if policy
+        else CommandPolicy(str(completion_command), timeout, settings.mode)
     )
     folder = plans.output_folder("llm_evaluate", output_dir)
     rollouts = list(tracked("Evaluating", play(make_env, player, chosen), len(chosen)))
-    _publish("llm_evaluate", folder, plans.evaluate_record(label, completion_command, player, rollouts), spec, as_json)
+    _publish(
+        "llm_evaluate",
+        folder,
+        plans.evaluate_record(label, completion_command, player, rollouts),
+        spec,
+        as_json,
+    )

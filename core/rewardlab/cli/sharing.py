@@ -12,7 +12,9 @@ commands = typer.Typer()
 
 @commands.command()
 def app(
-    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Another trainer's logs, to follow live.")] = None,
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="Another trainer's logs, to follow live.")
+    ] = None,
 ) -> None:
     """Open the dashboard. GRADIO_SERVER_PORT sets its port.
 
@@ -27,7 +29,9 @@ def app(
 def push(
     run: Run,
     repo: Annotated[str, typer.Option(help="The Hub repo, as name or owner/name. It is made if need be.")],
-    public: Annotated[bool, typer.Option("--public", help="Make a new repo public. Default: private.")] = False,
+    public: Annotated[
+        bool, typer.Option("--public", help="Make a new repo public. Default: private.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Upload a run's adapter and evidence to the Hub; a collection goes as a dataset.

@@ -16,9 +16,13 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 ENV_HELP = "collider, stellarator, file.py:Class or module:Class."
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, or its name under the evidence root.")]
+Run = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run's folder, or its name under the evidence root.")
+]
 Env = Annotated[str, typer.Option(help=ENV_HELP)]
-TrustedEnv = Annotated[str | None, typer.Option(help="The run's environment, if it is outside code that you trust.")]
+TrustedEnv = Annotated[
+    str | None, typer.Option(help="The run's environment, if it is outside code that you trust.")
+]
 Options = Annotated[
     list[str] | None, typer.Option("--option", metavar="KEY=VALUE", help="For the environment; repeatable.")
 ]
@@ -27,7 +31,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
 
 def say(text: str, *, error: bool = False) -> None:
     """Print text that may come from a file or a model, without the control codes that would steer a terminal."""
-    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "�", text), file=sys.stderr if error else sys.stdout)
+    print(
+        re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "�", text),
+        file=sys.stderr if error else sys.stdout,
+    )
 
 
 def print_json(value: Any) -> None:
@@ -49,7 +56,9 @@ def progress_bar() -> Iterator["rich.progress.Progress"]:
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
     console = Console(stderr=True)
     with (
-        Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal) as bar,
+        Progress(
+            *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
+        ) as bar,
         contextlib.redirect_stdout(sys.stderr),
     ):
         yield bar

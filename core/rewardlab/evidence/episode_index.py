@@ -56,7 +56,15 @@ def _entry(offset: int, record: dict[str, Any]) -> Entry:
     outcomes = frozenset(holding | {name for name, holds in marks.items() if holds})
     training = (record.get(name) for name in ("step", "group", "advantage"))
     scenario = record.get("scenario") and str(record["scenario"])
-    return Entry(offset, int(record["seed"]), scenario, float(record["total_reward"]), len(record["steps"]), outcomes, *training)
+    return Entry(
+        offset,
+        int(record["seed"]),
+        scenario,
+        float(record["total_reward"]),
+        len(record["steps"]),
+        outcomes,
+        *training,
+    )
 
 
 class EpisodeIndex:

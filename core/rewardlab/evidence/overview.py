@@ -16,7 +16,10 @@ def overview(folder: RunFolder) -> dict[str, Any]:
     """A damaged run is still listed, with whatever can be read."""
     status = read_status(folder)
     row: dict[str, Any] = {"name": folder.name, "path": str(folder.path), "state": status.state}
-    row |= {"progress": status.progress, **dict.fromkeys(["kind", "env", "model", "created_at_utc", "example", "verdict"])}
+    row |= {
+        "progress": status.progress,
+        **dict.fromkeys(["kind", "env", "model", "created_at_utc", "example", "verdict"]),
+    }
     with contextlib.suppress(RewardLabError, KeyError, TypeError):
         record = folder.record()
         row.update(kind=record.kind, env=record.env_id, model=record.model_id or record.config.get("policy"))

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-
 import tempfile
 import time
 from collections.abc import Sequence
@@ -36,7 +35,11 @@ class CommandPolicy:
     def _run(self, prompt: str, seed: int) -> tuple[str, str | None]:
         """Files stand in for pipes, so that a child left in the background cannot hold the command open."""
         variables = {**os.environ, "FUSION_LAB_SEED": str(seed), "REWARDLAB_SEED": str(seed)}
-        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        with (
+            tempfile.TemporaryFile() as given,
+            tempfile.TemporaryFile() as out,
+            tempfile.TemporaryFile() as err,
+        ):
             given.write(prompt.encode(errors="replace"))
             given.seek(0)
             shell = psutil.Popen(self.command, shell=True, stdin=given, stdout=out, stderr=err, env=variables)
@@ -48,8 +51,13 @@ class CommandPolicy:
                     shell.wait()
             out.seek(0)
             err.seek(max(0, err.seek(0, os.SEEK_END) - 1000))
-            completion, complaint = decode(out.read(MAX_REPLY_CHARACTERS)), " ".join(decode(err.read()).split())
-        error = problem and f"The command {problem} on seed {seed}. Its standard error: {complaint or '(empty)'}"
+            completion, complaint = (
+                decode(out.read(MAX_REPLY_CHARACTERS)),
+                " ".join(decode(err.read()).split()),
+            )
+        error = (
+            problem and f"The command {problem} on seed {seed}. Its standard error: {complaint or '(empty)'}"
+        )
         return redact(completion), error and redact(error)
 
     def _watch(self, shell: psutil.Popen, output: int, complaints: int) -> str | None:

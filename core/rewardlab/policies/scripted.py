@@ -55,7 +55,9 @@ def play_scripts(
         script = scripts[turn.index]
         return script[len(turn.completions)] if script else None
 
-    return play(make_env, ScriptedPolicy(next_action), seeds, max_steps=[max(len(script), 1) for script in scripts])
+    return play(
+        make_env, ScriptedPolicy(next_action), seeds, max_steps=[max(len(script), 1) for script in scripts]
+    )
 
 
 def replay_all(make_env: EnvFactory, episodes: Sequence[Episode]) -> Iterator[Rollout]:

@@ -29,7 +29,11 @@ def _wait_for_turn(folder: RunFolder, progress: Progress) -> None:
     """Wait for the jobs beside this one that began before it. Two at once would both crawl."""
     while True:
         statuses = [(read_status(run), run) for run in list_runs(folder.path.parent)]
-        line = sorted((s.state != "running", s.worker.started, s.worker.pid, run.name) for s, run in statuses if s.worker and s.active)
+        line = sorted(
+            (s.state != "running", s.worker.started, s.worker.pid, run.name)
+            for s, run in statuses
+            if s.worker and s.active
+        )
         if not line or line[0][2] == os.getpid():
             return
         progress.enter(f"Waiting for {line[0][3]}", state="queued")

@@ -32,7 +32,10 @@ def _mentions(value: Any, text: str) -> int:
         return len(re.findall(rf"(?<![^\W_]){re.escape(str(value))}(?![^\W_])", text, re.IGNORECASE))
     return sum(
         float(number) == value
-        or (len(number.lstrip("-0.").replace(".", "")) >= 2 and float(number) == round(value, len(number.partition(".")[2])))
+        or (
+            len(number.lstrip("-0.").replace(".", "")) >= 2
+            and float(number) == round(value, len(number.partition(".")[2]))
+        )
         for number in _NUMBER.findall(text)
     )
 
@@ -63,7 +66,9 @@ def leaked_truth(random_play: Sequence[Rollout]) -> Iterator[str]:
                 for value, _ in pairs
             ]
             shown = statistics.fmean(count > 0 for count in own)
-            excess = statistics.fmean((mine > theirs) - (mine < theirs) for mine, theirs in zip(own, control, strict=True))
+            excess = statistics.fmean(
+                (mine > theirs) - (mine < theirs) for mine, theirs in zip(own, control, strict=True)
+            )
             if shown >= SHOWN_NEARLY_ALWAYS and excess >= ABOVE_CHANCE:
                 found.add(path)
                 yield f"The value of {path} shows in {when}, in {shown:.0%} of episodes. Keep it out of the observation."

@@ -12,7 +12,14 @@ from rewardlab.processes import usable_cores
 
 
 def _quick(default: RunConfig) -> dict[str, Any]:
-    shrunk = ("steps", "explore_episodes", "expert_episodes", "warm_start_updates", "eval_episodes", "checkpoint_episodes")
+    shrunk = (
+        "steps",
+        "explore_episodes",
+        "expert_episodes",
+        "warm_start_updates",
+        "eval_episodes",
+        "checkpoint_episodes",
+    )
     return {name: max(2, getattr(default, name) // 4) for name in shrunk} | {"eval_every_steps": 5}
 
 
@@ -32,7 +39,9 @@ def hardware_in_brief() -> str:
     if tool := shutil.which("nvidia-smi"):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             query = [tool, "--query-gpu=name", "--format=csv,noheader"]
-            if names := subprocess.run(query, capture_output=True, text=True, timeout=3, check=True).stdout.splitlines():
+            if names := subprocess.run(
+                query, capture_output=True, text=True, timeout=3, check=True
+            ).stdout.splitlines():
                 return names[0]
     if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
         return "an Apple GPU"

@@ -18,7 +18,15 @@ from rewardlab.runs.preparation import fresh_path, package_versions, require_emp
 # Our column -> TRL's name, where they differ.
 _TRL_NAMES = {"equal_reward_groups": "frac_reward_zero_std"}
 # Named one by one, because the trainer's arguments also hold the Hub token.
-_SETTINGS = ("learning_rate", "seed", "num_generations", "per_device_train_batch_size", "beta", "loss_type", "temperature")
+_SETTINGS = (
+    "learning_rate",
+    "seed",
+    "num_generations",
+    "per_device_train_batch_size",
+    "beta",
+    "loss_type",
+    "temperature",
+)
 
 
 class RewardLabCallback(TrainerCallback):
@@ -35,7 +43,11 @@ class RewardLabCallback(TrainerCallback):
         if not state.is_world_process_zero:
             return
         self._began, self._first_step = time.monotonic(), state.global_step
-        if state.global_step and (self._folder / names.RUN).exists() and self._folder.record().kind == "external":
+        if (
+            state.global_step
+            and (self._folder / names.RUN).exists()
+            and self._folder.record().kind == "external"
+        ):
             self._columns = list(next(iter(logs.read_rows(self._folder / names.TRAINING_LOG)), ()))
         else:
             require_empty(self._folder.path)
@@ -67,7 +79,11 @@ class RewardLabCallback(TrainerCallback):
             self._report(state, "finished")
 
     def _report(self, state: Any, standing: State) -> None:
-        elapsed, done, running = time.monotonic() - self._began, state.global_step - self._first_step, standing == "running"
+        elapsed, done, running = (
+            time.monotonic() - self._began,
+            state.global_step - self._first_step,
+            standing == "running",
+        )
         status = Status(
             state=standing,
             stage=f"Step {state.global_step} of {state.max_steps}",

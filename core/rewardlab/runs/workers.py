@@ -1,15 +1,8 @@
 """Starting, stopping and resuming jobs in processes of their own, which outlive whoever started them."""
 
-import contextlib
-import os
 import shutil
 import subprocess
-import sys
 import threading
-import time
-from pathlib import Path
-
-import psutil
 
 from rewardlab.envs.registry import is_built_in
 from rewardlab.errors import RewardLabError
@@ -45,7 +38,9 @@ def check_resumable(folder: RunFolder, named_env: str | None = None) -> None:
     if state not in ("stopped", "failed"):
         raise RewardLabError(f"The run {folder.name} is {state}; only a stopped or failed run can resume.")
     if not is_built_in(env) and env != named_env:
-        raise RewardLabError(f"This run's environment is outside code. If you trust it, resume with --env {env}")
+        raise RewardLabError(
+            f"This run's environment is outside code. If you trust it, resume with --env {env}"
+        )
 
 
 def stop_worker(folder: RunFolder) -> None:

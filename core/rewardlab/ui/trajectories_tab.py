@@ -41,7 +41,10 @@ class Trajectories:
         with gr.Row():
             stage = choice("Stage", [], min_width=170, elem_id="stage")
             outcome, scenario = (choice(label, [ANY], "", min_width=140) for label in ("Outcome", "Scenario"))
-            boxes = [gr.Textbox(label=label, min_width=100, max_lines=1) for label in ("Reward from", "Reward to", "Step")]
+            boxes = [
+                gr.Textbox(label=label, min_width=100, max_lines=1)
+                for label in ("Reward from", "Reward to", "Step")
+            ]
             text = gr.Textbox(label="Text", placeholder="in any turn", min_width=140, max_lines=1)
         with gr.Row():
             with gr.Column(scale=2, min_width=300):
@@ -53,7 +56,14 @@ class Trajectories:
         inputs, views = [page.run, stage, *filters], [listing, detail]
         page.on_run_change(self.refresh, inputs, [stage, outcome, scenario, *views])
         tab.select(self.refresh, inputs, [stage, outcome, scenario, *views], **QUIET)
-        gr.on([field.change for field in (stage, *filters)], self.first_page, inputs, views, trigger_mode="always_last", **QUIET)
+        gr.on(
+            [field.change for field in (stage, *filters)],
+            self.first_page,
+            inputs,
+            views,
+            trigger_mode="always_last",
+            **QUIET,
+        )
         listing.select(self.pick, inputs, views, **QUIET)
         detail.select(self.pick, inputs, views, **QUIET)
         charts.select(self.open_step, None, [page.tabs, page.run, stage, *filters], **QUIET)
@@ -66,11 +76,19 @@ class Trajectories:
         try:
             folder = self._page.sources.run(run)
         except RewardLabError as error:
-            return [gr.update(choices=[], value=None), gr.skip(), gr.skip(), failure(error) if run else notice(str(error)), ""]
+            return [
+                gr.update(choices=[], value=None),
+                gr.skip(),
+                gr.skip(),
+                failure(error) if run else notice(str(error)),
+                "",
+            ]
         stages = [title for title, name in STAGES.items() if (folder / name).exists()]
         stage = stage if stage in stages else next(iter(stages), "")
         entries = self._index(folder, stage).entries()
-        outcomes = sorted({"success", "no success", "unparsed reply"}.union(*{entry.outcomes for entry in entries}))
+        outcomes = sorted(
+            {"success", "no success", "unparsed reply"}.union(*{entry.outcomes for entry in entries})
+        )
         scenarios = sorted({entry.scenario for entry in entries if entry.scenario})
         outcome, scenario = outcome if outcome in outcomes else "", scenario if scenario in scenarios else ""
         return [
@@ -90,7 +108,17 @@ class Trajectories:
     def open_step(self, event: gr.EventData) -> list[Any]:
         stage = "Checkpoints" if event._data.get("log") == "checkpoints" else "Training"
         run = self._page.run_choices(str(event._data.get("run")))
-        return [gr.Tabs(selected="trajectories"), run, stage, "", "", "", "", str(event._data.get("step")), ""]
+        return [
+            gr.Tabs(selected="trajectories"),
+            run,
+            stage,
+            "",
+            "",
+            "",
+            "",
+            str(event._data.get("step")),
+            "",
+        ]
 
     @explained(outputs=2)
     def _show(self, picked: dict[str, int], run: str, stage: str, *filters: str) -> tuple[str, str]:
@@ -107,7 +135,9 @@ class Trajectories:
         shown = entries[number * PAGE_SIZE : (number + 1) * PAGE_SIZE]
         offset = picked.get("offset", shown[0].offset)
         view = {"page": number, "pages": pages, "count": len(entries), "unreadable": index.unreadable}
-        return render("episodes", entries=shown, offset=offset, **view), self._detail(folder, stage, offset, number)
+        return render("episodes", entries=shown, offset=offset, **view), self._detail(
+            folder, stage, offset, number
+        )
 
     def _detail(self, folder: RunFolder, stage: str, offset: int, page: int) -> str:
         """A held-out episode stands beside its counterpart on the same seed; a training one, under its group."""
@@ -116,11 +146,21 @@ class Trajectories:
         places = [(stage, offset)]
         if STAGES.get(stage) in names.EVALUATIONS.values():
             other = "After training" if stage == "Before training" else "Before training"
-            twins = [(other, e.offset) for e in self._index(folder, other).entries() if e.seed == episode.seed][:1]
+            twins = [
+                (other, e.offset) for e in self._index(folder, other).entries() if e.seed == episode.seed
+            ][:1]
             places = [*places, *twins] if stage == "Before training" else [*twins, *places]
-        group = [e for e in index.entries() if e.group is not None and (e.step, e.group) == (episode.step, episode.group)]
+        group = [
+            e
+            for e in index.entries()
+            if e.group is not None and (e.step, e.group) == (episode.step, episode.group)
+        ]
         columns = [
-            {"title": title, "episode": self._index(folder, title).read(at), "key": {"run": folder.name, "stage": title, "offset": at}}
+            {
+                "title": title,
+                "episode": self._index(folder, title).read(at),
+                "key": {"run": folder.name, "stage": title, "offset": at},
+            }
             for title, at in places
         ]
         return render("detail", columns=columns, group=group, offset=offset, page=page)
@@ -135,6 +175,10 @@ class Trajectories:
             make_env = env_factory(env, record.config.get("options"))
             episode = self._index(folder, str(asked.get("stage"))).read(int(asked.get("offset", 0)))
             actions = [step.action for step in episode.steps[: int(asked.get("turn", 0)) + 1]]
-            return picture_after(make_env, episode.seed, actions) if spec_of(make_env).id == record.env_id else []
+            return (
+                picture_after(make_env, episode.seed, actions)
+                if spec_of(make_env).id == record.env_id
+                else []
+            )
         except (RewardLabError, ValueError, KeyError):
             return []

@@ -39,13 +39,21 @@ SPEC = EnvSpec(
     id="stellarator-v1",
     instructions=INSTRUCTIONS,
     action_guide=KNOB_GUIDE,
-    action_schema={"anyOf": [_RUN, action_variant("intent", "restore_best"), action_variant("intent", "submit")]},
+    action_schema={
+        "anyOf": [_RUN, action_variant("intent", "restore_best"), action_variant("intent", "submit")]
+    },
     fallback_action={"intent": "restore_best"},
     max_turns=BUDGET,
     is_final=lambda action: action["intent"] == "submit",
     needs_history=False,
     expert=expert,
-    summary_fields=("max_elongation", "average_triangularity", "edge_iota_over_nfp", "p1_feasibility", "p1_score"),
+    summary_fields=(
+        "max_elongation",
+        "average_triangularity",
+        "edge_iota_over_nfp",
+        "p1_feasibility",
+        "p1_score",
+    ),
     training_rates=EVALUATION_RATES,
     evaluation_rates=EVALUATION_RATES,
     trace=TraceNames(
@@ -56,7 +64,11 @@ SPEC = EnvSpec(
             "feasibility": "p1_feasibility",
         },
         action_flags=("clamped", "no_op"),
-        counted={"constraints_satisfied": "feasible", "submitted": "submitted", "evaluation_failed": "evaluation_failed"},
+        counted={
+            "constraints_satisfied": "feasible",
+            "submitted": "submitted",
+            "evaluation_failed": "evaluation_failed",
+        },
         averaged=("final_score", "final_feasibility"),
         correlated={"final_score": "final_score", "constraints_satisfied": "feasible"},
     ),
@@ -67,8 +79,8 @@ SPEC = EnvSpec(
         "warm_start": "expert",
         "expert_episodes": 100,
         "explore_episodes": 300,
-        "warm_start_updates": 80,
-        "steps": 16,
+        "warm_start_updates": 70,
+        "steps": 12,
         "tasks_per_step": 5,
         "group_size": 4,
         "updates_per_step": 3,
@@ -76,7 +88,7 @@ SPEC = EnvSpec(
         "entropy_bonus": 0.0,
         "eval_episodes": 60,
         "checkpoint_episodes": 24,
-        "eval_every_steps": 8,
+        "eval_every_steps": 6,
     },
 )
 
@@ -88,7 +100,9 @@ def _knob_value(name: str, given: object) -> float:
             return value
     except ValueError:
         pass
-    raise RewardLabError(f"The option {name} should be a number from {knob.low} to {knob.high}, but is {given!r}.")
+    raise RewardLabError(
+        f"The option {name} should be a number from {knob.low} to {knob.high}, but is {given!r}."
+    )
 
 
 def _rank(metrics: Metrics) -> tuple[bool, float]:
@@ -125,7 +139,9 @@ class Stellarator(Env):
         before, potential = self._now.design, self._potential
         design, clamped = before, False
         if action["intent"] == "run":
-            design, clamped = before.moved(action["parameter"], action["direction"], action.get("magnitude", "small"))
+            design, clamped = before.moved(
+                action["parameter"], action["direction"], action.get("magnitude", "small")
+            )
         elif action["intent"] == "restore_best" and self._best:
             design = self._best.design
         self._submitted = action["intent"] == "submit"
@@ -135,7 +151,9 @@ class Stellarator(Env):
         transition = Transition(
             self._observe(clamped=clamped, no_op=design == before and not self._submitted),
             shaping={
-                "progress": 0.0 if potential is None or self._potential is None else self._potential - potential,
+                "progress": 0.0
+                if potential is None or self._potential is None
+                else self._potential - potential,
                 "step_cost": 0.0 if self._submitted else -STEP_COST,
                 "failed_solve": -FAILED_SOLVE_COST if self._now.metrics is None else 0.0,
             },

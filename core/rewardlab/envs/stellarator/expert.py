@@ -27,7 +27,9 @@ def expert(observations: Sequence[Observation]) -> Action:
     if seen["budget_remaining"] == 1 and seen["constraints_satisfied"]:
         return {"intent": "submit"}
     design = Design(*(seen["knobs"][name] for name in KNOBS))
-    return _triangularity_move(seen["average_triangularity"]) or _iota_move(design, seen["edge_iota_over_nfp"])
+    return _triangularity_move(seen["average_triangularity"]) or _iota_move(
+        design, seen["edge_iota_over_nfp"]
+    )
 
 
 def _triangularity_move(triangularity: float) -> Action | None:
@@ -48,7 +50,8 @@ def _iota_move(design: Design, iota: float) -> Action:
     if iota >= IOTA_AIM:
         moves = [_run("rotational_transform", "decrease", size) for size in reversed(MAGNITUDES)]
         return next((move for move in moves if IOTA_AIM <= after(move) < iota), {"intent": "submit"})
-    # Above 1.6, a further large move would reach shapes on which the solver often fails.
-    use_transform = design.rotational_transform <= 1.6 or design.aspect_ratio >= KNOBS["aspect_ratio"].high
-    moves = [_run("rotational_transform" if use_transform else "aspect_ratio", "increase", s) for s in MAGNITUDES]
+    # Iota from the aspect ratio costs less elongation, and past 1.7 the other knob often breaks the solve.
+    moves = [_run("aspect_ratio", "increase", size) for size in MAGNITUDES]
+    if design.rotational_transform <= 1.5 or design.aspect_ratio >= KNOBS["aspect_ratio"].high:
+        moves += [_run("rotational_transform", "increase", size) for size in MAGNITUDES]
     return next((move for move in moves if after(move) >= IOTA_AIM), moves[-1])

@@ -13,7 +13,11 @@ KNOB_GUIDE = (
     + ". The score is 1 - (max elongation - 1)/9 if all constraints are met, else 0. "
     "Every action, submit included, takes a turn."
 )
-_SHORT_NAMES = {"average_triangularity": "triangularity", "edge_iota_over_nfp": "iota", "aspect_ratio": "aspect ratio"}
+_SHORT_NAMES = {
+    "average_triangularity": "triangularity",
+    "edge_iota_over_nfp": "iota",
+    "aspect_ratio": "aspect ratio",
+}
 
 
 def _standing(violation: float) -> str:
@@ -32,6 +36,6 @@ def observation_text(now: Evaluation, best: Evaluation | None, turns_left: int) 
         lines = [f"{_SHORT_NAMES[name]}: {_standing(violations[name])}" for name in shown]
         lines.append(f"max elongation: {metrics.max_elongation:.1f}")
     lines.append("knobs: " + " ".join(f"{value:g}" for value in now.design))
-    if best and best.design != now.design:
-        lines.append("best so far: " + (f"score {best.score:.2f}" if best.feasible else "infeasible"))
+    if best and best.feasible and best.design != now.design:
+        lines.append(f"best so far: score {best.score:.2f}")
     return "\n".join([*lines, f"turns left: {turns_left}"])

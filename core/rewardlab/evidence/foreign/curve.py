@@ -28,14 +28,20 @@ class Curve:
         if not table.rows:
             found.append("The file has no rows.")
         elif self.reward_column is None:
-            found.append(f"No column looks like a reward. Name one with --reward-column: {name_places(list(table.columns))}.")
-        elif empty := [place for place, reward in zip(table.places, self.rewards, strict=True) if reward is None]:
+            found.append(
+                f"No column looks like a reward. Name one with --reward-column: {name_places(list(table.columns))}."
+            )
+        elif empty := [
+            place for place, reward in zip(table.places, self.rewards, strict=True) if reward is None
+        ]:
             found.append(f"{len(empty)} rows have no finite reward: {name_places(empty)}.")
         if self.other_candidates:
             found.append(f"Took {self.reward_column!r} as the reward; other columns could be.")
         steps = [step for step in self.steps if step is not None]
         if restarts := sum(after < before for before, after in itertools.pairwise(steps)):
-            found.append(f"The step goes backwards {restarts} times, so the log has {restarts + 1} segments. All are kept.")
+            found.append(
+                f"The step goes backwards {restarts} times, so the log has {restarts + 1} segments. All are kept."
+            )
         return found
 
     def findings(self) -> dict[str, Any]:
@@ -66,5 +72,7 @@ def find_curve(table: Table, step_column: str | None = None, reward_column: str 
     return Curve(table, step, reward, others, list(steps), finite_numbers(table, reward))
 
 
-def inspect_log(path: Path, step_column: str | None = None, reward_column: str | None = None) -> dict[str, Any]:
+def inspect_log(
+    path: Path, step_column: str | None = None, reward_column: str | None = None
+) -> dict[str, Any]:
     return find_curve(read_table(path), step_column, reward_column).findings()

@@ -39,7 +39,9 @@ def _log_files(folder: Path, depth: int = 0) -> Iterator[Path]:
 
 def find_logs(folder: Path) -> dict[str, Path]:
     """By name within `folder`. Hidden files and links are passed over."""
-    return {path.relative_to(folder).as_posix(): path for path in itertools.islice(_log_files(folder), MAX_LOGS)}
+    return {
+        path.relative_to(folder).as_posix(): path for path in itertools.islice(_log_files(folder), MAX_LOGS)
+    }
 
 
 class FollowedLog:
@@ -65,7 +67,11 @@ class FollowedLog:
                 self._read()
                 self._version, self._not_before = version, started + (time.monotonic() - started) / BUSY_SHARE
             changed = cursor != self._version
-            return self._findings, {"reset": changed, "cursor": self._version, "columns": self._columns if changed else {}}
+            return self._findings, {
+                "reset": changed,
+                "cursor": self._version,
+                "columns": self._columns if changed else {},
+            }
 
     def _read(self) -> None:
         curve = find_curve(read_table(self._path, self._path.name), self._step_column, self._reward_column)

@@ -1,0 +1,31 @@
+"""Copy a finished run into evidence/ as an example: labelled, without weights, and small enough to commit.
+
+Usage: python scripts/make_example.py RUN example-NAME
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+from rewardlab.episode import load_episodes, save_episodes
+from rewardlab.evidence import folder as names
+from rewardlab.evidence.folder import RunFolder, find_run
+from rewardlab.evidence.report import write_report
+
+KEPT_TRAINING_STEP = 1
+
+
+def main(run: str, name: str) -> None:
+    source, example = find_run(run), RunFolder(Path(__file__).parents[1] / "evidence" / name)
+    left_out = shutil.ignore_patterns(".*", names.ADAPTER, names.CHECKPOINT_EPISODES)
+    shutil.copytree(source.path, example.path, ignore=left_out)
+    trained = load_episodes(source / names.TRAIN_EPISODES)
+    save_episodes(
+        (each for each in trained if each.step == KEPT_TRAINING_STEP), example / names.TRAIN_EPISODES
+    )
+    example.write_record(source.record().model_copy(update={"example": True}))
+    write_report(example)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

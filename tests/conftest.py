@@ -1,0 +1,82 @@
+import json
+import shutil
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+from rewardlab.cli import main
+from rewardlab.evidence.folder import RunFolder
+from support.hub import StandInHub
+from support.tiny import as_flags, save_tiny_model, tiny_settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _solver_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REWARDLAB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("REWARDLAB_HOME", str(root := tmp_path / "évidence root"))
+    return root
+
+
+@dataclass
+class Printed:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def refusal(self):
+        """The one line of a command that was given bad input."""
+        assert (self.status, self.out, self.err.count("\n")) == (2, "", 1), self
+        return self.err
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main(list(map(str, arguments)))
+        return Printed(ending.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return save_tiny_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def original_run(tiny_model, tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs") / "tiny"
+    with pytest.raises(SystemExit) as ending:
+        main(["train", "--out", str(out), *as_flags(tiny_settings(tiny_model))])
+    assert ending.value.code == 0
+    return RunFolder(out)
+
+
+@pytest.fixture
+def run(original_run, home):
+    """A finished tiny run that the test may change."""
+    return RunFolder(shutil.copytree(original_run.path, home / "tiny"))
+
+
+@pytest.fixture
+def hub():
+    with StandInHub() as server:
+        yield server
+        server.shutdown()

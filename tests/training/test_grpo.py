@@ -1,0 +1,157 @@
+import dataclasses
+import math
+import random
+from statistics import fmean, pstdev
+
+import pytest
+import torch
+
+from rewardlab import Episode
+from rewardlab.config import RunConfig
+from rewardlab.envs.collider.env import Collider
+from rewardlab.policies.model.loading import NewAdapter, load_model
+from rewardlab.policies.model.policy import ModelPolicy
+from rewardlab.policies.scripted import random_policy
+from rewardlab.rollout import play
+from rewardlab.training.advantages import group_advantages
+from rewardlab.training.grpo import Experience, experiences_of, grpo_step, minibatches, policy_gradient
+from rewardlab.training.loss import clipped_loss
+from rewardlab.training.optimiser import Optimiser
+from rewardlab.training.warm_start import demonstrations, imitate, worth_imitating
+from support.tiny import CPU, tiny_policy
+from support.toys import AlwaysGold, Brittle, Doors
+
+
+def episode(reward, error=None):
+    return Episode(
+        seed=0, total_reward=reward, cumulative_reward=reward, terminal_reward=0, steps=[], error=error
+    )
+
+
+def experiences(policy, env=Collider, count=8):
+    rollouts = play(env, policy, [0] * count, draws=range(count))
+    return [each for rollout in rollouts for each in experiences_of(rollout, rollout.index - 3.5)]
+
+
+def fresh_policy(model):
+    return ModelPolicy(load_model(model, CPU, NewAdapter(rank=8, layers=3, seed=0)))
+
+
+def success(env, policy):
+    return fmean(rollout.episode.success for rollout in play(env, policy, range(1000, 1100)))
+
+
+def test_advantages_compare_within_a_group_and_scale_by_the_batch():
+    found = group_advantages(
+        [[episode(0), episode(2), episode(99, "lost")], [episode(5), episode(5)], [episode(0, "lost")]]
+    )
+    spread = pstdev([0, 2, 5, 5])
+    assert found.by_group == [[-1 / spread, 1 / spread, None], [0, 0], [None]]
+    assert found.equal_groups == 0.5
+
+
+@pytest.mark.parametrize(
+    ("ratio", "advantage", "loss", "moves"),
+    [
+        (1, 2, -2, True),
+        (1.2, 1, -1.2, True),
+        (1.5, 1, -1.28, False),
+        (0.5, 1, -0.5, True),
+        (0.5, -1, 0.8, False),
+        (2, -1, 2, True),
+    ],
+)
+def test_the_loss_is_clipped_only_in_the_direction_that_it_pushes(ratio, advantage, loss, moves):
+    log_probability = torch.tensor(math.log(0.2 * ratio), requires_grad=True)
+    found = clipped_loss(log_probability, torch.tensor(math.log(0.2)), torch.tensor(advantage))
+    found.backward()
+    assert (found.item(), log_probability.grad.item()) == pytest.approx((loss, loss if moves else 0))
+
+
+@pytest.mark.parametrize(("mode", "temperature"), [("turns", 0.5), ("turns", 1.7), ("plan", 1.0)])
+def test_on_the_first_update_the_importance_ratio_is_one(tiny_model, mode, temperature):
+    policy = tiny_policy(tiny_model, mode, temperature)
+    samples = [each.sample for each in experiences(policy)]
+    sampled = [choice.log_probability for sample in samples for choice in sample.choices]
+    assert policy.score(samples)[0].tolist() == pytest.approx(sampled, abs=1e-4)
+
+
+def test_the_ids_trained_on_are_those_sampled_even_where_the_text_would_tokenise_otherwise(tiny_model):
+    policy = tiny_policy(tiny_model, "plan")
+    replies = [rollout.replies[0] for rollout in play(Collider, policy, range(8))]
+    odd = [
+        r
+        for r in replies
+        if policy.loaded.tokenizer.encode(r.completion) != r.sample.tokens[r.sample.prompt_length :]
+    ]
+    assert odd
+    sums = policy_gradient([Experience(reply.sample, 1.0) for reply in odd], Optimiser(policy), 0.0)
+    assert sums["kl"] == pytest.approx(0, abs=1e-5)
+
+
+def test_the_gradient_is_the_same_however_the_batch_is_split_and_no_pass_outgrows_the_micro_batch(tiny_model):
+    batch, gradients, largest = experiences(tiny_policy(tiny_model), count=16), [], []
+    for tokens in (150, 100_000):
+        policy, sizes = tiny_policy(tiny_model, micro_batch_tokens=tokens), []
+        mlp = policy.loaded.model.get_base_model().model.layers[-1].mlp
+        mlp.register_forward_hook(lambda _, given, __, sizes=sizes: sizes.append(given[0].shape[1]))
+        policy_gradient(batch, Optimiser(policy), entropy_bonus=0.1)
+        gradients.append([weight.grad for weight in policy.loaded.trainable.values()])
+        largest.append(max(sizes))
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
+    assert largest[0] <= 150 < largest[1]
+
+
+def test_a_fallback_earns_the_model_no_credit(tiny_model):
+    rollout = next(play(Doors, tiny_policy(tiny_model), [0]))
+    rollout.steps[0] = rollout.steps[0].model_copy(update={"parsed_ok": False})
+    assert [experiences_of(rollout, advantage)[0].advantage for advantage in (2.0, -2.0)] == [0, -2]
+
+
+def test_minibatches_hold_every_turn_once(tiny_model):
+    turns = experiences(tiny_policy(tiny_model), count=16)
+    batches = minibatches(turns, 3, random.Random(0))
+    assert len(batches) == 3 and sorted(id(each) for batch in batches for each in batch) == sorted(
+        map(id, turns)
+    )
+
+
+def test_lost_episodes_have_no_advantage_and_do_not_stop_the_step(tiny_model):
+    policy = fresh_policy(tiny_model)
+    report = grpo_step(1, Brittle, policy, Optimiser(policy), RunConfig(tasks_per_step=4, group_size=16))
+    assert {(each.error is None, each.advantage is None) for each in report.episodes} == {
+        (True, False),
+        (False, True),
+    }
+
+
+def test_grpo_alone_teaches_a_tiny_model(tiny_model):
+    policy, config = (
+        fresh_policy(tiny_model),
+        RunConfig(steps=12, learning_rate=5e-3, tasks_per_step=4, updates_per_step=2),
+    )
+    before, optimiser = success(AlwaysGold, policy), Optimiser(policy)
+    for step in range(1, config.steps + 1):
+        grpo_step(step, AlwaysGold, policy, optimiser, config)
+    assert before < 0.4 and success(AlwaysGold, policy) > 0.8
+
+
+def test_imitating_the_best_of_random_play_teaches_a_tiny_model(tiny_model):
+    policy, chosen = fresh_policy(tiny_model), worth_imitating(play(AlwaysGold, random_policy(), range(200)))
+    assert chosen and all(rollout.episode.success for rollout in chosen)
+    before, samples = (
+        success(AlwaysGold, policy),
+        [s for rollout in chosen for s in demonstrations(rollout, policy)],
+    )
+    losses = list(imitate(samples, policy, RunConfig(warm_start_updates=25, warm_start_learning_rate=1e-2)))
+    assert losses[-1] < losses[0] and success(AlwaysGold, policy) > before + 0.3
+
+
+def test_with_no_notion_of_success_episodes_above_the_mean_are_imitated():
+    class Unjudged(Doors):
+        def result(self):
+            return dataclasses.replace(super().result(), success=None)
+
+    assert {r.episode.total_reward for r in worth_imitating(play(Unjudged, random_policy(), range(100)))} == {
+        1
+    }
