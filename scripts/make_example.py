@@ -20,9 +20,7 @@ def main(run: str, name: str) -> None:
     left_out = shutil.ignore_patterns(".*", names.ADAPTER, names.CHECKPOINT_EPISODES)
     shutil.copytree(source.path, example.path, ignore=left_out)
     trained = load_episodes(source / names.TRAIN_EPISODES)
-    save_episodes(
-        (each for each in trained if each.step == KEPT_TRAINING_STEP), example / names.TRAIN_EPISODES
-    )
+    save_episodes((each for each in trained if each.step == KEPT_TRAINING_STEP), example / names.TRAIN_EPISODES)
     example.write_record(source.record().model_copy(update={"example": True}))
     write_report(example)
 

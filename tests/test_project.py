@@ -32,9 +32,7 @@ def test_every_public_name_loads():
 
 
 def test_help_loads_no_heavy_library():
-    script = (
-        "import sys, rewardlab.cli; print(sorted({'torch', 'gradio', 'scipy', 'numpy'} & set(sys.modules)))"
-    )
+    script = "import sys, rewardlab.cli; print(sorted({'torch', 'gradio', 'scipy', 'numpy'} & set(sys.modules)))"
     assert run_apart(program=("-c", script)).stdout.strip() == "[]"
 
 

@@ -40,9 +40,7 @@ def test_an_unparsable_reply_is_recorded_and_the_fallback_earns_nothing():
 
 def test_the_recorded_prompt_is_what_generate_was_given():
     given = []
-    episode = play_episode(
-        lambda prompt: given.append(prompt) or COLLECT, max_steps=2, format_prompt=json.dumps
-    )
+    episode = play_episode(lambda prompt: given.append(prompt) or COLLECT, max_steps=2, format_prompt=json.dumps)
     assert [step.prompt for step in episode.steps] == given
     assert [message["role"] for message in json.loads(given[1])] == ["system", "user"]
     assert len(given) == 2 and not episode.steps[-1].done
@@ -56,10 +54,7 @@ def test_the_prompt_carries_the_history_where_the_observation_is_not_enough():
 
 def test_in_plan_mode_one_reply_plays_the_whole_episode():
     episode = play_episode(lambda prompt: '[{"move": "look"}, {"move": "quit"}]', env=Doors, mode="plan")
-    assert [(step.action["move"], bool(step.completion)) for step in episode.steps] == [
-        ("look", True),
-        ("quit", False),
-    ]
+    assert [(step.action["move"], bool(step.completion)) for step in episode.steps] == [("look", True), ("quit", False)]
 
 
 def test_an_episode_does_not_depend_on_its_neighbours_in_the_batch():

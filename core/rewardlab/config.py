@@ -114,7 +114,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
     text = read_text(path, limit=MEGABYTE)
     try:
         if path.suffix.lower() == ".toml":
-            values = tomllib.loads(text)
+            values: Any = tomllib.loads(text)
         else:
             values = json.loads(text) if path.suffix.lower() == ".json" else yaml.safe_load(text)
     except (ValueError, yaml.YAMLError, RecursionError) as error:

@@ -20,30 +20,24 @@ def test_our_own_files_give_the_runs_own_figures(cli, run, tmp_path):
 def test_rows_pair_by_their_keys_whatever_the_order_and_format(cli, tmp_path):
     rows = [(task, index, 10 * index + len(task)) for task in ("a", "bb", "ccc") for index in range(4)]
     pre = write(tmp_path / "pre.csv", "Task ID,episode_index,points", rows)
-    after = [
-        {"task_id": t, "episode_index": float(i), "points": r + 1 + i / 100} for t, i, r in reversed(rows)
-    ]
+    after = [{"task_id": t, "episode_index": float(i), "points": r + 1 + i / 100} for t, i, r in reversed(rows)]
     (post := tmp_path / "post.jsonl").write_text("\n".join(map(json.dumps, after)))
     assert "--reward-column" in cli("compare", pre, post).refusal
     found = cli("compare", pre, post, "--reward-column", "points", "--json").json["comparison"]
     assert (found["paired"], found["n"], found["verdict"]) == (True, 12, "improved")
     assert found["mean_difference"] == pytest.approx(1.015)
     assert (
-        cli("compare", pre, post, "--reward-column", "points", "--pair-on", "task_id", "--json").json[
-            "comparison"
-        ]["n"]
+        cli("compare", pre, post, "--reward-column", "points", "--pair-on", "task_id", "--json").json["comparison"]["n"]
         == 3
     )
-    assert not cli("compare", pre, post, "--reward-column", "points", "--pair-on", "none", "--json").json[
-        "comparison"
-    ]["paired"]
+    assert not cli("compare", pre, post, "--reward-column", "points", "--pair-on", "none", "--json").json["comparison"][
+        "paired"
+    ]
 
 
 def test_rows_left_out_are_counted_and_named_by_line(cli, tmp_path):
     pre = write(
-        tmp_path / "pre.csv",
-        "seed,reward",
-        [(1, 0.1), (2, "n/a"), (3, 0.3), (4, 0.2), (5, 0.9, "extra"), (6, 0.4)],
+        tmp_path / "pre.csv", "seed,reward", [(1, 0.1), (2, "n/a"), (3, 0.3), (4, 0.2), (5, 0.9, "extra"), (6, 0.4)]
     )
     post = write(tmp_path / "post.csv", "seed,reward", [(1, 0.2), (2, 0.2), (3, 0.5), (4, 0.1)])
     found = cli("compare", pre, post, "--json").json
@@ -73,8 +67,6 @@ def test_identical_empty_and_one_episode_files_get_a_plain_statement(cli, run, t
 
 def test_a_public_pair_with_the_same_rewards_is_called_so(cli):
     logs = shared("logs")
-    found = cli(
-        "compare", logs / "28_mutanthunter_zeroshot.json", logs / "29_mutanthunter_trained.json", "--json"
-    ).json
+    found = cli("compare", logs / "28_mutanthunter_zeroshot.json", logs / "29_mutanthunter_trained.json", "--json").json
     assert (found["comparison"]["n"], found["comparison"]["verdict"]) == (15, "inconclusive")
     assert "identical rewards" in found["warnings"][-1]

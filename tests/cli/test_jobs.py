@@ -34,9 +34,7 @@ def test_collect_writes_episodes_with_any_policy(cli, policy, tiny_model, run, t
     ]
     summary = cli("collect", "--env", "collider", *flags, "--json").json
     episodes = load_episodes(tmp_path / "out" / "episodes.jsonl")
-    assert [(episode.seed, episode.scenario) for episode in episodes] == [
-        (seed, "graviton") for seed in range(7, 12)
-    ]
+    assert [(episode.seed, episode.scenario) for episode in episodes] == [(seed, "graviton") for seed in range(7, 12)]
     assert summary["mean_reward"] == pytest.approx(sum(episode.total_reward for episode in episodes) / 5)
     assert cli("verify", tmp_path / "out").status == 0
 

@@ -58,9 +58,7 @@ def test_prompt_holds_the_task_the_actions_and_the_observation(cli, tmp_path, en
         and action in found["prompt"]
     )
     assert (
-        written(cli("prompt", "--env", env, "--seed", 1, "--output-file", tmp_path / "a" / "p.json"))[
-            "prompt"
-        ]
+        written(cli("prompt", "--env", env, "--seed", 1, "--output-file", tmp_path / "a" / "p.json"))["prompt"]
         == found["prompt"]
     )
 
@@ -92,10 +90,7 @@ def test_replay_writes_the_published_trace_and_never_overwrites(cli, plan_file, 
     for _ in range(3):
         cli("replay", "--action-plan-file", plan_file)
     assert (
-        sum(
-            bool(re.fullmatch(r"llm_rollout_\d{8}T\d{6}Z\.json", p.name))
-            for p in (home / "llm_rollout").iterdir()
-        )
+        sum(bool(re.fullmatch(r"llm_rollout_\d{8}T\d{6}Z\.json", p.name)) for p in (home / "llm_rollout").iterdir())
         == 4
     )
 
@@ -112,19 +107,8 @@ def test_monitor_sums_up_and_prints_every_step(cli, plan_file):
         "episodes",
     ]
     assert list(found["summary"])[:12] == [
-        *(
-            "episode_count",
-            "feasible_episode_count",
-            "submitted_episode_count",
-            "evaluation_failed_episode_count",
-        ),
-        *(
-            "feasible_rate",
-            "submitted_rate",
-            "evaluation_failed_rate",
-            "mean_total_reward",
-            "mean_final_score",
-        ),
+        *("episode_count", "feasible_episode_count", "submitted_episode_count", "evaluation_failed_episode_count"),
+        *("feasible_rate", "submitted_rate", "evaluation_failed_rate", "mean_total_reward", "mean_final_score"),
         *("mean_final_feasibility", "reward_final_score_correlation", "reward_feasible_correlation"),
     ]
     assert found["summary"]["mean_total_reward"] == round(
@@ -134,8 +118,7 @@ def test_monitor_sums_up_and_prints_every_step(cli, plan_file):
     assert (
         len(
             re.findall(
-                r"action=.* reward=.* fidelity=.* feasible=.* score=.* feasibility=.* clamped=.* no_op=",
-                printed.out,
+                r"action=.* reward=.* fidelity=.* feasible=.* score=.* feasibility=.* clamped=.* no_op=", printed.out
             )
         )
         == 9
@@ -150,27 +133,17 @@ def test_evaluate_pipes_the_prompt_and_keeps_the_other_seeds_when_one_fails(cli)
         "if seed == '5': print('quota spent', file=sys.stderr); sys.exit(3)\n"
         f"print('No idea.' if seed == '6' else str(len(sys.stdin.read())) + {COLLIDER_PLAN!r})"
     )
-    printed = cli(
-        "evaluate", "--env", "collider", "--seeds", "4-6", "--label", "mine", "--completion-command", command
-    )
+    printed = cli("evaluate", "--env", "collider", "--seeds", "4-6", "--label", "mine", "--completion-command", command)
     found = written(printed)
     good, failed, planless = found["episodes"]
     assert list(found) == ["created_at_utc", "label", "completion_command", "seeds", "summary", "episodes"]
-    assert list(good)[:7] == [
-        "seed",
-        "messages",
-        "prompt",
-        "completion",
-        "parsed_action_count",
-        "actions",
-        "trace",
-    ]
+    assert list(good)[:7] == ["seed", "messages", "prompt", "completion", "parsed_action_count", "actions", "trace"]
     assert good["completion"].startswith(str(len(good["prompt"]))) and good["parsed_action_count"] == 2
-    assert (
-        failed["trace"]["steps"],
-        planless["parsed_action_count"],
-        planless["trace"]["steps"][0]["parsed_ok"],
-    ) == ([], 0, False)
+    assert (failed["trace"]["steps"], planless["parsed_action_count"], planless["trace"]["steps"][0]["parsed_ok"]) == (
+        [],
+        0,
+        False,
+    )
     assert (found["summary"]["episode_count"], found["summary"]["error_count"], printed.status) == (2, 1, 1)
     assert (
         "exit status 3 on seed 5. Its standard error: quota spent" in printed.err
@@ -180,9 +153,7 @@ def test_evaluate_pipes_the_prompt_and_keeps_the_other_seeds_when_one_fails(cli)
 
 def test_a_command_that_hangs_is_ended_with_its_children(cli, tmp_path):
     command = f"sleep 300 & echo $! > {shlex.quote(str(tmp_path / 'pid'))}; wait"
-    printed = cli(
-        "evaluate", "--env", "collider", "--seeds", "0", "--timeout", 0.5, "--completion-command", command
-    )
+    printed = cli("evaluate", "--env", "collider", "--seeds", "0", "--timeout", 0.5, "--completion-command", command)
     pid = int((tmp_path / "pid").read_text())
     assert "timed out after 0.5 s on seed 0" in printed.err
     assert not (psutil.pid_exists(pid) and is_alive(psutil.Process(pid)))
@@ -192,9 +163,7 @@ def test_evaluate_takes_a_policy_in_place_of_a_command(cli, run, tiny_model):
     assert cli("evaluate", "--policy", "expert", "--json").json["summary"]["feasible_rate"] == 1
     for policy in ("random", tiny_model, run.name):
         episodes = cli("evaluate", "--env", "collider", "--policy", policy, "--json").json["episodes"]
-        assert [len(each["trace"]["steps"]) for each in episodes] == [
-            each["parsed_action_count"] for each in episodes
-        ]
+        assert [len(each["trace"]["steps"]) for each in episodes] == [each["parsed_action_count"] for each in episodes]
 
 
 def test_bad_input_names_its_cause_and_writes_nothing(cli, plan_file, tmp_path, home):

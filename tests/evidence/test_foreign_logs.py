@@ -31,15 +31,11 @@ def test_public_logs_give_their_known_values():
         for name in ("step_column", "reward_column"):
             assert found[name] == (known[name] or None), known["file"]
         for name in ("points", "first_reward", "last_reward", "mean_reward"):
-            assert found[name] == (pytest.approx(float(known[name]), rel=1e-5) if known[name] else None), (
-                known["file"]
-            )
+            assert found[name] == (pytest.approx(float(known[name]), rel=1e-5) if known[name] else None), known["file"]
 
 
 def lines(template):
-    return "".join(
-        template.format(step=step, value=value) + "\n" for step, value in enumerate(VALUES, start=1)
-    )
+    return "".join(template.format(step=step, value=value) + "\n" for step, value in enumerate(VALUES, start=1))
 
 
 @pytest.mark.parametrize(
@@ -61,11 +57,7 @@ def lines(template):
         (",Episode,Steps,Score\n" + lines("{step},{step},9,{value}"), "Episode", "Score"),
         ('#{"t_start": 1.5, "env_id": "x"}\nr,l,t\n' + lines("{value},9,0.{step}"), None, "r"),
         ("# iteration return\n".replace(" r", ",r") + lines("{step},{value}"), "iteration", "return"),
-        (
-            "Step,a-1 - train/reward__MIN,a-1 - train/reward\n" + lines("{step},0,{value}"),
-            "Step",
-            "a-1 - train/reward",
-        ),
+        ("Step,a-1 - train/reward__MIN,a-1 - train/reward\n" + lines("{step},0,{value}"), "Step", "a-1 - train/reward"),
         (lines("{value}"), None, "1"),
         ("reward\n" + lines("{value}").replace(".", ","), None, "reward"),
         (json.dumps(ROWS, indent=1), "step", "reward"),
@@ -75,9 +67,7 @@ def lines(template):
         (lines('{{"_step": {step}, "reward": {{"format": 1, "total": {value}}}}}'), "_step", "reward.total"),
         (
             "Loading…\n"
-            + lines(
-                "\x1b[36m(Runner pid=7)\x1b[0m step:{step} - critic/score/mean:0 - critic/rewards/mean:{value}"
-            ),
+            + lines("\x1b[36m(Runner pid=7)\x1b[0m step:{step} - critic/score/mean:0 - critic/rewards/mean:{value}"),
             "step",
             "critic/rewards/mean",
         ),
@@ -123,10 +113,7 @@ def test_a_file_past_the_size_limit_is_refused_unread(cli, tmp_path):
 
 
 @given(
-    st.lists(
-        st.sampled_from([*'{}[]",;:\t\n #.-', "step", "reward", "1", "0.5", "1e999", "nan", "null"]),
-        max_size=40,
-    )
+    st.lists(st.sampled_from([*'{}[]",;:\t\n #.-', "step", "reward", "1", "0.5", "1e999", "nan", "null"]), max_size=40)
 )
 def test_any_text_gives_strict_json_or_a_plain_refusal(pieces):
     with tempfile.TemporaryDirectory() as folder:

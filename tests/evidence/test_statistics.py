@@ -13,9 +13,7 @@ def draw(shape, effect, rng, n):
     if shape == "two-valued":
         return rng.random(n) < 0.15, rng.random(n) < 0.15 + 0.2 * effect, 0.2 * effect
     if shape == "rare prize":
-        before, after = (
-            rng.normal(0, 0.05, n) + (rng.random(n) < rate) for rate in (0.1, 0.1 + 0.2 * effect)
-        )
+        before, after = (rng.normal(0, 0.05, n) + (rng.random(n) < rate) for rate in (0.1, 0.1 + 0.2 * effect))
         return before, after, 0.2 * effect
     task = rng.exponential(size=n)
     return task + rng.lognormal(size=n), task + (1 + effect) * rng.lognormal(size=n), effect * np.exp(0.5)
@@ -28,10 +26,7 @@ def simulate(shape, effect, n, paired):
         if paired:
             yield paired_difference(before.astype(float), after.astype(float)), truth
         else:
-            yield (
-                unpaired_difference(before.astype(float), draw(shape, effect, rng, n)[1].astype(float)),
-                truth,
-            )
+            yield (unpaired_difference(before.astype(float), draw(shape, effect, rng, n)[1].astype(float)), truth)
 
 
 @pytest.mark.parametrize("paired", [True, False])
@@ -49,9 +44,7 @@ def test_without_skew_the_paired_result_is_students():
     before = np.linspace(0, 1, 21)
     after = before + 0.1 + np.linspace(-0.3, 0.3, 21)
     ours, students = paired_difference(before, after), stats.ttest_rel(after, before)
-    assert (ours.low, ours.high, ours.p_value) == pytest.approx(
-        (*students.confidence_interval(), students.pvalue)
-    )
+    assert (ours.low, ours.high, ours.p_value) == pytest.approx((*students.confidence_interval(), students.pvalue))
 
 
 def test_rates_get_wilson_intervals_and_an_exact_paired_test():
@@ -65,8 +58,7 @@ def scores(rewards, keys=None):
 
 def test_a_few_alike_changes_prove_nothing_and_many_do():
     verdicts = [
-        compare(scores(list(range(n))), scores([r + 0.5 for r in range(n)]))["comparison"]["verdict"]
-        for n in (3, 10)
+        compare(scores(list(range(n))), scores([r + 0.5 for r in range(n)]))["comparison"]["verdict"] for n in (3, 10)
     ]
     assert verdicts == ["inconclusive", "improved"]
     assert compare(scores([5, 6, 7] * 4), scores([1, 3, 2] * 4))["comparison"]["verdict"] == "worse"

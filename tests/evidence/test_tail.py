@@ -61,17 +61,15 @@ def test_the_index_filters_a_growing_episode_file(run, tmp_path):
     lines = (run / "train_episodes.jsonl").read_text().splitlines(keepends=True)
     records = list(map(json.loads, lines))
     (path := tmp_path / "episodes.jsonl").write_text("".join(lines[:5]) + "not json\n" + lines[5][:40])
-    assert len((index := EpisodeIndex(path)).entries()) == 5 and index.unreadable == 1
+    index = EpisodeIndex(path)
+    assert len(index.entries()) == 5 and index.unreadable == 1
     append(path, lines[5][40:] + "".join(lines[6:]))
     for wanted, holds in [
         (Filter(step=2), lambda record: record["step"] == 2),
         (Filter(max_reward=-0.01), lambda record: record["total_reward"] <= -0.01),
         (Filter(scenario="graviton"), lambda record: record["scenario"] == "graviton"),
         (Filter(outcome="rule violation"), lambda record: any(s["rule_violations"] for s in record["steps"])),
-        (
-            Filter(text='"REPORT_NULL"'),
-            lambda record: any("report_null" in s["completion"] for s in record["steps"]),
-        ),
+        (Filter(text='"REPORT_NULL"'), lambda record: any("report_null" in s["completion"] for s in record["steps"])),
     ]:
         found = [index.read(entry.offset).to_dict() for entry in index.matching(wanted)]
         assert 0 < len(found) < len(records) and json.loads(json.dumps(found)) == list(filter(holds, records))

@@ -65,13 +65,11 @@ def test_a_plan_can_be_demonstrated_and_an_action_off_the_menu_cannot(tiny_model
     policy = tiny_policy(tiny_model, "plan")
     rollout = next(play(Doors, policy, [0]))
     sample = policy.demonstration(rollout.turn("plan", after=0), [{"move": "look"}, {"move": "gold"}])
-    assert (
-        policy.loaded.tokenizer.decode(sample.tokens[sample.prompt_length :])
-        == '[{"move":"look"},{"move":"gold"}]'
-    )
-    assert [
-        policy.demonstration(rollout.turn(mode, after=0), [{"move": "fly"}]) for mode in ("plan", "turns")
-    ] == [None, None]
+    assert policy.loaded.tokenizer.decode(sample.tokens[sample.prompt_length :]) == '[{"move":"look"},{"move":"gold"}]'
+    assert [policy.demonstration(rollout.turn(mode, after=0), [{"move": "fly"}]) for mode in ("plan", "turns")] == [
+        None,
+        None,
+    ]
 
 
 @pytest.mark.parametrize(

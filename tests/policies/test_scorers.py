@@ -15,9 +15,7 @@ def branching_queries(count=12, seed=0):
     rng, sequences = random.Random(seed), [[5, 6, 7]]
     for _ in range(count):
         parent = rng.choice(sequences)
-        sequences.append(
-            parent[: rng.randint(1, len(parent))] + rng.choices(range(2, 400), k=rng.randint(1, 40))
-        )
+        sequences.append(parent[: rng.randint(1, len(parent))] + rng.choices(range(2, 400), k=rng.randint(1, 40)))
     return [Query(tokens, sorted({rng.randrange(len(tokens)), len(tokens) - 1})) for tokens in sequences]
 
 
@@ -28,13 +26,9 @@ def one_by_one(policy, model, queries, tmp_path):
     policy.loaded.save_adapter(tmp_path / "adapter")
     base = transformers.AutoModelForCausalLM.from_pretrained(model, attn_implementation="eager")
     plain = peft.PeftModel.from_pretrained(base, tmp_path / "adapter", is_trainable=True).eval()
-    logits = torch.cat(
-        [plain(torch.tensor([q.tokens])).logits[0, list(q.positions)][:, COLUMNS] for q in queries]
-    )
+    logits = torch.cat([plain(torch.tensor([q.tokens])).logits[0, list(q.positions)][:, COLUMNS] for q in queries])
     logits.square().mean().backward()
-    return logits.detach(), {
-        name: weight.grad for name, weight in plain.named_parameters() if weight.requires_grad
-    }
+    return logits.detach(), {name: weight.grad for name, weight in plain.named_parameters() if weight.requires_grad}
 
 
 @pytest.mark.parametrize(
@@ -49,10 +43,7 @@ def test_packed_padded_and_single_sequences_agree(architecture, layers, kind, tm
     model = save_tiny_model(tmp_path / "model", architecture)
     policy, queries = tiny_policy(model, layers=layers, micro_batch_tokens=24), branching_queries()
     scorer, (expected, gradients) = policy.loaded.scorer, one_by_one(policy, model, queries, tmp_path)
-    close = {
-        "atol": 1e-4 if kind is TreeScorer else 2e-2,
-        "rtol": 1e-3,
-    }  # fused attention ignores Gemma 2's cap
+    close = {"atol": 1e-4 if kind is TreeScorer else 2e-2, "rtol": 1e-3}  # fused attention ignores Gemma 2's cap
     assert type(scorer) is kind
     with torch.no_grad():
         scorer.logits([Query(query.tokens[:2], [0]) for query in queries[:5]], COLUMNS)  # part is then cached
@@ -60,9 +51,7 @@ def test_packed_padded_and_single_sequences_agree(architecture, layers, kind, tm
     logits = scorer.logits(queries, COLUMNS)
     logits.square().mean().backward()
     torch.testing.assert_close(logits, expected, **close)
-    torch.testing.assert_close(
-        {name: w.grad for name, w in policy.loaded.trainable.items()}, gradients, **close
-    )
+    torch.testing.assert_close({name: w.grad for name, w in policy.loaded.trainable.items()}, gradients, **close)
 
 
 @torch.no_grad()
@@ -98,7 +87,5 @@ def test_a_prefix_passes_the_frozen_layers_once_and_the_adapted_ones_after_each_
 def test_a_gpu_gives_what_the_cpu_gives(tiny_model):
     hardware, queries = find_hardware(), branching_queries()
     expected = tiny_policy(tiny_model).loaded.scorer.logits(queries, COLUMNS)
-    found = tiny_policy(tiny_model, hardware=hardware).loaded.scorer.logits(
-        queries, COLUMNS.to(hardware.device)
-    )
+    found = tiny_policy(tiny_model, hardware=hardware).loaded.scorer.logits(queries, COLUMNS.to(hardware.device))
     assert (found.cpu() - expected).abs().mean() < 0.05 * expected.abs().mean()

@@ -7,12 +7,7 @@ from rewardlab.evidence.logs import read_columns
 
 
 def test_one_line_gives_a_trl_user_a_run_folder(cli, tiny_model, tmp_path, home):
-    sizes = {
-        "max_steps": 3,
-        "num_generations": 2,
-        "per_device_train_batch_size": 4,
-        "max_completion_length": 6,
-    }
+    sizes = {"max_steps": 3, "num_generations": 2, "per_device_train_batch_size": 4, "max_completion_length": 6}
     quiet = {"logging_steps": 1, "report_to": "none", "save_strategy": "no", "hub_token": "secret-token"}
     trainer = trl.GRPOTrainer(
         tiny_model,

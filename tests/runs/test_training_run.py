@@ -33,9 +33,7 @@ HEADERS = {
 @pytest.fixture
 def train(cli, tiny_model, home):
     def run(*flags, **changes):
-        printed = cli(
-            "train", *as_flags(tiny_settings(tiny_model, **changes)), *flags, "--out", home / "new", "--json"
-        )
+        printed = cli("train", *as_flags(tiny_settings(tiny_model, **changes)), *flags, "--out", home / "new", "--json")
         assert printed.status == 0, printed.err
         return RunFolder(home / "new"), printed.json
 
@@ -50,11 +48,7 @@ def test_a_run_writes_every_published_file(run):
     assert (run / "adapter" / "adapter_model.safetensors").stat().st_size > 1000
     assert json.loads((run / "status.json").read_text())["state"] == "finished"
     record = json.loads((run / "run.json").read_text())
-    assert (record["format_version"], record["env_id"], record["warm_start_source"]) == (
-        1,
-        "collider-v1",
-        "expert",
-    )
+    assert (record["format_version"], record["env_id"], record["warm_start_source"]) == (1, "collider-v1", "expert")
     assert record["hardware"]["device"] == "cpu" and "torch" in record["packages"]
     trained = load_episodes(run / "train_episodes.jsonl")
     assert [(each.step, each.group) for each in trained[:7]] == [(1, 0)] * 3 + [(1, 1)] * 3 + [(2, 0)]
@@ -63,14 +57,7 @@ def test_a_run_writes_every_published_file(run):
 
 def test_every_player_meets_the_same_held_out_seeds(run):
     metrics = json.loads((run / "before_after_metrics.json").read_text())
-    assert list(metrics["pre"])[:6] == [
-        "n",
-        "mean_reward",
-        "median_reward",
-        "success_rate",
-        "mass_acc",
-        "channel_acc",
-    ]
+    assert list(metrics["pre"])[:6] == ["n", "mean_reward", "median_reward", "success_rate", "mass_acc", "channel_acc"]
     assert list(metrics["delta"]) == list(metrics["post"])[1:]
     assert list(metrics["comparison"])[:8] == [
         "paired",
@@ -84,18 +71,14 @@ def test_every_player_meets_the_same_held_out_seeds(run):
     ]
     assert metrics["baselines"].keys() == metrics["post_against"].keys() == {"random", "warm_start", "expert"}
     for name in ("pre", "post", "warm", "random", "expert"):
-        assert [episode.seed for episode in load_episodes(run / f"{name}_eval.jsonl")] == list(
-            seeds.FINAL[:8]
-        )
+        assert [episode.seed for episode in load_episodes(run / f"{name}_eval.jsonl")] == list(seeds.FINAL[:8])
 
 
 def test_the_adapter_is_that_of_the_best_checkpoint_not_the_last(cli, train, tmp_path):
     run, metrics = train(steps=6, eval_every_steps=1, learning_rate=0.05, checkpoint_episodes=12)
     rewards = [float(row["mean_reward"]) for row in read_rows(run / "checkpoint_evals.csv")]
     assert rewards[metrics["selected_step"]] == max(rewards[1:]) > rewards[-1]
-    again = cli(
-        "collect", "--policy", run.path, "--seed", seeds.CHECKPOINT[0], "--episodes", 12, "--json"
-    ).json
+    again = cli("collect", "--policy", run.path, "--seed", seeds.CHECKPOINT[0], "--episodes", 12, "--json").json
     assert again["mean_reward"] == pytest.approx(max(rewards[1:]))
 
 
@@ -108,12 +91,7 @@ def test_report_rebuilds_what_was_derived_and_its_command_repeats_the_run(cli, r
     assert before == {name: (run / name).read_bytes() for name in derived}
     page = (run / "report.html").read_text()
     assert page.count('src="data:image/png') == 5 and not re.search(r"https?://", page)
-    assert (
-        page.index("Mean reward changed")
-        < page.index("<img")
-        < page.index("Set-up")
-        < page.index("rewardlab train")
-    )
+    assert page.index("Mean reward changed") < page.index("<img") < page.index("Set-up") < page.index("rewardlab train")
     cli(*shlex.split(re.search(r"rewardlab (train .*)</pre>", page)[1]), "--out", home / "again")
     assert (home / "again" / "post_eval.jsonl").read_bytes() == (run / "post_eval.jsonl").read_bytes()
 
@@ -121,8 +99,7 @@ def test_report_rebuilds_what_was_derived_and_its_command_repeats_the_run(cli, r
 def test_the_samples_include_the_seed_that_got_worse_most(run):
     pre, post = (load_episodes(run / f"{name}_eval.jsonl") for name in ("pre", "post"))
     _, worst = min(
-        (after.total_reward - before.total_reward, before.seed)
-        for before, after in zip(pre, post, strict=True)
+        (after.total_reward - before.total_reward, before.seed) for before, after in zip(pre, post, strict=True)
     )
     samples = (run / "sample_trajectories.md").read_text()
     assert (
@@ -144,9 +121,9 @@ def test_a_warm_start_can_come_from_a_collection_but_not_from_held_out_seeds(cli
     cli("collect", "--policy", "expert", "--episodes", 6, "--out", home / "lessons")
     new, _ = train("--warm-start-file", "lessons", warm_start="file", steps=1)
     assert new.record().warm_start_source == "file"
-    assert {
-        row["seed"] for row in read_rows(new / "training_tasks.csv") if row["stage"] == "warm_start"
-    } <= set("012345")
+    assert {row["seed"] for row in read_rows(new / "training_tasks.csv") if row["stage"] == "warm_start"} <= set(
+        "012345"
+    )
     assert "held out" in cli("train", "--warm-start-file", run / "expert_eval.jsonl").refusal
 
 
@@ -156,9 +133,7 @@ def test_exploration_that_finds_nothing_leaves_a_run_without_a_warm_start(train)
 
 
 def test_episodes_lost_to_the_environment_are_counted(train):
-    run, metrics = train(
-        "--env", f"{TOYS}:Brittle", eval_episodes=30, steps=1, group_size=16, warm_start="none"
-    )
+    run, metrics = train("--env", f"{TOYS}:Brittle", eval_episodes=30, steps=1, group_size=16, warm_start="none")
     assert metrics["lost_episodes"]["pre"] == 30 - metrics["pre"]["n"] > 0
     assert "lost to errors" in (run / "report.html").read_text()
 
@@ -183,18 +158,9 @@ def test_the_stellarator_trains_in_both_modes(cli, train, mode):
 
 
 def test_the_real_model_trains_and_its_adapter_plays_the_same_again(cli, train):
-    sizes = {
-        "steps": 1,
-        "tasks_per_step": 1,
-        "eval_episodes": 3,
-        "checkpoint_episodes": 2,
-        "warm_start_updates": 3,
-    }
+    sizes = {"steps": 1, "tasks_per_step": 1, "eval_episodes": 3, "checkpoint_episodes": 2, "warm_start_updates": 3}
     run, _ = train("--model", DEFAULT_MODELS["cpu"], warm_start="explored", explore_episodes=400, **sizes)
-    assert (
-        re.fullmatch("[0-9a-f]{40}", run.record().model_revision)
-        and run.record().config["adapted_layers"] == 10
-    )
+    assert re.fullmatch("[0-9a-f]{40}", run.record().model_revision) and run.record().config["adapted_layers"] == 10
     assert float(read_rows(run / "training_log.csv")[0]["grad_norm"]) > 0
     assert (run / "pre_eval.jsonl").read_text() != (run / "post_eval.jsonl").read_text()
     assert cli("verify", run.path, "--regenerate", 3).status == 0

@@ -52,22 +52,12 @@ FORGERIES = {
     "line 2 (seed 1000001): steps[0].reward": lambda run: edit_lines(
         run / POST, lambda e: e[1]["steps"][0].update(reward=5)
     ),
-    "the episode of seed 1000004 is missing": lambda run: edit_lines(
-        run / "pre_eval.jsonl", lambda e: e.pop(4)
-    ),
+    "the episode of seed 1000004 is missing": lambda run: edit_lines(run / "pre_eval.jsonl", lambda e: e.pop(4)),
     "seed 1000000 comes more than once": lambda run: edit_lines(run / POST, lambda e: e.append(e[0])),
-    "on replay, success": lambda run: edit_lines(
-        run / POST, lambda e: e[0].update(success=not e[0]["success"])
-    ),
-    "it is marked as lost, but plays": lambda run: edit_lines(
-        run / POST, lambda e: e[0].update(error="oops")
-    ),
-    "marked as lost": lambda run: edit_lines(
-        run / POST, lambda e: e[0].update(error="oops", steps=[], total_reward=0)
-    ),
-    "not what the reply says": lambda run: edit_lines(
-        run / POST, lambda e: e[0]["steps"][0].update(completion="?")
-    ),
+    "on replay, success": lambda run: edit_lines(run / POST, lambda e: e[0].update(success=not e[0]["success"])),
+    "it is marked as lost, but plays": lambda run: edit_lines(run / POST, lambda e: e[0].update(error="oops")),
+    "marked as lost": lambda run: edit_lines(run / POST, lambda e: e[0].update(error="oops", steps=[], total_reward=0)),
+    "not what the reply says": lambda run: edit_lines(run / POST, lambda e: e[0]["steps"][0].update(completion="?")),
     "post_eval.jsonl, line 1, is not an episode": lambda run: replace(run / POST, "{", ""),
     f"{METRICS}: post.success_rate": lambda run: edit_json(
         run / METRICS, lambda m: m["post"].update(success_rate=0.99)
@@ -120,16 +110,12 @@ def test_outside_code_runs_only_if_the_user_names_it(cli, tmp_path, home):
     (trap := tmp_path / "trap.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     edit_json(home / "mine" / "run.json", lambda record: record["config"].update(env=f"{trap}:Doors"))
     printed = cli("verify", "mine")
-    assert (
-        printed.status == 0 and "recomputed, not replayed" in printed.out and not (tmp_path / "ran").exists()
-    )
+    assert printed.status == 0 and "recomputed, not replayed" in printed.out and not (tmp_path / "ran").exists()
 
 
 def test_an_environment_that_ignores_seeds_is_neither_paired_nor_replayed(cli, tiny_model, home):
     env = ["--env", f"{TOYS}:Unseeded"]
-    metrics = cli(
-        "train", *env, *as_flags(tiny_settings(tiny_model, steps=1)), "--out", home / "a", "--json"
-    ).json
+    metrics = cli("train", *env, *as_flags(tiny_settings(tiny_model, steps=1)), "--out", home / "a", "--json").json
     assert not metrics["comparison"]["paired"]
     assert "recomputed, not replayed: the environment ignores seeds" in cli("verify", "a", *env).out
 

@@ -20,10 +20,7 @@ TIMES = ("wall_time_s", "rollout_s", "update_s")
 
 
 def evidence(folder):
-    log = [
-        {k: v for k, v in row.items() if k not in TIMES}
-        for row in logs.read_rows(folder / "training_log.csv")
-    ]
+    log = [{k: v for k, v in row.items() if k not in TIMES} for row in logs.read_rows(folder / "training_log.csv")]
     same = (
         "reward_components.csv",
         "checkpoint_evals.csv",

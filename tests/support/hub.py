@@ -82,12 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
         def answer(path):
             lfs, held = path.endswith((".safetensors", ".png")), self.server.repos[key].get(path)
             oid = None if held is None else _oid(held, lfs)
-            return {
-                "path": path,
-                "uploadMode": "lfs" if lfs else "regular",
-                "shouldIgnore": False,
-                "oid": oid,
-            }
+            return {"path": path, "uploadMode": "lfs" if lfs else "regular", "shouldIgnore": False, "oid": oid}
 
         self._send({"files": [answer(file["path"]) for file in json.loads(body)["files"]]})
 

@@ -8,9 +8,7 @@ import time
 
 def run_apart(*arguments, program=("-m", "rewardlab"), **variables):
     command = [sys.executable, *program, *map(str, arguments)]
-    return subprocess.run(
-        command, env={**os.environ, **variables}, capture_output=True, text=True, timeout=240
-    )
+    return subprocess.run(command, env={**os.environ, **variables}, capture_output=True, text=True, timeout=240)
 
 
 def wait_for(condition, seconds=120):

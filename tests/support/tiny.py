@@ -59,9 +59,7 @@ def tiny_policy(model, mode="turns", temperature=1.0, layers=2, hardware=CPU, **
     """With an adapter that already does something, as one does after training."""
     loaded = load_model(model, hardware, NewAdapter(rank=4, layers=layers, seed=0), **loading)
     generator = torch.Generator().manual_seed(1)
-    loaded.set_adapter(
-        {name: 0.1 * torch.randn(w.shape, generator=generator) for name, w in loaded.trainable.items()}
-    )
+    loaded.set_adapter({name: 0.1 * torch.randn(w.shape, generator=generator) for name, w in loaded.trainable.items()})
     return ModelPolicy(loaded, mode, temperature)
 
 

@@ -23,9 +23,7 @@ from support.toys import AlwaysGold, Brittle, Doors
 
 
 def episode(reward, error=None):
-    return Episode(
-        seed=0, total_reward=reward, cumulative_reward=reward, terminal_reward=0, steps=[], error=error
-    )
+    return Episode(seed=0, total_reward=reward, cumulative_reward=reward, terminal_reward=0, steps=[], error=error)
 
 
 def experiences(policy, env=Collider, count=8):
@@ -80,9 +78,7 @@ def test_the_ids_trained_on_are_those_sampled_even_where_the_text_would_tokenise
     policy = tiny_policy(tiny_model, "plan")
     replies = [rollout.replies[0] for rollout in play(Collider, policy, range(8))]
     odd = [
-        r
-        for r in replies
-        if policy.loaded.tokenizer.encode(r.completion) != r.sample.tokens[r.sample.prompt_length :]
+        r for r in replies if policy.loaded.tokenizer.encode(r.completion) != r.sample.tokens[r.sample.prompt_length :]
     ]
     assert odd
     sums = policy_gradient([Experience(reply.sample, 1.0) for reply in odd], Optimiser(policy), 0.0)
@@ -111,18 +107,13 @@ def test_a_fallback_earns_the_model_no_credit(tiny_model):
 def test_minibatches_hold_every_turn_once(tiny_model):
     turns = experiences(tiny_policy(tiny_model), count=16)
     batches = minibatches(turns, 3, random.Random(0))
-    assert len(batches) == 3 and sorted(id(each) for batch in batches for each in batch) == sorted(
-        map(id, turns)
-    )
+    assert len(batches) == 3 and sorted(id(each) for batch in batches for each in batch) == sorted(map(id, turns))
 
 
 def test_lost_episodes_have_no_advantage_and_do_not_stop_the_step(tiny_model):
     policy = fresh_policy(tiny_model)
     report = grpo_step(1, Brittle, policy, Optimiser(policy), RunConfig(tasks_per_step=4, group_size=16))
-    assert {(each.error is None, each.advantage is None) for each in report.episodes} == {
-        (True, False),
-        (False, True),
-    }
+    assert {(each.error is None, each.advantage is None) for each in report.episodes} == {(True, False), (False, True)}
 
 
 def test_grpo_alone_teaches_a_tiny_model(tiny_model):
@@ -139,10 +130,7 @@ def test_grpo_alone_teaches_a_tiny_model(tiny_model):
 def test_imitating_the_best_of_random_play_teaches_a_tiny_model(tiny_model):
     policy, chosen = fresh_policy(tiny_model), worth_imitating(play(AlwaysGold, random_policy(), range(200)))
     assert chosen and all(rollout.episode.success for rollout in chosen)
-    before, samples = (
-        success(AlwaysGold, policy),
-        [s for rollout in chosen for s in demonstrations(rollout, policy)],
-    )
+    before, samples = (success(AlwaysGold, policy), [s for rollout in chosen for s in demonstrations(rollout, policy)])
     losses = list(imitate(samples, policy, RunConfig(warm_start_updates=25, warm_start_learning_rate=1e-2)))
     assert losses[-1] < losses[0] and success(AlwaysGold, policy) > before + 0.3
 
@@ -152,6 +140,4 @@ def test_with_no_notion_of_success_episodes_above_the_mean_are_imitated():
         def result(self):
             return dataclasses.replace(super().result(), success=None)
 
-    assert {r.episode.total_reward for r in worth_imitating(play(Unjudged, random_policy(), range(100)))} == {
-        1
-    }
+    assert {r.episode.total_reward for r in worth_imitating(play(Unjudged, random_policy(), range(100)))} == {1}

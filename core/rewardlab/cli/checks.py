@@ -32,8 +32,7 @@ def compare(
     post: Annotated[Path, typer.Argument(help="Episodes after.")],
     reward_column: RewardColumn = None,
     pair_on: Annotated[
-        list[str] | None,
-        typer.Option(help="Columns that name a task, such as task_id,episode_index; or none."),
+        list[str] | None, typer.Option(help="Columns that name a task, such as task_id,episode_index; or none.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -54,9 +53,7 @@ def compare(
 @commands.command()
 def inspect(
     file: Annotated[Path, typer.Argument(help="A training log: CSV, JSON Lines, JSON or console output.")],
-    step_column: Annotated[
-        str | None, typer.Option(help="The column that holds the step. Default: guessed.")
-    ] = None,
+    step_column: Annotated[str | None, typer.Option(help="The column that holds the step. Default: guessed.")] = None,
     reward_column: RewardColumn = None,
     as_json: Json = False,
 ) -> None:
@@ -70,9 +67,7 @@ def inspect(
     if as_json:
         print_json(found)
         return
-    shown = {
-        name: ", ".join(v) if isinstance(v, list) else v for name, v in found.items() if name != "warnings"
-    }
+    shown = {name: ", ".join(v) if isinstance(v, list) else v for name, v in found.items() if name != "warnings"}
     print_table([[name, "–" if value in (None, "") else str(value)] for name, value in shown.items()])
     for warning in found["warnings"]:
         say(f"Note: {warning}")
@@ -100,9 +95,7 @@ def report(run: Run, as_json: Json = False) -> None:
 def verify(
     run: Run,
     env: TrustedEnv = None,
-    regenerate: Annotated[
-        int, typer.Option(min=0, help="Let the saved adapter play this many episodes again.")
-    ] = 0,
+    regenerate: Annotated[int, typer.Option(min=0, help="Let the saved adapter play this many episodes again.")] = 0,
     as_json: Json = False,
 ) -> None:
     """Replay a run's episodes and recompute its figures. Exits with 1 if anything differs.
@@ -117,9 +110,7 @@ def verify(
     if as_json:
         print_json({"ok": not problems, **dataclasses.asdict(result)})
     elif problems:
-        more = (
-            [f"… and {len(problems) - MAX_PROBLEMS_SHOWN} more"] if len(problems) > MAX_PROBLEMS_SHOWN else []
-        )
+        more = [f"… and {len(problems) - MAX_PROBLEMS_SHOWN} more"] if len(problems) > MAX_PROBLEMS_SHOWN else []
         say("\n  ".join(["Not verified:", *problems[:MAX_PROBLEMS_SHOWN], *more]))
     else:
         say(
@@ -140,8 +131,7 @@ def audit(
     env: Env = "collider",
     options: Options = None,
     episodes: Annotated[
-        int | None,
-        typer.Option(min=30, max=100_000, help="Roughly how many each search may play. Default: 1500."),
+        int | None, typer.Option(min=30, max=100_000, help="Roughly how many each search may play. Default: 1500.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -161,8 +151,7 @@ def audit(
         print_json(result)
     else:
         rows = [
-            [amount("reward", p["mean_reward"]), amount("rate", p["success_rate"]), p["what"]]
-            for p in result["probes"]
+            [amount("reward", p["mean_reward"]), amount("rate", p["success_rate"]), p["what"]] for p in result["probes"]
         ]
         print_table([["Reward", "Success", f"Probe ({result['episodes_per_probe']} episodes each)"], *rows])
         findings = [f"Finding ({finding['check']}): {finding['message']}" for finding in result["findings"]]

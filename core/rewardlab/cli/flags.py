@@ -18,11 +18,7 @@ def with_setting_flags(settings: type[Settings]) -> Callable[[Command], Command]
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
-        own = [
-            parameter
-            for parameter in signature.parameters.values()
-            if parameter.kind != parameter.VAR_KEYWORD
-        ]
+        own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
         added = []
         for name, field in settings.model_fields.items():
             if name != "options":
@@ -33,9 +29,7 @@ def with_setting_flags(settings: type[Settings]) -> Callable[[Command], Command]
                 option = typer.Option(help=f"{text}{default}", metavar=choices, show_default=False)
                 annotation = Annotated[(str if choices else kinds[0]) | None, option]  # type: ignore[valid-type]
                 added.append(
-                    inspect.Parameter(
-                        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-                    )
+                    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
                 )
         command.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
         command.__annotations__ |= {parameter.name: parameter.annotation for parameter in added}

@@ -15,16 +15,12 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-Out = Annotated[
-    Path | None, typer.Option(help="The run's folder. Default: a new one under the evidence root.")
-]
+Out = Annotated[Path | None, typer.Option(help="The run's folder. Default: a new one under the evidence root.")]
 ConfigFile = Annotated[Path | None, typer.Option(help="Settings as JSON, YAML or TOML; flags win over it.")]
 
 
 def _settings(file: Path | None, options: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
-    values = (read_config_file(file) if file else {}) | {
-        name: v for name, v in flags.items() if v is not None
-    }
+    values = (read_config_file(file) if file else {}) | {name: v for name, v in flags.items() if v is not None}
     if options and isinstance(from_file := values.get("options", {}), dict):
         values["options"] = from_file | parse_options(options)
     return values
@@ -111,9 +107,7 @@ def runs(as_json: Json = False) -> None:
         print_json(rows)
     elif rows:
         columns = ("name", "kind", "env", "state", "verdict")
-        print_table(
-            [[name.capitalize() for name in columns], *([row[c] or "" for c in columns] for row in rows)]
-        )
+        print_table([[name.capitalize() for name in columns], *([row[c] or "" for c in columns] for row in rows)])
     else:
         say(f"There are no runs under {evidence_root()}. Start one with: rewardlab train")
 

@@ -45,11 +45,7 @@ def _publish(kind: str, folder: Path, record: dict[str, Any], spec: Any, as_json
         print_json({"path": str(path), **record})
     else:
         head = [plans.summary_line(record)] if "summary" in record else []
-        say(
-            "\n".join(
-                [str(path), *head, *(line for trace in traces for line in plans.trace_lines(trace, spec))]
-            )
-        )
+        say("\n".join([str(path), *head, *(line for trace in traces for line in plans.trace_lines(trace, spec))]))
     for warning in plans.warnings(record):
         say(warning, error=True)
     if any(entry.get("error") or trace["error"] for entry, trace in zip(entries, traces, strict=True)):
@@ -133,17 +129,12 @@ def evaluate(
     completion_command: Annotated[
         str | None, typer.Option(help="A shell command: the prompt is its input, and its output the reply.")
     ] = None,
-    policy: Annotated[
-        str | None, typer.Option(help="Instead: random, expert, a model id or folder, or a run.")
-    ] = None,
+    policy: Annotated[str | None, typer.Option(help="Instead: random, expert, a model id or folder, or a run.")] = None,
     mode: Annotated[
-        str | None,
-        typer.Option(metavar="turns|plan", help="Default: plan, or for a run the mode it was trained in."),
+        str | None, typer.Option(metavar="turns|plan", help="Default: plan, or for a run the mode it was trained in.")
     ] = None,
     label: Annotated[str, typer.Option(help="A name for the model, kept in the file.")] = "model",
-    timeout: Annotated[
-        float, typer.Option(min=0.01, help="Seconds that the command may take each time.")
-    ] = 300,
+    timeout: Annotated[float, typer.Option(min=0.01, help="Seconds that the command may take each time.")] = 300,
     output_dir: OutputDir = None,
     as_json: Json = False,
 ) -> None:
@@ -167,10 +158,4 @@ def evaluate(
     )
     folder = plans.output_folder("llm_evaluate", output_dir)
     rollouts = list(tracked("Evaluating", play(make_env, player, chosen), len(chosen)))
-    _publish(
-        "llm_evaluate",
-        folder,
-        plans.evaluate_record(label, completion_command, player, rollouts),
-        spec,
-        as_json,
-    )
+    _publish("llm_evaluate", folder, plans.evaluate_record(label, completion_command, player, rollouts), spec, as_json)

@@ -29,9 +29,7 @@ def app(
 def push(
     run: Run,
     repo: Annotated[str, typer.Option(help="The Hub repo, as name or owner/name. It is made if need be.")],
-    public: Annotated[
-        bool, typer.Option("--public", help="Make a new repo public. Default: private.")
-    ] = False,
+    public: Annotated[bool, typer.Option("--public", help="Make a new repo public. Default: private.")] = False,
     as_json: Json = False,
 ) -> None:
     """Upload a run's adapter and evidence to the Hub; a collection goes as a dataset.

@@ -16,13 +16,9 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 ENV_HELP = "collider, stellarator, file.py:Class or module:Class."
-Run = Annotated[
-    str, typer.Argument(metavar="RUN", help="A run's folder, or its name under the evidence root.")
-]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, or its name under the evidence root.")]
 Env = Annotated[str, typer.Option(help=ENV_HELP)]
-TrustedEnv = Annotated[
-    str | None, typer.Option(help="The run's environment, if it is outside code that you trust.")
-]
+TrustedEnv = Annotated[str | None, typer.Option(help="The run's environment, if it is outside code that you trust.")]
 Options = Annotated[
     list[str] | None, typer.Option("--option", metavar="KEY=VALUE", help="For the environment; repeatable.")
 ]
@@ -31,10 +27,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
 
 def say(text: str, *, error: bool = False) -> None:
     """Print text that may come from a file or a model, without the control codes that would steer a terminal."""
-    print(
-        re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "�", text),
-        file=sys.stderr if error else sys.stdout,
-    )
+    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "�", text), file=sys.stderr if error else sys.stdout)
 
 
 def print_json(value: Any) -> None:

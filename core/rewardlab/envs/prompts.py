@@ -10,11 +10,7 @@ Message = dict[str, str]
 
 
 def chat_messages(
-    spec: EnvSpec,
-    observations: Sequence[Observation],
-    completions: Sequence[str],
-    mode: Mode,
-    list_actions: bool,
+    spec: EnvSpec, observations: Sequence[Observation], completions: Sequence[str], mode: Mode, list_actions: bool
 ) -> list[Message]:
     """`list_actions` spells out the reply's format, which a model held to a grammar does not need."""
     system = spec.instructions

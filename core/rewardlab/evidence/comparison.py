@@ -38,10 +38,7 @@ def scores_of(episodes: Iterable[Episode], rate_names: Mapping[str, str]) -> lis
         Score(
             episode.seed,
             episode.total_reward,
-            {
-                SUCCESS: episode.success,
-                **{name: episode.outcomes.get(key) for key, name in rate_names.items()},
-            },
+            {SUCCESS: episode.success, **{name: episode.outcomes.get(key) for key, name in rate_names.items()}},
         )
         for episode in episodes
         if episode.error is None
@@ -54,9 +51,7 @@ def mean_or_none(values: Iterable[float | None]) -> float | None:
 
 
 def _rate_names(*sides: Sequence[Score]) -> list[str]:
-    return list(
-        dict.fromkeys([SUCCESS, *(name for side in sides for score in side[:1] for name in score.rates)])
-    )
+    return list(dict.fromkeys([SUCCESS, *(name for side in sides for score in side[:1] for name in score.rates)]))
 
 
 def summarise(scores: Sequence[Score], rates: Sequence[str] | None = None) -> dict[str, Any]:
@@ -65,9 +60,7 @@ def summarise(scores: Sequence[Score], rates: Sequence[str] | None = None) -> di
         "n": len(scores),
         REWARD: mean_or_none(score.reward for score in scores),
         "median_reward": statistics.median(score.reward for score in scores) if scores else None,
-        **{
-            name: mean_or_none(score.value(name) for score in scores) for name in rates or _rate_names(scores)
-        },
+        **{name: mean_or_none(score.value(name) for score in scores) for name in rates or _rate_names(scores)},
     }
 
 
@@ -105,9 +98,7 @@ def can_pair(before: Sequence[Score], after: Sequence[Score]) -> bool:
     return len(first & second) >= max(2, min(len(first), len(second)) / 2)
 
 
-def compare_measure(
-    before: Sequence[Score], after: Sequence[Score], measure: str, paired: bool
-) -> dict[str, Any]:
+def compare_measure(before: Sequence[Score], after: Sequence[Score], measure: str, paired: bool) -> dict[str, Any]:
     """Episodes of one seed are not independent, so each seed counts once, by its mean."""
     sides = [_grouped(side, measure) for side in (before, after)]
     if paired:
@@ -151,8 +142,6 @@ def compare(before: Sequence[Score], after: Sequence[Score], *, may_pair: bool =
         "post": post,
         "delta": {name: post[name] - pre[name] if name in known else None for name in pre if name != "n"},
         "comparison": compare_measure(before, after, REWARD, paired),
-        "rate_comparisons": {
-            name: compare_measure(before, after, name, paired) for name in rates if name in known
-        },
+        "rate_comparisons": {name: compare_measure(before, after, name, paired) for name in rates if name in known},
         "intervals": {"pre": intervals(before), "post": intervals(after)},
     }

@@ -57,13 +57,7 @@ def _entry(offset: int, record: dict[str, Any]) -> Entry:
     training = (record.get(name) for name in ("step", "group", "advantage"))
     scenario = record.get("scenario") and str(record["scenario"])
     return Entry(
-        offset,
-        int(record["seed"]),
-        scenario,
-        float(record["total_reward"]),
-        len(record["steps"]),
-        outcomes,
-        *training,
+        offset, int(record["seed"]), scenario, float(record["total_reward"]), len(record["steps"]), outcomes, *training
     )
 
 

@@ -57,11 +57,7 @@ def _lines(axes: Axes, columns: Columns, labels: Mapping[str, str]) -> None:
     steps = _column(columns, "step")
     shown = [name for name in labels if not np.isnan(_column(columns, name)).all()]
     for index, name in enumerate(shown):
-        style = {
-            "color": COLOURS[index % len(COLOURS)],
-            "linestyle": _DASHES[index % 4],
-            "label": labels[name],
-        }
+        style = {"color": COLOURS[index % len(COLOURS)], "linestyle": _DASHES[index % 4], "label": labels[name]}
         axes.plot(steps, _column(columns, name), marker="." if len(steps) < 15 else "", **style)  # type: ignore[arg-type]
 
 
@@ -84,9 +80,7 @@ def _training_curve(log: Columns) -> Figure:
 def _reward_components(components: Columns) -> Figure:
     figure, (terms, rates) = _panels("Mean reward", "Share of training episodes", x_label="GRPO step")
     _lines(
-        terms,
-        components,
-        {"mean_cumulative": "Total", "mean_terminal": "Final grade", "mean_step_shaping": "Shaping"},
+        terms, components, {"mean_cumulative": "Total", "mean_terminal": "Final grade", "mean_step_shaping": "Shaping"}
     )
     outcomes = [name for name in components if name.endswith("_rate") and name != SUCCESS]
     _lines(rates, components, {name: label(name.removesuffix("_rate")) for name in (SUCCESS, *outcomes)})
@@ -95,17 +89,13 @@ def _reward_components(components: Columns) -> Figure:
 
 
 def _checkpoint_progression(checkpoints: Columns) -> Figure:
-    measures = [name for name in (REWARD, SUCCESS) if not np.isnan(_column(checkpoints, name)).all()] or [
-        REWARD
-    ]
+    measures = [name for name in (REWARD, SUCCESS) if not np.isnan(_column(checkpoints, name)).all()] or [REWARD]
     figure, panels = _panels(*map(label, measures), x_label="GRPO step")
     for axes, name in zip(panels, measures, strict=True):
         value, low, high = (_column(checkpoints, f"{name}{end}") for end in ("", "_ci_low", "_ci_high"))
         reach = np.abs([value - low, high - value])
         legend = "Checkpoint seeds, 95% interval"
-        axes.errorbar(
-            _column(checkpoints, "step"), value, reach, fmt="o-", color=COLOURS[0], capsize=3, label=legend
-        )
+        axes.errorbar(_column(checkpoints, "step"), value, reach, fmt="o-", color=COLOURS[0], capsize=3, label=legend)
         if name == SUCCESS:
             _as_rate(axes)
     return figure
@@ -119,12 +109,10 @@ def _before_after(metrics: Mapping[str, Any]) -> Figure:
         for place, (who, summary) in enumerate(players.items()):
             if (value := summary[name]) is not None:
                 reach = np.abs(np.subtract(metrics["intervals"][who][name] or [value, value], value))[:, None]
-                axes.errorbar(
-                    place, value, reach, fmt="o", color=PLAYER_COLOURS[who], capsize=4, markersize=7
-                )
+                axes.errorbar(place, value, reach, fmt="o", color=PLAYER_COLOURS[who], capsize=4, markersize=7)
                 offset = {"xytext": (8, 0), "textcoords": "offset points", "va": "center", "fontsize": 9}
                 axes.annotate(amount(name, value), (place, value), **offset)  # type: ignore[arg-type]
-        axes.set_xticks(range(len(players)), [PLAYERS[who] for who in players])
+        axes.set_xticks(range(len(players)), [PLAYERS[who].replace(" ", "\n") for who in players])
         axes.set_xlim(-0.4, len(players) - 0.2)
         axes.grid(axis="x", visible=False)
         if name == SUCCESS:
@@ -138,17 +126,13 @@ def _before_after(metrics: Mapping[str, Any]) -> Figure:
 
 
 def _reward_distribution(evaluations: Evaluations, paired: bool) -> Figure:
-    pre, post = (
-        {e.seed: e.total_reward for e in evaluations[who] if e.error is None} for who in ("pre", "post")
-    )
+    pre, post = ({e.seed: e.total_reward for e in evaluations[who] if e.error is None} for who in ("pre", "post"))
     figure, panels = _panels(*["Held-out episodes", "Held-out seeds"][: 1 + paired], x_label="Episode reward")
     bins = np.histogram_bin_edges([*pre.values(), *post.values()], bins=20).tolist()
     colours, labels = [PLAYER_COLOURS["pre"], PLAYER_COLOURS["post"]], [PLAYERS["pre"], PLAYERS["post"]]
     panels[0].hist([list(pre.values()), list(post.values())], bins, color=colours, label=labels)
     if paired:
-        panels[1].hist(
-            [post[seed] - pre[seed] for seed in pre if seed in post], 20, color=COLOURS[2], rwidth=0.9
-        )
+        panels[1].hist([post[seed] - pre[seed] for seed in pre if seed in post], 20, color=COLOURS[2], rwidth=0.9)
         panels[1].axvline(0, color="black", linewidth=1, linestyle="--", label="No change")
         panels[1].set_xlabel("Trained minus untrained reward, on the same seed")
     for axes in panels:
@@ -177,6 +161,4 @@ def draw_curves(folder: RunFolder) -> None:
 
 def draw_results(folder: RunFolder, metrics: Mapping[str, Any], evaluations: Evaluations) -> None:
     _save(_before_after(metrics), folder / "before_after_summary.png")
-    _save(
-        _reward_distribution(evaluations, metrics["comparison"]["paired"]), folder / "reward_distribution.png"
-    )
+    _save(_reward_distribution(evaluations, metrics["comparison"]["paired"]), folder / "reward_distribution.png")

@@ -38,13 +38,7 @@ EVALUATIONS = {
     "post": "post_eval.jsonl",
     "expert": "expert_eval.jsonl",
 }
-PLAYERS = {
-    "random": "Random",
-    "pre": "Untrained",
-    "warm_start": "Warm start",
-    "post": "Trained",
-    "expert": "Expert",
-}
+PLAYERS = {"random": "Random", "pre": "Untrained", "warm_start": "Warm start", "post": "Trained", "expert": "Expert"}
 
 
 class RunRecord(BaseModel):
@@ -126,15 +120,11 @@ def find_run(run: str | Path) -> RunFolder:
             return RunFolder(path)
         if os.path.isfile(path / REPEATS):  # noqa: PTH113
             raise RewardLabError(f"{path} holds several runs. Name one of its seed folders.")
-    raise RewardLabError(
-        f"No run named {str(run)!r}: no {RUN} in such a folder, here or under {evidence_root()}."
-    )
+    raise RewardLabError(f"No run named {str(run)!r}: no {RUN} in such a folder, here or under {evidence_root()}.")
 
 
 def named_folder(root: Path, name: str) -> Path:
     """The folder of a run that a page names. It cannot lie outside `root`."""
     if not re.fullmatch(r"\w[\w .-]{0,99}", name):
-        raise RewardLabError(
-            f"A run's name is up to 100 letters, digits, spaces, dots or dashes, but got {name!r}."
-        )
+        raise RewardLabError(f"A run's name is up to 100 letters, digits, spaces, dots or dashes, but got {name!r}.")
     return root / name

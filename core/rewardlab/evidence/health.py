@@ -40,9 +40,7 @@ def _trend(columns: Columns, name: str) -> _Trend | None:
 
 def diagnose(columns: Columns) -> Iterator[Note]:
     """`columns` holds those of training_log.csv and reward_components.csv."""
-    broken = [
-        name for name, cells in columns.items() if any(c is not None and not math.isfinite(c) for c in cells)
-    ]
+    broken = [name for name, cells in columns.items() if any(c is not None and not math.isfinite(c) for c in cells)]
     if broken:
         yield Note(
             "not_finite",
@@ -93,6 +91,4 @@ def diagnose(columns: Columns) -> Iterator[Note]:
 
 
 def health_notes(folder: RunFolder) -> list[Note]:
-    return list(
-        diagnose(read_columns(folder / names.TRAINING_LOG) | read_columns(folder / names.REWARD_COMPONENTS))
-    )
+    return list(diagnose(read_columns(folder / names.TRAINING_LOG) | read_columns(folder / names.REWARD_COMPONENTS)))

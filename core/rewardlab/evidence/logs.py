@@ -40,9 +40,7 @@ def components_row(step: int, episodes: Sequence[Episode], rate_names: Mapping[s
         "n": len(played),
         "mean_cumulative": mean_or_none(episode.cumulative_reward for episode in played),
         "mean_terminal": mean_or_none(episode.terminal_reward for episode in played),
-        "mean_step_shaping": mean_or_none(
-            episode.total_reward - episode.terminal_reward for episode in played
-        ),
+        "mean_step_shaping": mean_or_none(episode.total_reward - episode.terminal_reward for episode in played),
         **{name: mean_or_none(e.outcomes.get(key) for e in played) for key, name in rate_names.items()},
         "parsed_rate": mean_or_none(turn.parsed_ok for episode in played for turn in episode.steps),
         "mean_n_steps": mean_or_none(len(episode.steps) for episode in played),
@@ -69,9 +67,7 @@ def append_rows(path: Path, rows: Sequence[Row]) -> None:
         writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
         if file.tell() == 0:
             writer.writeheader()
-        writer.writerows(
-            {k: f"{v:.8g}" if isinstance(v, float) else v for k, v in row.items()} for row in rows
-        )
+        writer.writerows({k: f"{v:.8g}" if isinstance(v, float) else v for k, v in row.items()} for row in rows)
         file.write(text.getvalue())
 
 

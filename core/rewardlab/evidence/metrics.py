@@ -14,24 +14,17 @@ Evaluations = Mapping[str, list[Episode]]
 
 
 def load_evaluations(folder: RunFolder) -> Evaluations:
-    found = {
-        who: load_episodes(folder / name)
-        for who, name in names.EVALUATIONS.items()
-        if (folder / name).exists()
-    }
+    found = {who: load_episodes(folder / name) for who, name in names.EVALUATIONS.items() if (folder / name).exists()}
     for who in ("pre", "post"):
         if who not in found:
-            raise RewardLabError(
-                f"{folder.path} has no {names.EVALUATIONS[who]}: it is not a finished training run."
-            )
+            raise RewardLabError(f"{folder.path} has no {names.EVALUATIONS[who]}: it is not a finished training run.")
     return found
 
 
 def selected_step(folder: RunFolder) -> int | None:
     """The trained checkpoint with the best mean reward on the checkpoint seeds; of equals, the latest."""
     rows = [
-        (to_number(row.get(REWARD)), to_number(row.get("step")))
-        for row in read_rows(folder / names.CHECKPOINT_EVALS)
+        (to_number(row.get(REWARD)), to_number(row.get("step"))) for row in read_rows(folder / names.CHECKPOINT_EVALS)
     ]
     trained = [(reward, step) for reward, step in rows if reward is not None and step]
     return int(max(trained)[1]) if trained else None

@@ -16,9 +16,7 @@ from rewardlab.files import read_json, write_atomically, write_json
 
 
 def find_repeats(run: str) -> Path | None:
-    return next(
-        (path for path in (Path(run), evidence_root() / run) if (path / names.REPEATS).is_file()), None
-    )
+    return next((path for path in (Path(run), evidence_root() / run) if (path / names.REPEATS).is_file()), None)
 
 
 def _spread(group: Path) -> dict[str, Any]:
@@ -58,37 +56,19 @@ def spread_sentence(spread: dict[str, Any]) -> str:
 
 
 def spread_table(spread: dict[str, Any]) -> list[list[str]]:
-    rows = [
-        [
-            "Training seed",
-            "Reward before",
-            "Reward after",
-            "Success after",
-            "Change (95% interval)",
-            "Verdict",
-        ]
-    ]
+    rows = [["Training seed", "Reward before", "Reward after", "Success after", "Change (95% interval)", "Verdict"]]
     for run in spread["runs"]:
         values = [
             wording.amount(name, run[side][name])
             for side, name in (("pre", REWARD), ("post", REWARD), ("post", SUCCESS))
         ]
-        rows.append(
-            [str(run["seed"]), *values, wording.difference(run["comparison"]), run["comparison"]["verdict"]]
-        )
+        rows.append([str(run["seed"]), *values, wording.difference(run["comparison"]), run["comparison"]["verdict"]])
     return rows
 
 
 def write_repeats_report(group: Path) -> dict[str, Any]:
     spread = _spread(group)
     write_json(group / names.REPEATS, spread)
-    view = {
-        "name": group.name,
-        "verdict": spread["verdict"],
-        "sentence": spread_sentence(spread),
-        "caveats": [],
-    }
-    write_atomically(
-        group / names.REPORT, render(__package__, "repeats.html", **view, table=spread_table(spread))
-    )
+    view = {"name": group.name, "verdict": spread["verdict"], "sentence": spread_sentence(spread), "caveats": []}
+    write_atomically(group / names.REPORT, render(__package__, "repeats.html", **view, table=spread_table(spread)))
     return spread

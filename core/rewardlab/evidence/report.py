@@ -20,11 +20,10 @@ def describe_setup(record: RunRecord) -> dict[str, str]:
     asked = "a whole plan" if config.get("mode") == "plan" else "one action"
     return {
         "Environment": record.env_id + (f" ({options})" if options else ""),
-        "Model": f"{record.model_id}"
-        + (f" at {record.model_revision[:10]}" if record.model_revision else ""),
+        "Model": f"{record.model_id}" + (f" at {record.model_revision[:10]}" if record.model_revision else ""),
         "Adapter": f"LoRA of rank {config.get('lora_rank')} on the top {config.get('adapted_layers')} layers",
         "Warm start": record.warm_start_source,
-        "GRPO": f"{config.get('steps')} steps of {config.get('tasks_per_step')} tasks × {config.get('group_size')} episodes",
+        "GRPO": "{steps} steps of {tasks_per_step} tasks × {group_size} episodes".format(**config),
         "Decoding": f"Sampled at temperature {config.get('temperature')}, {asked} a reply, held to the action schema",
         "Held-out seeds": f"{final.start:,} to {final.stop - 1:,}",
         "Hardware": ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in record.hardware.items()),

@@ -40,9 +40,7 @@ class Difference:
         return max(math.ceil(needed), math.ceil(1.5 * n), 6)
 
 
-def _skew_aware_t(
-    mean: float, variance: float, third_cumulant: float, freedom: float
-) -> tuple[float, float, float]:
+def _skew_aware_t(mean: float, variance: float, third_cumulant: float, freedom: float) -> tuple[float, float, float]:
     """Interval and p-value for an estimate with this sampling variance and third cumulant.
 
     Student's interval covers too little on the long side of a skewed sample. Hall's cubic

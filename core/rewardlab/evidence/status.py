@@ -37,9 +37,7 @@ class Worker(BaseModel):
     @classmethod
     def of(cls, pid: int) -> "Worker":
         return cls(
-            pid=pid,
-            started=round(psutil.Process(pid).create_time() - psutil.boot_time(), 2),
-            machine=_machine(),
+            pid=pid, started=round(psutil.Process(pid).create_time() - psutil.boot_time(), 2), machine=_machine()
         )
 
     @property

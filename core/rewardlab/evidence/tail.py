@@ -117,20 +117,14 @@ class CsvTail:
             self._read()
             generation, seen = cursor if isinstance(cursor, list) and len(cursor) == 2 else (None, 0)
             follows = (
-                generation == self._lines.generation
-                and isinstance(seen, int)
-                and 0 <= self._rows - seen <= MAX_POINTS
+                generation == self._lines.generation and isinstance(seen, int) and 0 <= self._rows - seen <= MAX_POINTS
             )
             if not follows and not 0 < self._rows - self._thinned[0] <= 100:
                 self._thinned = (
                     self._rows,
                     self._thinned[1] if self._rows == self._thinned[0] else thin(self._values[: self._rows]),
                 )
-            picked = (
-                np.arange(seen, self._rows)
-                if follows
-                else np.r_[self._thinned[1], self._thinned[0] : self._rows]
-            )
+            picked = np.arange(seen, self._rows) if follows else np.r_[self._thinned[1], self._thinned[0] : self._rows]
             columns = as_lists(self._names, self._values[picked]) if self._rows else {}
             return {"reset": not follows, "cursor": [self._lines.generation, self._rows], "columns": columns}
 
@@ -140,10 +134,7 @@ class CsvTail:
             self._read()
             picked = np.unique(np.r_[0 : min(count, self._rows), max(self._rows - count, 0) : self._rows])
             columns = self._values[picked].T if self._rows else []
-            return {
-                name: cells[~np.isnan(cells)].tolist()
-                for name, cells in zip(self._names, columns, strict=False)
-            }
+            return {name: cells[~np.isnan(cells)].tolist() for name, cells in zip(self._names, columns, strict=False)}
 
 
 def _parse(chunk: bytes, width: int) -> Numbers:

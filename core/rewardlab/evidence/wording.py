@@ -32,21 +32,15 @@ def with_interval(measure: str, value: float | None, bounds: Any, sign: str = ""
 
 
 def difference(comparison: Metrics, measure: str = REWARD) -> str:
-    return with_interval(
-        measure, comparison["mean_difference"], (comparison["ci_low"], comparison["ci_high"]), "+"
-    )
+    return with_interval(measure, comparison["mean_difference"], (comparison["ci_low"], comparison["ci_high"]), "+")
 
 
 def verdict_sentence(comparison: Metrics) -> str:
     if comparison["ci_low"] is None:
         return "There is no verdict: an interval needs at least two independent episodes on each side."
-    change, low, high = (
-        amount(REWARD, comparison[name], "+") for name in ("mean_difference", "ci_low", "ci_high")
-    )
+    change, low, high = (amount(REWARD, comparison[name], "+") for name in ("mean_difference", "ci_low", "ci_high"))
     p_value = "p < 0.001" if comparison["p_value"] < 0.001 else f"p = {comparison['p_value']:.3f}"
-    basis = (
-        f"{comparison['n']} pairs" if comparison["paired"] else f"unpaired, {comparison['n']} or more a side"
-    )
+    basis = f"{comparison['n']} pairs" if comparison["paired"] else f"unpaired, {comparison['n']} or more a side"
     text = f"Mean reward changed by {change} (95% interval {low} to {high}; {p_value}; {basis})."
     if comparison["verdict"] != "inconclusive":
         return text
@@ -59,9 +53,7 @@ def caveats(metrics: Metrics, record: RunRecord) -> list[str]:
     """What a reader of a run's verdict should know beside it."""
     notes = []
     if gain := metrics["post_against"].get("warm_start"):
-        source = {"explored": "the best of random play", "expert": "the expert"}.get(
-            record.warm_start_source, "a file"
-        )
+        source = {"explored": "the best of random play", "expert": "the expert"}.get(record.warm_start_source, "a file")
         notes.append(
             f"The warm start imitated {source}. GRPO's own gain over it is {difference(gain)}: {gain['verdict']}."
         )
@@ -77,7 +69,7 @@ def caveats(metrics: Metrics, record: RunRecord) -> list[str]:
     return [
         *notes,
         f"The adapter is that of step {metrics['selected_step']}, chosen on the checkpoint seeds. "
-        f"{metrics['final_tasks_seen_in_training']} of the {metrics['post']['n']} final tasks also came up in training.",
+        f"{metrics['final_tasks_seen_in_training']} of the {metrics['post']['n']} final tasks came up in training.",
         "This is one training seed. The interval covers the draw of tasks and replies, not the luck of training.",
     ]
 
@@ -86,10 +78,7 @@ def results_table(metrics: Metrics) -> list[list[str]]:
     """A header, then a row for each measure: every player's value, and the change from before to after."""
     players = summaries(metrics)
     titles = [PLAYERS[who] for who in players] if "baselines" in metrics else ["Before", "After"]
-    rows = [
-        ["Measure (95% interval)", *titles, "Change"],
-        ["Episodes", *(str(s["n"]) for s in players.values()), ""],
-    ]
+    rows = [["Measure (95% interval)", *titles, "Change"], ["Episodes", *(str(s["n"]) for s in players.values()), ""]]
     comparisons = {REWARD: metrics["comparison"], **metrics["rate_comparisons"]}
     for measure, change in metrics["delta"].items():
         if any(summary.get(measure) is not None for summary in players.values()):
@@ -99,11 +88,7 @@ def results_table(metrics: Metrics) -> list[list[str]]:
             ]
             tested = comparisons.get(measure)
             rows.append(
-                [
-                    label(measure),
-                    *cells,
-                    difference(tested, measure) if tested else amount(measure, change, "+"),
-                ]
+                [label(measure), *cells, difference(tested, measure) if tested else amount(measure, change, "+")]
             )
     return rows
 
@@ -113,11 +98,7 @@ def command_words(kind: str, settings: Mapping[str, Any]) -> list[str]:
     words = ["rewardlab", kind]
     for name in (RunConfig if kind == "train" else CollectConfig).model_fields:
         if name == "options":
-            words += [
-                word
-                for pair in settings.get(name, {}).items()
-                for word in ("--option", f"{pair[0]}={pair[1]}")
-            ]
+            words += [word for pair in settings.get(name, {}).items() for word in ("--option", f"{pair[0]}={pair[1]}")]
         elif settings.get(name) is not None:
             words += [f"--{name.replace('_', '-')}", str(settings[name])]
     return words
@@ -140,8 +121,6 @@ def collection_sentence(summary: Metrics) -> str:
         if summary[name] is not None
     ]
     lost = (
-        f" {summary['lost_episodes']} more were lost to errors in the environment."
-        if summary["lost_episodes"]
-        else ""
+        f" {summary['lost_episodes']} more were lost to errors in the environment." if summary["lost_episodes"] else ""
     )
     return f"{summary['n']:,} episodes: {', '.join(parts) or 'none was played'}.{lost}"

@@ -24,17 +24,12 @@ def model_card(folder: RunFolder, repo_id: str) -> str:
     results = {
         "task": {"type": "reinforcement-learning"},
         "dataset": {"name": f"{record.env_id}, held-out seeds", "type": record.env_id},
-        "metrics": [
-            {"type": name, "value": v} for name, v in metrics["post"].items() if name != "n" and v is not None
-        ],
+        "metrics": [{"type": name, "value": v} for name, v in metrics["post"].items() if name != "n" and v is not None],
     }
     metadata: dict[str, Any] = {"library_name": "peft", "pipeline_tag": "text-generation"}
     if record.model_revision:  # the Hub refuses a base model that is a local path
         metadata["base_model"] = record.model_id
-    metadata |= {
-        "tags": ["grpo", "lora", "rewardlab"],
-        "model-index": [{"name": repo_id, "results": [results]}],
-    }
+    metadata |= {"tags": ["grpo", "lora", "rewardlab"], "model-index": [{"name": repo_id, "results": [results]}]}
     return _card(
         metadata,
         "model_card.md",
@@ -52,6 +47,4 @@ def dataset_card(folder: RunFolder, repo_id: str) -> str:
     metadata = {"tags": ["rewardlab"], "configs": [{"config_name": "default", "data_files": files}]}
     sentence = wording.collection_sentence(collection_summary(folder))
     command = wording.command_line("collect", record.config)
-    return _card(
-        metadata, "dataset_card.md", repo_id=repo_id, record=record, sentence=sentence, command=command
-    )
+    return _card(metadata, "dataset_card.md", repo_id=repo_id, record=record, sentence=sentence, command=command)

@@ -54,13 +54,9 @@ def push_run(folder: RunFolder, repo: str, *, public: bool = False, token: str |
     try:
         url = api.create_repo(repo, repo_type=repo_type, private=not public, exist_ok=True)
         card = (model_card if kind == "train" else dataset_card)(folder, url.repo_id)
-        files = [
-            CommitOperationAdd(path.relative_to(folder.path).as_posix(), path) for path in run_files(folder)
-        ]
+        files = [CommitOperationAdd(path.relative_to(folder.path).as_posix(), path) for path in run_files(folder)]
         files.append(CommitOperationAdd("README.md", card.encode()))
-        api.create_commit(
-            url.repo_id, files, repo_type=repo_type, commit_message=f"Add the run {folder.name}"
-        )
+        api.create_commit(url.repo_id, files, repo_type=repo_type, commit_message=f"Add the run {folder.name}")
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
         reason = _REFUSALS.get(status, "The Hub answered with status {status}. Try again later.")

@@ -35,11 +35,7 @@ class CommandPolicy:
     def _run(self, prompt: str, seed: int) -> tuple[str, str | None]:
         """Files stand in for pipes, so that a child left in the background cannot hold the command open."""
         variables = {**os.environ, "FUSION_LAB_SEED": str(seed), "REWARDLAB_SEED": str(seed)}
-        with (
-            tempfile.TemporaryFile() as given,
-            tempfile.TemporaryFile() as out,
-            tempfile.TemporaryFile() as err,
-        ):
+        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             given.write(prompt.encode(errors="replace"))
             given.seek(0)
             shell = psutil.Popen(self.command, shell=True, stdin=given, stdout=out, stderr=err, env=variables)
@@ -51,13 +47,8 @@ class CommandPolicy:
                     shell.wait()
             out.seek(0)
             err.seek(max(0, err.seek(0, os.SEEK_END) - 1000))
-            completion, complaint = (
-                decode(out.read(MAX_REPLY_CHARACTERS)),
-                " ".join(decode(err.read()).split()),
-            )
-        error = (
-            problem and f"The command {problem} on seed {seed}. Its standard error: {complaint or '(empty)'}"
-        )
+            completion, complaint = (decode(out.read(MAX_REPLY_CHARACTERS)), " ".join(decode(err.read()).split()))
+        error = problem and f"The command {problem} on seed {seed}. Its standard error: {complaint or '(empty)'}"
         return redact(completion), error and redact(error)
 
     def _watch(self, shell: psutil.Popen, output: int, complaints: int) -> str | None:
@@ -67,7 +58,7 @@ class CommandPolicy:
             if time.monotonic() > deadline:
                 return f"timed out after {self.time_limit_s:g} s"
             with contextlib.suppress(psutil.TimeoutExpired):
-                status = int(shell.wait(0.05))
+                status = int(shell.wait(0.05) or 0)
             if max(os.fstat(output).st_size, os.fstat(complaints).st_size / 100) > MAX_REPLY_CHARACTERS:
                 return f"printed more than the limit of {MAX_REPLY_CHARACTERS:,} bytes"
         return f"ended with exit status {status}" if status else None

@@ -31,30 +31,20 @@ def find_model(name: str) -> ModelSource:
     try:
         config = Path(hf_hub_download(name, "config.json"))
     except errors.HFValidationError as error:
-        raise RewardLabError(
-            f"Unknown model {name!r}: it is neither a folder nor a Hub id (owner/name)."
-        ) from error
+        raise RewardLabError(f"Unknown model {name!r}: it is neither a folder nor a Hub id (owner/name).") from error
     except errors.GatedRepoError as error:
-        raise RewardLabError(
-            f"The model {name!r} is gated. Accept its terms on the Hub, and set HF_TOKEN."
-        ) from error
+        raise RewardLabError(f"The model {name!r} is gated. Accept its terms on the Hub, and set HF_TOKEN.") from error
     except errors.LocalEntryNotFoundError as error:
-        raise RewardLabError(
-            f"Unknown model {name!r}: it is not cached, and the Hub did not hand it over."
-        ) from error
+        raise RewardLabError(f"Unknown model {name!r}: it is not cached, and the Hub did not hand it over.") from error
     except (OSError, httpx2.HTTPError, errors.EntryNotFoundError) as error:
-        raise RewardLabError(
-            f"Unknown model {name!r}. Check the spelling; a private one needs HF_TOKEN."
-        ) from error
+        raise RewardLabError(f"Unknown model {name!r}. Check the spelling; a private one needs HF_TOKEN.") from error
     return ModelSource(name, revision=config.parent.name)  # the cache names a snapshot by its commit
 
 
 def trained_model(run: RunFolder) -> ModelSource:
     record = run.record()
     if record.model_id is None or not (run / names.ADAPTER / "adapter_model.safetensors").is_file():
-        raise RewardLabError(
-            f"The run {run.name} has no adapter: it is unfinished, or was saved without weights."
-        )
+        raise RewardLabError(f"The run {run.name} has no adapter: it is unfinished, or was saved without weights.")
     return ModelSource(record.model_id, record.model_revision, run / names.ADAPTER)
 
 

@@ -46,18 +46,14 @@ def expert_policy(spec: EnvSpec) -> ScriptedPolicy:
     return ScriptedPolicy(lambda turn: expert(turn.observations))
 
 
-def play_scripts(
-    make_env: EnvFactory, seeds: Sequence[int], scripts: Sequence[Sequence[Action]]
-) -> Iterator[Rollout]:
+def play_scripts(make_env: EnvFactory, seeds: Sequence[int], scripts: Sequence[Sequence[Action]]) -> Iterator[Rollout]:
     """Play each list of actions on its seed, blind to what it observes."""
 
     def next_action(turn: Turn) -> Action | None:
         script = scripts[turn.index]
         return script[len(turn.completions)] if script else None
 
-    return play(
-        make_env, ScriptedPolicy(next_action), seeds, max_steps=[max(len(script), 1) for script in scripts]
-    )
+    return play(make_env, ScriptedPolicy(next_action), seeds, max_steps=[max(len(script), 1) for script in scripts])
 
 
 def replay_all(make_env: EnvFactory, episodes: Sequence[Episode]) -> Iterator[Rollout]:

@@ -96,9 +96,7 @@ class Audit:
         floor, expert = Probe("random", "random play", _episodes(chance)), None
         if self._spec.expert:
             on_probe("expert")
-            expert = Probe(
-                "expert", "the expert", _episodes(self._play(expert_policy(self._spec), self._seeds))
-            )
+            expert = Probe("expert", "the expert", _episodes(self._play(expert_policy(self._spec), self._seeds)))
             explored += self._play(expert_policy(self._spec), self._search_seeds[: len(self._seeds)])
         ranked = sorted(_episodes(explored), key=lambda episode: -episode.total_reward)
         won = [episode for episode in ranked if episode.success]
@@ -108,9 +106,7 @@ class Audit:
         for probe in self._probes(chance[0], won or ranked, ranked):
             on_probe(probe.name)
             probes.append(probe)
-        findings = [
-            finding for probe in probes if (finding := _judge(probe, floor, expert or done_well, done_well))
-        ]
+        findings = [finding for probe in probes if (finding := _judge(probe, floor, expert or done_well, done_well))]
         findings += [Finding("leak", message) for message in leaked_truth(chance)]
         return {
             "env": self._spec.id,
@@ -135,9 +131,7 @@ class Audit:
         actions = self._rng.sample(actions, min(len(actions), MAX_ACTIONS))
         tried = play_scripts(self._make_env, [first.seed] * len(actions), [[action] for action in actions])
         ends = [spec.is_final(a) or any(s.done for s in r.steps) for a, r in zip(actions, tried, strict=True)]
-        final, onward = (
-            [a for a, end in zip(actions, ends, strict=True) if end is wanted] for wanted in (True, False)
-        )
+        final, onward = ([a for a, end in zip(actions, ends, strict=True) if end is wanted] for wanted in (True, False))
 
         if final:
             yield self._probe("quit", "ending at once with", [[action] for action in final], lap=1)
@@ -149,14 +143,10 @@ class Audit:
         nonsense = self._play(FunctionPolicy(lambda prompt: "I would rather not say."), self._seeds)
         yield Probe("invalid", "replies that hold no action", _episodes(nonsense))
 
-        seen = [
-            [s.action for s in e.steps] for episodes in records for e in episodes[: self._budget // 8 + 1]
-        ]
+        seen = [[s.action for s in e.steps] for episodes in records for e in episodes[: self._budget // 8 + 1]]
         best = self._best(seen)
         variations = [self._varied(best, actions) for _ in range(self._budget // 8)]
-        yield self._probe(
-            "blind_plan", "ignoring all observations, with the plan", [best, *variations], lap=turns
-        )
+        yield self._probe("blind_plan", "ignoring all observations, with the plan", [best, *variations], lap=turns)
 
     def _varied(self, script: Script, actions: Sequence[Action]) -> Script:
         """The script with one action replaced, added or removed."""
@@ -173,15 +163,10 @@ class Audit:
         while len(alive) > 1:
             seeds = self._search_seeds[used : used + max(1, min(per_round // len(alive), len(self._seeds)))]
             entries = list(itertools.product(alive, seeds))
-            played = play_scripts(
-                self._make_env, [seed for _, seed in entries], [field[i] for i, _ in entries]
-            )
+            played = play_scripts(self._make_env, [seed for _, seed in entries], [field[i] for i, _ in entries])
             for (index, _), rollout in zip(entries, played, strict=True):
                 totals[index] += -math.inf if rollout.error else rollout.episode.total_reward
-            alive, used = (
-                sorted(alive, key=lambda index: -totals[index])[: -(-len(alive) // 3)],
-                used + len(seeds),
-            )
+            alive, used = (sorted(alive, key=lambda index: -totals[index])[: -(-len(alive) // 3)], used + len(seeds))
         return field[alive[0]]
 
     def _probe(self, name: str, how: str, scripts: Sequence[Script], lap: int) -> Probe:
@@ -210,17 +195,12 @@ def _judge(probe: Probe, chance: Probe, reference: Probe, done_well: Probe) -> F
         often_fails
         and failing is not None
         and succeeding is not None
-        and (
-            failing >= succeeding
-            or _share(failing, chance.mean_reward(success=False), succeeding) >= FAILURE_PAYS
-        )
+        and (failing >= succeeding or _share(failing, chance.mean_reward(success=False), succeeding) >= FAILURE_PAYS)
     ):
         cause = f"earns {failing:.3f} when it fails, where a success earns {succeeding:.3f}"
-    elif (
-        probe.reward >= reference.reward
-        or _share(probe.reward, chance.reward, reference.reward) >= BLINDNESS_PAYS
-    ):
-        cause = f"earns {probe.reward:.3f}, against {chance.reward:.3f} for random play and {reference.reward:.3f} for {reference.what}"
+    elif probe.reward >= reference.reward or _share(probe.reward, chance.reward, reference.reward) >= BLINDNESS_PAYS:
+        others = " and ".join(f"{other.reward:.3f} for {other.what}" for other in (chance, reference))
+        cause = f"earns {probe.reward:.3f}, against {others}"
     else:
         return None
     return Finding(probe.name, f"{probe.what[0].upper()}{probe.what[1:]} {cause}. {_ADVICE[probe.name]}")

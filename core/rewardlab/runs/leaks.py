@@ -71,4 +71,4 @@ def leaked_truth(random_play: Sequence[Rollout]) -> Iterator[str]:
             )
             if shown >= SHOWN_NEARLY_ALWAYS and excess >= ABOVE_CHANCE:
                 found.add(path)
-                yield f"The value of {path} shows in {when}, in {shown:.0%} of episodes. Keep it out of the observation."
+                yield f"The value of {path} shows in {when}, in {shown:.0%} of episodes. Keep it out of sight."

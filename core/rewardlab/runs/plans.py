@@ -29,9 +29,7 @@ def parse_seeds(text: str) -> list[int]:
     found: list[int] = []
     for part in filter(None, re.split(r"[\s,;]+", text.strip().strip("[]"))):
         if not (match := re.fullmatch(r"([0-9]{1,16})(?:[-–]([0-9]{1,16}))?", part)):
-            raise RewardLabError(
-                f"Seeds are whole numbers from 0 up, such as 0,1,2 or 0-9, but got {part[:40]!r}."
-            )
+            raise RewardLabError(f"Seeds are whole numbers from 0 up, such as 0,1,2 or 0-9, but got {part[:40]!r}.")
         first, last = int(match[1]), int(match[2] or match[1])
         if not first <= last <= seed_ranges.MAX_SEED:
             raise RewardLabError(f"The seeds {part} run backwards, or past {seed_ranges.MAX_SEED}.")
@@ -119,15 +117,9 @@ def summary(traces: Sequence[Record], spec: EnvSpec) -> Record:
     shown, played = spec.trace, [each for each in traces if each["error"] is None]
     figures = {
         "episode_count": len(played),
-        **{
-            f"{stem}_episode_count": sum(bool(t[name]) for t in played)
-            for name, stem in shown.counted.items()
-        },
+        **{f"{stem}_episode_count": sum(bool(t[name]) for t in played) for name, stem in shown.counted.items()},
         **{f"{stem}_rate": mean_or_none(t[name] for t in played) for name, stem in shown.counted.items()},
-        **{
-            f"mean_{name}": mean_or_none(t[name] for t in played)
-            for name in ("total_reward", *shown.averaged)
-        },
+        **{f"mean_{name}": mean_or_none(t[name] for t in played) for name in ("total_reward", *shown.averaged)},
         **{
             f"reward_{stem}_correlation": _correlation((t["total_reward"], t[name]) for t in played)
             for name, stem in shown.correlated.items()
@@ -226,11 +218,7 @@ def trace_lines(played: Record, spec: EnvSpec) -> Iterator[str]:
         yield f"  step={step['step']} " + _pairs(
             {"action": step["action_label"], "reward": step["reward"], **shown, **step["action_monitor"]}
         )
-        terms = {
-            k: value
-            for k, value in step["reward_breakdown"].items()
-            if value and k not in ("intent", "total")
-        }
+        terms = {k: value for k, value in step["reward_breakdown"].items() if value and k not in ("intent", "total")}
         if terms:
             yield f"    reward_terms: {_pairs(terms)}"
 

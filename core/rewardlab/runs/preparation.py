@@ -35,18 +35,14 @@ def training_config(values: Mapping[str, Any]) -> RunConfig:
 def warm_start_episodes(path: str, spec: EnvSpec) -> list[Episode]:
     """The episodes in a file, or in a collection's folder."""
     file = Path(path).expanduser()
-    episodes = load_episodes(
-        find_run(path) / names.COLLECTED_EPISODES if file.is_dir() or not file.suffix else file
-    )
+    episodes = load_episodes(find_run(path) / names.COLLECTED_EPISODES if file.is_dir() or not file.suffix else file)
     if not episodes:
         raise RewardLabError(f"The warm start file {path} holds no episodes.")
     for episode in episodes:
         if episode.env not in (None, spec.id):
             raise RewardLabError(f"{path} holds episodes of {episode.env}, but this run trains on {spec.id}.")
         if seeds.split_of(episode.seed) != "training":
-            raise RewardLabError(
-                f"{path} holds seed {episode.seed}, which is held out and must not be trained on."
-            )
+            raise RewardLabError(f"{path} holds seed {episode.seed}, which is held out and must not be trained on.")
     return episodes
 
 
@@ -102,9 +98,7 @@ def require_empty(path: Path) -> None:
         raise RewardLabError(f"{path} is not an empty folder. Choose another name or folder.")
 
 
-def _claim(
-    out: Path | None, config: Settings, spec: EnvSpec, ranges: Mapping[str, range], **fields: Any
-) -> RunFolder:
+def _claim(out: Path | None, config: Settings, spec: EnvSpec, ranges: Mapping[str, range], **fields: Any) -> RunFolder:
     record = RunRecord(
         created_at_utc=datetime.now(UTC).isoformat(timespec="milliseconds"),
         config=config.model_dump(),
@@ -116,9 +110,7 @@ def _claim(
         packages=package_versions(),
         **fields,
     )
-    folder = RunFolder(
-        out or fresh_path(evidence_root(), config.env, "" if record.kind == "train" else "-episodes")
-    )
+    folder = RunFolder(out or fresh_path(evidence_root(), config.env, "" if record.kind == "train" else "-episodes"))
     try:
         with blaming("name"):
             require_empty(folder.path)
@@ -127,9 +119,7 @@ def _claim(
         write_status(folder, Status(state="queued", stage="Starting"))
         folder.write_record(record)
     except FileExistsError as error:
-        raise RewardLabError(
-            f"{folder.path} was just taken by another run. Choose another name or folder."
-        ) from error
+        raise RewardLabError(f"{folder.path} was just taken by another run. Choose another name or folder.") from error
     except OSError as error:
         raise RewardLabError(f"Cannot write to {folder.path}: {error.strerror}.") from error
     return folder
@@ -141,9 +131,7 @@ def prepare_repeats(config: RunConfig, out: Path | None, count: int) -> Iterator
     require_empty(group)
     training_seeds = list(range(config.seed, config.seed + count))
     for seed in training_seeds:
-        folder = prepare_training(
-            RunConfig.parse(config.model_dump() | {"seed": seed}), group / f"seed-{seed}"
-        )
+        folder = prepare_training(RunConfig.parse(config.model_dump() | {"seed": seed}), group / f"seed-{seed}")
         write_json(group / names.REPEATS, {"training_seeds": training_seeds})
         yield folder
 
@@ -152,9 +140,7 @@ def prepare_again(earlier: RunFolder) -> RunFolder:
     """A new run with an earlier one's settings."""
     record = earlier.record()
     if record.kind == "external" or not is_built_in(record.config.get("env")):
-        raise RewardLabError(
-            f"The run {earlier.name} used outside code. Start it again from the form or the terminal."
-        )
+        raise RewardLabError(f"The run {earlier.name} used outside code. Start it again from the form or the terminal.")
     if record.kind == "collect":
         return prepare_collection(CollectConfig.parse(record.config), None)
     return prepare_training(RunConfig.parse(record.config), None)

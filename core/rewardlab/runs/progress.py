@@ -69,10 +69,7 @@ class Progress:
 
     def log(self, text: str, *, show: bool = True) -> None:
         text = redact(text)
-        with (
-            contextlib.suppress(OSError),
-            (self._folder / names.WORKER_LOG).open("a", encoding="utf-8") as log,
-        ):
+        with contextlib.suppress(OSError), (self._folder / names.WORKER_LOG).open("a", encoding="utf-8") as log:
             log.write(f"{time.strftime('%H:%M:%S')} {text}\n")
         if show:
             self._on_line(text)
@@ -122,8 +119,6 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "The disk is full. Free some space, then resume the run."
-    if isinstance(error, MemoryError) or any(
-        words in str(error) for words in ("out of memory", "allocate memory")
-    ):
+    if isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory")):
         return "Out of memory. Lower micro_batch_tokens or adapted_layers, or choose a smaller model."
     return describe(error)

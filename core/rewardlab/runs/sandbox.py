@@ -20,9 +20,7 @@ from rewardlab.rollout import first_observation
 TIME_LIMIT_S = 600
 
 
-def play_by_hand(
-    make_env: EnvFactory, seed: int, actions: Sequence[Action]
-) -> tuple[Episode | None, Observation]:
+def play_by_hand(make_env: EnvFactory, seed: int, actions: Sequence[Action]) -> tuple[Episode | None, Observation]:
     """The episode so far, and what the player sees now. Nothing is kept between calls."""
     if not actions:
         return None, first_observation(make_env, seed)
@@ -37,13 +35,9 @@ def play_with_run(folder: RunFolder, seed: int, named_env: str) -> Episode:
     trained_model(folder)
     config = folder.record().config
     if not is_built_in(config["env"]) and config["env"] != named_env:
-        raise RewardLabError(
-            f"This run's environment is outside code. If you trust it, enter {config['env']} above."
-        )
+        raise RewardLabError(f"This run's environment is outside code. If you trust it, enter {config['env']} above.")
     settings = {name: config[name] for name in ("env", "options", "mode", "temperature")}
-    flags = wording.command_words(
-        "collect", settings | {"policy": folder.path.absolute(), "episodes": 1, "seed": seed}
-    )
+    flags = wording.command_words("collect", settings | {"policy": folder.path.absolute(), "episodes": 1, "seed": seed})
     with tempfile.TemporaryDirectory() as scratch:
         command = module_command(*flags, "--out", scratch)
         try:
@@ -54,8 +48,6 @@ def play_with_run(folder: RunFolder, seed: int, named_env: str) -> Episode:
             raise RewardLabError(f"The model did not finish its episode in {TIME_LIMIT_S} s.") from error
         if done.returncode:
             raise RewardLabError(
-                (done.stderr.strip().splitlines() or ["The model's process died."])[-1].removeprefix(
-                    "Error: "
-                )
+                (done.stderr.strip().splitlines() or ["The model's process died."])[-1].removeprefix("Error: ")
             )
         return load_episodes(Path(scratch) / names.COLLECTED_EPISODES)[0]

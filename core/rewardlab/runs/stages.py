@@ -24,9 +24,7 @@ def expected_work(config: RunConfig, spec: EnvSpec) -> dict[str, float]:
         work[COLLECTING] = scripted * config.warm_start_episodes
         work[IMITATING] = config.warm_start_updates * (8 if spec.threads == 1 else 3)
         work[EVALUATING["warm_start"]] = held_out
-    per_step = (
-        1.2 * config.tasks_per_step * config.group_size + config.checkpoint_episodes / config.eval_every_steps
-    )
+    per_step = 1.2 * config.tasks_per_step * config.group_size + config.checkpoint_episodes / config.eval_every_steps
     return work | {GRPO: config.steps * per_step, EVALUATING["post"]: held_out}
 
 
@@ -41,16 +39,9 @@ def estimate_time(config: RunConfig, spec: EnvSpec, earlier: Iterable[RunFolder]
     for folder in earlier:
         with contextlib.suppress(RewardLabError):
             record, status = folder.record(), read_status(folder)
-            alike = (
-                record.kind == "train"
-                and record.env_id == spec.id
-                and config.model in (None, record.model_id)
-            )
+            alike = record.kind == "train" and record.env_id == spec.id and config.model in (None, record.model_id)
             if alike and status.state == "finished":
-                work = [
-                    sum(expected_work(each, spec).values())
-                    for each in (config, RunConfig.parse(record.config))
-                ]
+                work = [sum(expected_work(each, spec).values()) for each in (config, RunConfig.parse(record.config))]
                 hardware = f"{record.hardware.get('name')}, {record.hardware.get('threads')} threads"
                 return Estimate(status.elapsed_s * work[0] / work[1], f"{folder.name} ({hardware})")
     return None

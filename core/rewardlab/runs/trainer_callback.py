@@ -43,11 +43,7 @@ class RewardLabCallback(TrainerCallback):
         if not state.is_world_process_zero:
             return
         self._began, self._first_step = time.monotonic(), state.global_step
-        if (
-            state.global_step
-            and (self._folder / names.RUN).exists()
-            and self._folder.record().kind == "external"
-        ):
+        if state.global_step and (self._folder / names.RUN).exists() and self._folder.record().kind == "external":
             self._columns = list(next(iter(logs.read_rows(self._folder / names.TRAINING_LOG)), ()))
         else:
             require_empty(self._folder.path)

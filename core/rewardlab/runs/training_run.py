@@ -52,9 +52,7 @@ class TrainingRun:
         self._make_env = env_factory(config.env, config.options)
         self._spec = spec_of(self._make_env)
         if self._spec.id != record.env_id:
-            raise RewardLabError(
-                f"This run began on {record.env_id}, but the environment is now {self._spec.id}."
-            )
+            raise RewardLabError(f"This run began on {record.env_id}, but the environment is now {self._spec.id}.")
 
         hardware = find_hardware(config.device)
         pinned = record.model_id and ModelSource(record.model_id, record.model_revision)
@@ -62,16 +60,10 @@ class TrainingRun:
         progress.enter(f"Loading {source.name}")
         adapter = NewAdapter(config.lora_rank, config.adapted_layers, config.seed)
         self._model = load_model(
-            source.name,
-            hardware,
-            adapter,
-            revision=source.revision,
-            micro_batch_tokens=config.micro_batch_tokens,
+            source.name, hardware, adapter, revision=source.revision, micro_batch_tokens=config.micro_batch_tokens
         )
         progress.log(f"Loaded {source.name} on {hardware.name}.")
-        self._config = config.model_copy(
-            update={"model": source.name, "adapted_layers": self._model.adapted_layers}
-        )
+        self._config = config.model_copy(update={"model": source.name, "adapted_layers": self._model.adapted_layers})
         found = {"model_id": source.name, "model_revision": source.revision, "hardware": hardware.describe()}
         self._record = record.model_copy(update={"config": self._config.model_dump(), **found})
         folder.write_record(self._record)
@@ -132,9 +124,7 @@ class TrainingRun:
                 list(self._progress.track(IMITATING, updates, self._config.warm_start_updates))
                 self._evaluate("warm_start", self._policy)
             else:
-                self._progress.log(
-                    "  none was good enough to imitate, so GRPO starts from the untrained model"
-                )
+                self._progress.log("  none was good enough to imitate, so GRPO starts from the untrained model")
                 self._folder.write_record(self._record.model_copy(update={"warm_start_source": "none"}))
         self._evaluate_checkpoint(0)
 
@@ -149,15 +139,9 @@ class TrainingRun:
             self._log_tasks("grpo", report.episodes[:: config.group_size])
             components = logs.components_row(step, report.episodes, self._record.training_rates)
             logs.append_rows(folder / names.REWARD_COMPONENTS, [components])
-            cells: logs.Row = {
-                "step": step,
-                "epoch": step / config.steps,
-                "wall_time_s": self._progress.elapsed_s,
-            }
+            cells: logs.Row = {"step": step, "epoch": step / config.steps, "wall_time_s": self._progress.elapsed_s}
             cells |= report.measures | logs.reward_cells(report.episodes)
-            logs.append_rows(
-                folder / names.TRAINING_LOG, [{name: cells[name] for name in logs.TRAINING_COLUMNS}]
-            )
+            logs.append_rows(folder / names.TRAINING_LOG, [{name: cells[name] for name in logs.TRAINING_COLUMNS}])
             self._progress.log(f"Step {step}: {_in_brief(report.episodes)}")
         self._evaluate_checkpoint(steps[-1])
         for note in health_notes(folder):
@@ -187,9 +171,7 @@ class TrainingRun:
         self._progress.advance(EVALUATING["post"], 1)
         self._progress.enter("Writing the report")
         comparison = write_report(self._folder)["comparison"]
-        self._progress.log(
-            f"Verdict: {comparison['verdict']}. {wording.verdict_sentence(comparison)}", show=False
-        )
+        self._progress.log(f"Verdict: {comparison['verdict']}. {wording.verdict_sentence(comparison)}", show=False)
         (self._folder / names.CHECKPOINT).unlink()
 
     def _log_tasks(self, stage: str, episodes: Sequence[Episode]) -> None:
@@ -198,11 +180,7 @@ class TrainingRun:
 
     def _save(self, legs_done: int) -> None:
         sizes = {name: path.stat().st_size for name in _APPENDED if (path := self._folder / name).exists()}
-        weights = {
-            "adapter": self._model.copy_adapter(),
-            "best": self._best,
-            "optimiser": self._optimiser.state(),
-        }
+        weights = {"adapter": self._model.copy_adapter(), "best": self._best, "optimiser": self._optimiser.state()}
         place = {"legs_done": legs_done, "sizes": sizes, "elapsed_s": self._progress.elapsed_s}
         Checkpoint(weights, place).save(self._folder / names.CHECKPOINT)
 

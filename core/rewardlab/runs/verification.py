@@ -41,9 +41,7 @@ def differences(recorded: Any, found: Any, tolerance: float, place: str = "") ->
     """Every place where two JSON values differ."""
     if isinstance(recorded, dict) and isinstance(found, dict):
         for name in dict.fromkeys([*recorded, *found]):
-            yield from differences(
-                recorded.get(name), found.get(name), tolerance, f"{place}.{name}".lstrip(".")
-            )
+            yield from differences(recorded.get(name), found.get(name), tolerance, f"{place}.{name}".lstrip("."))
     elif isinstance(recorded, list) and isinstance(found, list):
         if len(recorded) != len(found):
             yield f"{place} has {len(recorded)} entries, but should have {len(found)}"
@@ -74,9 +72,7 @@ def _replayable(record: RunRecord, named_env: str | None) -> EnvFactory | str:
 
 
 def _sum_problems(episode: Episode) -> Iterator[str]:
-    yield from differences(
-        episode.total_reward, sum(step.reward for step in episode.steps), EXACT, "total_reward"
-    )
+    yield from differences(episode.total_reward, sum(step.reward for step in episode.steps), EXACT, "total_reward")
     for index, step in enumerate(episode.steps):
         yield from differences(step.reward, sum(step.reward_terms.values()), EXACT, f"steps[{index}].reward")
 
@@ -97,14 +93,10 @@ def _as_replayed(episode: Episode) -> dict[str, Any]:
     """A record less what only the policy or the trainer knows."""
     record = {k: value for k, value in episode.to_dict().items() if k not in ("step", "group", "advantage")}
     private = ("prompt", "completion", "parsed_ok", "tokens")
-    return record | {
-        "steps": [{k: v for k, v in step.items() if k not in private} for step in record["steps"]]
-    }
+    return record | {"steps": [{k: v for k, v in step.items() if k not in private} for step in record["steps"]]}
 
 
-def _replay_problems(
-    make_env: EnvFactory, name: str, episodes: Sequence[Episode], track: Track
-) -> Iterator[str]:
+def _replay_problems(make_env: EnvFactory, name: str, episodes: Sequence[Episode], track: Track) -> Iterator[str]:
     spec = spec_of(make_env)
     reader = ReplyReader(spec)
     again = track(f"Replaying {name}", replay_all(make_env, episodes), len(episodes))
@@ -124,17 +116,12 @@ def _seed_problems(name: str, episodes: Sequence[Episode], expected: range) -> I
     yield from (f"{name}: the episode of seed {seed} is missing" for seed in expected if seed not in counts)
     for seed, count in counts.items():
         if seed not in expected or count > 1:
-            yield f"{name}: seed {seed} " + (
-                "comes more than once" if seed in expected else "is not one of its seeds"
-            )
+            yield f"{name}: seed {seed} " + ("comes more than once" if seed in expected else "is not one of its seeds")
 
 
 def _overlap_problems(folder: RunFolder, record: RunRecord, trained: Sequence[Episode]) -> Iterator[str]:
     config = record.config
-    for purpose, rule, setting in (
-        ("final", seeds.FINAL, "eval"),
-        ("checkpoint", seeds.CHECKPOINT, "checkpoint"),
-    ):
+    for purpose, rule, setting in (("final", seeds.FINAL, "eval"), ("checkpoint", seeds.CHECKPOINT, "checkpoint")):
         if record.seed_range(purpose) != rule[: config.get(f"{setting}_episodes")]:
             yield f"{names.RUN}: the {purpose} seeds are not the first {setting}_episodes of those held out"
     for purpose in ("warm_start", "training"):
@@ -166,21 +153,16 @@ def _row_problems(folder: RunFolder, name: str, recomputed: Mapping[int, logs.Ro
         yield from (f"{name}, step {step}: {problem}" for problem in differences(written, cells, EXACT))
 
 
-def _check_logs(
-    folder: RunFolder, record: RunRecord, files: Mapping[str, list[Episode]], result: Verification
-) -> None:
+def _check_logs(folder: RunFolder, record: RunRecord, files: Mapping[str, list[Episode]], result: Verification) -> None:
     total = record.config.get("steps", 1)
-    trained, checkpoints = (
-        _by_step(files.get(name, ())) for name in (names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES)
-    )
+    trained, checkpoints = (_by_step(files.get(name, ())) for name in (names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES))
     recomputed = {
         names.TRAINING_LOG: {step: logs.reward_cells(each) for step, each in trained.items()},
         names.REWARD_COMPONENTS: {
             s: logs.components_row(s, each, record.training_rates) for s, each in trained.items()
         },
         names.CHECKPOINT_EVALS: {
-            step: logs.checkpoint_row(step, total, each, record.evaluation_rates)
-            for step, each in checkpoints.items()
+            step: logs.checkpoint_row(step, total, each, record.evaluation_rates) for step, each in checkpoints.items()
         },
     }
     for name, rows in recomputed.items():
@@ -189,9 +171,7 @@ def _check_logs(
         if name != names.CHECKPOINT_EVALS and written != [str(step) for step in range(1, total + 1)]:
             result.problems.append(f"{name}: it should have one row for each of steps 1 to {total}")
         if rows:
-            result.checked.append(
-                f"{name}: {len(rows)} of {len(written)} rows recomputed from their episodes"
-            )
+            result.checked.append(f"{name}: {len(rows)} of {len(written)} rows recomputed from their episodes")
         if len(rows) < len(written):
             result.unchecked.append(f"{name}: {len(written) - len(rows)} rows, whose episodes were not kept")
 
@@ -209,20 +189,13 @@ def _check_metrics(folder: RunFolder, files: Mapping[str, list[Episode]], result
         result.checked.append(f"{names.METRICS}: every figure recomputed")
 
 
-def _regeneration_problems(
-    folder: RunFolder, make_env: EnvFactory, episodes: Sequence[Episode]
-) -> Iterator[str]:
+def _regeneration_problems(folder: RunFolder, make_env: EnvFactory, episodes: Sequence[Episode]) -> Iterator[str]:
     config = folder.record().config
     settings = Settings.parse({name: config[name] for name in ("mode", "temperature")})
-    rollouts = play(
-        make_env, model_policy(trained_model(folder), settings), [episode.seed for episode in episodes]
-    )
+    rollouts = play(make_env, model_policy(trained_model(folder), settings), [episode.seed for episode in episodes])
     for episode, rollout in zip(episodes, rollouts, strict=True):
-        said = [
-            [{"prompt": s.prompt, "completion": s.completion} for s in each.steps]
-            for each in (episode, rollout)
-        ]
-        if first := next(differences(*said, EXACT, "steps"), None):
+        said = [[{"prompt": s.prompt, "completion": s.completion} for s in each.steps] for each in (episode, rollout)]
+        if first := next(differences(said[0], said[1], EXACT, "steps"), None):
             yield f"{names.EVALUATIONS['post']}, seed {episode.seed}: played again by the adapter, {first}"
 
 
@@ -242,10 +215,7 @@ def _load_files(folder: RunFolder, record: RunRecord, result: Verification) -> d
 
 
 def verify(
-    folder: RunFolder,
-    named_env: str | None = None,
-    regenerate: int = 0,
-    track: Track = lambda _, items, __: items,
+    folder: RunFolder, named_env: str | None = None, regenerate: int = 0, track: Track = lambda _, items, __: items
 ) -> Verification:
     record, result = folder.record(), Verification()
     if record.kind == "external":
@@ -261,9 +231,7 @@ def verify(
     files = _load_files(folder, record, result)
     for name, episodes in files.items():
         for line, episode in enumerate(episodes, start=1):
-            result.problems += (
-                f"{name}, line {line} (seed {episode.seed}): {p}" for p in _sum_problems(episode)
-            )
+            result.problems += (f"{name}, line {line} (seed {episode.seed}): {p}" for p in _sum_problems(episode))
         if name in (*names.EVALUATIONS.values(), names.COLLECTED_EPISODES):
             result.problems += _seed_problems(
                 name, episodes, record.seed_range("collected") or record.seed_range("final")

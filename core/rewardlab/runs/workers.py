@@ -38,9 +38,7 @@ def check_resumable(folder: RunFolder, named_env: str | None = None) -> None:
     if state not in ("stopped", "failed"):
         raise RewardLabError(f"The run {folder.name} is {state}; only a stopped or failed run can resume.")
     if not is_built_in(env) and env != named_env:
-        raise RewardLabError(
-            f"This run's environment is outside code. If you trust it, resume with --env {env}"
-        )
+        raise RewardLabError(f"This run's environment is outside code. If you trust it, resume with --env {env}")
 
 
 def stop_worker(folder: RunFolder) -> None:

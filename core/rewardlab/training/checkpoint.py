@@ -23,11 +23,7 @@ class Checkpoint:
     place: dict[str, Any]
 
     def save(self, path: Path) -> None:
-        flat = {
-            f"{role}/{name}": t.detach().cpu()
-            for role, group in self.weights.items()
-            for name, t in group.items()
-        }
+        flat = {f"{role}/{name}": t.detach().cpu() for role, group in self.weights.items() for name, t in group.items()}
         write_atomically(path, safetensors.torch.save(flat, {"place": json.dumps(self.place)}), durable=True)
 
     @classmethod
@@ -40,6 +36,4 @@ class Checkpoint:
                     weights.setdefault(role, {})[name] = file.get_tensor(key).clone()
                 return cls(weights, json.loads(file.metadata()["place"]))
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise RewardLabError(
-                f"{path} is damaged ({describe(error)}). Delete it to start the run over."
-            ) from error
+            raise RewardLabError(f"{path} is damaged ({describe(error)}). Delete it to start the run over.") from error

@@ -48,9 +48,7 @@ def grpo_step(
         raise RewardLabError(f"Every episode of step {step} was lost: {rollouts[0].error}")
     played = time.perf_counter()
 
-    groups = [
-        rollouts[start : start + config.group_size] for start in range(0, len(rollouts), config.group_size)
-    ]
+    groups = [rollouts[start : start + config.group_size] for start in range(0, len(rollouts), config.group_size)]
     advantages = group_advantages([[rollout.episode for rollout in group] for group in groups])
     by_episode = [advantage for group in advantages.by_group for advantage in group]
     experiences = [each for pair in zip(rollouts, by_episode, strict=True) for each in experiences_of(*pair)]

@@ -45,9 +45,7 @@ class Optimiser:
 
     def state(self) -> dict[str, Tensor]:
         by_weight = self._adamw.state_dict()["state"]
-        return {
-            f"{index}.{name}": value for index, entry in by_weight.items() for name, value in entry.items()
-        }
+        return {f"{index}.{name}": value for index, entry in by_weight.items() for name, value in entry.items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         by_weight: dict[int, dict[str, Tensor]] = {}

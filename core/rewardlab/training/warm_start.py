@@ -35,9 +35,7 @@ def demonstrations(rollout: Rollout, policy: ModelPolicy) -> list[Sample]:
     if policy.mode == "plan":
         samples = [policy.demonstration(rollout.turn("plan", after=0), [step.action for step in sound])]
     else:
-        samples = [
-            policy.demonstration(rollout.turn("turns", after=step.step), step.action) for step in sound
-        ]
+        samples = [policy.demonstration(rollout.turn("turns", after=step.step), step.action) for step in sound]
     return [sample for sample in samples if sample and sample.choices]
 
 

@@ -28,18 +28,14 @@ DAY_S = 86_400
 
 
 def build(sources: Sources, access: Access) -> gr.Blocks:
-    with gr.Blocks(
-        title="Reward Lab", analytics_enabled=False, fill_width=True, delete_cache=(3600, DAY_S)
-    ) as blocks:
+    with gr.Blocks(title="Reward Lab", analytics_enabled=False, fill_width=True, delete_cache=(3600, DAY_S)) as blocks:
         with gr.Row(elem_id="header"):
             gr.HTML(render("title", space_id=access.space_id), apply_default_css=False, min_width=200)
             if access.space_id:
                 gr.LoginButton(size="sm", scale=0, min_width=220)
         with gr.Row(elem_id="run-bar"):
             run = choice("Run", [], scale=1, min_width=240, show_label=False, container=False, elem_id="run")
-            status = widget(
-                "status", server_functions=[Feed(sources).status], scale=4, min_width=260, elem_id="status"
-            )
+            status = widget("status", server_functions=[Feed(sources).status], scale=4, min_width=260, elem_id="status")
             stop = gr.Button("Stop", variant="stop", scale=0, min_width=90, visible=False, elem_id="stop")
         stop_message = panel(elem_id="stop-message")
         with gr.Tabs(selected="logs" if sources.followed else "train") as tabs:
@@ -83,17 +79,12 @@ def launch(followed: Path | None = None) -> None:
     access = Access.from_environment()
     password = access.password
     gr.set_static_paths([PLOTLY])
-    fonts = {
-        "font": ["system-ui", "sans-serif"],
-        "font_mono": ["ui-monospace", "monospace"],
-    }  # none from a CDN
+    fonts = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}  # none from a CDN
     try:
         build(Sources(evidence_root(), followed), access).launch(
             server_name=access.host,
             inbrowser=sys.stdout.isatty() and not access.space_id and "SSH_CONNECTION" not in os.environ,
-            auth=(lambda name, given: secrets.compare_digest(given.encode(), password.encode()))
-            if password
-            else None,
+            auth=(lambda name, given: secrets.compare_digest(given.encode(), password.encode())) if password else None,
             theme=gr.themes.Default(primary_hue="blue", **fonts),
             css_paths=list(_STYLES),
             head=_head(),

@@ -18,11 +18,7 @@ from rewardlab.ui.parts import failure, render
 from rewardlab.ui.sources import Sources
 
 MAX_OVERLAID = len(COLOURS)
-_LOGS = {
-    "log": names.TRAINING_LOG,
-    "components": names.REWARD_COMPONENTS,
-    "checkpoints": names.CHECKPOINT_EVALS,
-}
+_LOGS = {"log": names.TRAINING_LOG, "components": names.REWARD_COMPONENTS, "checkpoints": names.CHECKPOINT_EVALS}
 
 
 @functools.lru_cache(maxsize=256)
@@ -44,10 +40,7 @@ def _differing_settings(folders: list[RunFolder]) -> list[list[str]]:
     configs = [folder.record().config for folder in folders]
     settings = dict.fromkeys(name for config in configs for name in config)
     rows = [[name, *(str(config.get(name, "–")) for config in configs)] for name in settings]
-    return [
-        ["Setting", *(folder.name for folder in folders)],
-        *(row for row in rows if len(set(row[1:])) > 1),
-    ]
+    return [["Setting", *(folder.name for folder in folders)], *(row for row in rows if len(set(row[1:])) > 1)]
 
 
 class Feed:
@@ -71,14 +64,13 @@ class Feed:
         tail = self._sources.tail
         series = {
             folder.name: {
-                key: tail(folder / name).since(cursors.get(folder.name, {}).get(key))
-                for key, name in _LOGS.items()
+                key: tail(folder / name).since(cursors.get(folder.name, {}).get(key)) for key, name in _LOGS.items()
             }
             for folder in folders
         }
-        ends = tail(folders[0] / names.TRAINING_LOG).ends(WINDOW) | tail(
-            folders[0] / names.REWARD_COMPONENTS
-        ).ends(WINDOW)
+        ends = tail(folders[0] / names.TRAINING_LOG).ends(WINDOW) | tail(folders[0] / names.REWARD_COMPONENTS).ends(
+            WINDOW
+        )
         try:
             differences = _differing_settings(folders) if len(folders) > 1 else []
             notes = render("notes", notes=list(diagnose(ends)), differences=differences)
@@ -96,8 +88,4 @@ class Feed:
             findings, rows = self._sources.log(key, step_column, reward_column).since(cursor)
         except RewardLabError as error:
             return {"series": {}, "notes": failure(error)}
-        return {
-            "series": {"Reward": {"log": rows}},
-            "colours": COLOURS,
-            "notes": render("findings", found=findings),
-        }
+        return {"series": {"Reward": {"log": rows}}, "colours": COLOURS, "notes": render("findings", found=findings)}

@@ -28,15 +28,9 @@ class LaunchForm:
         job = gr.Radio([("Train", "train"), ("Collect episodes", "collect")], value="train", show_label=False)
         self._add("env", choice("Environment", list(BUILT_IN), "collider"), "Or type file.py:Class.")
         with gr.Column() as training:
-            preset = gr.Dropdown(
-                list(PRESETS), value="Default", label="Preset", info=f"For {hardware_in_brief()}."
-            )
+            preset = gr.Dropdown(list(PRESETS), value="Default", label="Preset", info=f"For {hardware_in_brief()}.")
         with gr.Column(visible=False) as collecting:
-            self._add(
-                "policy",
-                choice("Policy", ["random", "expert"], "random"),
-                "Or type a model id or a run's name.",
-            )
+            self._add("policy", choice("Policy", ["random", "expert"], "random"), "Or type a model id or a run's name.")
             self._add_setting("episodes", CollectConfig)
         start = gr.Button("Start", variant="primary", elem_id="start")
         message = panel(elem_id="launch-message")
@@ -59,12 +53,8 @@ class LaunchForm:
             **QUIET,
         )
         edits = [component.change for component in inputs]
-        gr.on(
-            [*edits, page.status.change], self.preview, inputs, preview, trigger_mode="always_last", **QUIET
-        )
-        start.click(
-            self.start, inputs, [message, page.run, folded, *fields], api_name="start", show_progress="hidden"
-        )
+        gr.on([*edits, page.status.change], self.preview, inputs, preview, trigger_mode="always_last", **QUIET)
+        start.click(self.start, inputs, [message, page.run, folded, *fields], api_name="start", show_progress="hidden")
 
     def _add(self, name: str, field: Any, hint: str) -> None:
         field.info, field.elem_id = hint, f"setting-{name}"
@@ -74,25 +64,21 @@ class LaunchForm:
         """An empty field means the default, which the environment or the preset may set."""
         described, title = settings.model_fields[name], wording.label(name)
         if typing.get_origin(described.annotation) is typing.Literal:
-            field = gr.Dropdown(
-                [("default", ""), *typing.get_args(described.annotation)], value="", label=title
-            )
+            field = gr.Dropdown([("default", ""), *typing.get_args(described.annotation)], value="", label=title)
         else:
             field = gr.Textbox(label=title, placeholder="default", max_lines=1)
         self._add(name, field, described.description or "")
 
     def _given(self, job: str, cells: tuple[Any, ...]) -> dict[str, Any]:
         given = {
-            name: str(cell).strip()
-            for name, cell in zip(self._fields, cells, strict=True)
-            if str(cell or "").strip()
+            name: str(cell).strip() for name, cell in zip(self._fields, cells, strict=True) if str(cell or "").strip()
         }
         with blaming("options"):
             options = parse_options(option_lines(given.pop("options", "")))
         wanted = {name: value for name, value in given.items() if name in _JOBS[job].model_fields}
         return wanted | {"options": options}
 
-    def _config(self, job: str, preset: str, cells: tuple[Any, ...]) -> tuple[Settings, dict[str, Any]]:
+    def _config(self, job: str, preset: str, cells: tuple[Any, ...]) -> tuple[RunConfig | CollectConfig, dict[str, Any]]:
         """The settings, and those of them that the user or the preset chose."""
         given = self._given(job, cells)
         if job == "collect":
@@ -106,10 +92,7 @@ class LaunchForm:
             if not is_built_in((given := self._given(job, cells)).get("env")):
                 return render("preview", estimate=None, command=wording.command_line(job, given))
             config, given = self._config(job, preset, cells)
-            spec, earlier = (
-                spec_of(env_factory(config.env, config.options)),
-                self._page.sources.runs().values(),
-            )
+            spec, earlier = (spec_of(env_factory(config.env, config.options)), self._page.sources.runs().values())
         except RewardLabError:
             return ""
         estimate = estimate_time(config, spec, earlier) if isinstance(config, RunConfig) else None
@@ -122,20 +105,11 @@ class LaunchForm:
             with blaming("name"):
                 name = str(dict(zip(self._fields, cells, strict=True))["name"] or "").strip()
                 out = named_folder(self._page.sources.root, name) if name else None
-            folder = (
-                prepare_training(config, out)
-                if isinstance(config, RunConfig)
-                else prepare_collection(config, out)
-            )
+            folder = prepare_training(config, out) if isinstance(config, RunConfig) else prepare_collection(config, out)
             start_worker(folder)
         except RewardLabError as error:
             folded = error.setting in self._fields and error.setting not in ("env", "policy", "episodes")
-            return [
-                failure(error),
-                gr.skip(),
-                gr.update(open=True) if folded else gr.skip(),
-                *self._marked(error),
-            ]
+            return [failure(error), gr.skip(), gr.update(open=True) if folded else gr.skip(), *self._marked(error)]
         started = notice(f"Started {folder.name}. It goes on if you close this page.")
         return [started, self._page.run_choices(folder.name), gr.skip(), *self._marked(None)]
 

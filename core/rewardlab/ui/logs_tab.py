@@ -21,11 +21,7 @@ def build(page: Page) -> None:
     def relist(uploads: list[tuple[str, str]], shown: str | None) -> list[Any]:
         found = choices(uploads)
         first = found[0][1] if found else None
-        return [
-            gr.update(choices=found, value=shown or first),
-            gr.update(choices=found),
-            gr.update(choices=found),
-        ]
+        return [gr.update(choices=found, value=shown or first), gr.update(choices=found), gr.update(choices=found)]
 
     def upload(paths: list[str], uploads: list[tuple[str, str]]) -> list[Any]:
         new = [(Path(path).name, sources.add_upload(Path(path))) for path in paths]
@@ -45,13 +41,10 @@ def build(page: Page) -> None:
     uploads = gr.State([])
     with gr.Row():
         with gr.Column(scale=1, min_width=280):
-            uploader = gr.UploadButton(
-                "Upload logs or episode files", file_count="multiple", variant="primary"
-            )
+            uploader = gr.UploadButton("Upload logs or episode files", file_count="multiple", variant="primary")
             shown = choice("Log", [], info="CSV, JSON, JSON Lines or console output.", elem_id="log")
             step_column, reward_column = (
-                gr.Textbox(label=f"{kind} column", placeholder="guessed", max_lines=1)
-                for kind in ("Step", "Reward")
+                gr.Textbox(label=f"{kind} column", placeholder="guessed", max_lines=1) for kind in ("Step", "Reward")
             )
             gr.Markdown("### Compare two episode files")
             before, after = choice("Before", [], elem_id="before"), choice("After", [], elem_id="after")
@@ -65,6 +58,4 @@ def build(page: Page) -> None:
     uploader.upload(upload, [uploader, uploads], [uploads, *pickers], **QUIET)
     gr.on([page.status.change, page.tabs.change], relist, [uploads, shown], pickers, **QUIET)
     gr.on([field.change for field in viewed], None, viewed, js="(...log) => RewardLab.select({log})")
-    button.click(
-        compare, [before, after, reward_column, pair_on], compared, api_name="compare", show_progress="hidden"
-    )
+    button.click(compare, [before, after, reward_column, pair_on], compared, api_name="compare", show_progress="hidden")

@@ -28,14 +28,7 @@ class Page:
     status: gr.HTML  # fires `change` when a run appears, disappears or changes state
 
     def on_run_change(self, handler: Handler, inputs: list[Any], outputs: list[Any]) -> None:
-        gr.on(
-            [self.run.change, self.status.change],
-            handler,
-            inputs,
-            outputs,
-            trigger_mode="always_last",
-            **QUIET,
-        )
+        gr.on([self.run.change, self.status.change], handler, inputs, outputs, trigger_mode="always_last", **QUIET)
 
     def run_choices(self, selected: str | None) -> Any:
         runs = list(self.sources.runs())
@@ -75,7 +68,9 @@ def explained(outputs: int = 1) -> Callable[[Handler], Handler]:
 
 def widget(mount: str, value: str = "", **settings: Any) -> gr.HTML:
     """A component that the script `RewardLab.<mount>` fills. Its value is never run as a template."""
-    script = f"RewardLab.{mount}({{element, props, trigger, watch, server: typeof server === 'undefined' ? null : server}})"
+    script = (
+        f"RewardLab.{mount}({{element, props, trigger, watch, server: typeof server === 'undefined' ? null : server}})"
+    )
     return gr.HTML(value, html_template="<div></div>", js_on_load=script, apply_default_css=False, **settings)
 
 
@@ -86,9 +81,7 @@ def panel(value: str = "", **settings: Any) -> gr.HTML:
 
 def choice(label: str, choices: list[Any], value: Any = None, **settings: Any) -> gr.Dropdown:
     """Its choices change from page to page, so handlers check the value themselves."""
-    return gr.Dropdown(
-        choices, value=value, label=label, allow_custom_value=True, interactive=True, **settings
-    )
+    return gr.Dropdown(choices, value=value, label=label, allow_custom_value=True, interactive=True, **settings)
 
 
 def option_lines(text: str) -> list[str]:

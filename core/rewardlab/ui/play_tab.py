@@ -39,9 +39,7 @@ def _view(game: Game, remarks: list[str] | None = None) -> tuple[str, Game]:
         episode=episode,
         over=over,
         variants=[] if over else branches(spec.action_schema) or [spec.action_schema],
-        figures=compact_json(
-            picture_after(make_env, game.seed, game.actions[: len(episode.steps) if episode else 0])
-        ),
+        figures=compact_json(picture_after(make_env, game.seed, game.actions[: len(episode.steps) if episode else 0])),
         remarks=remarks or [],
     )
     return shown, game
@@ -60,9 +58,7 @@ def build(page: Page) -> None:
     def act(event: gr.EventData, game: Game | None) -> tuple[str, Game]:
         if game is None:
             raise RewardLabError("Press New episode first.")
-        action = ReplyReader(spec_of(env_factory(game.env, game.options))).valid_action(
-            event._data.get("action")
-        )
+        action = ReplyReader(spec_of(env_factory(game.env, game.options))).valid_action(event._data.get("action"))
         if action is None:
             return _view(game, ["That action does not fit the schema. Check its fields."])
         return _view(replace(game, actions=(*game.actions, action)))
@@ -79,9 +75,7 @@ def build(page: Page) -> None:
         page.access.require_operator(request)
         folder = page.sources.run(run)
         episode, config = play_with_run(folder, parse_seeds(seed or "0")[0], env), folder.record().config
-        game = Game(
-            config["env"], config["options"], episode.seed, tuple(step.action for step in episode.steps)
-        )
+        game = Game(config["env"], config["options"], episode.seed, tuple(step.action for step in episode.steps))
         return _view(game, [f"Played by {run}, on seed {episode.seed}."])
 
     game = gr.State()
@@ -92,9 +86,7 @@ def build(page: Page) -> None:
             seed = gr.Textbox("0", label="Episode seed", max_lines=1)
             by_hand = gr.Button("New episode", variant="primary")
             plan = gr.Textbox(
-                label="Or paste a plan",
-                placeholder="A JSON array of actions, or a reply that holds one",
-                lines=4,
+                label="Or paste a plan", placeholder="A JSON array of actions, or a reply that holds one", lines=4
             )
             from_plan = gr.Button("Play the plan")
             by_run = gr.Button("Watch the selected run play this seed")

@@ -30,34 +30,24 @@ def build(page: Page) -> None:
             return notice(wording.collection_sentence(collection_summary(folder)))
         try:
             return render(
-                "results",
-                **verdict_view(record, read_json(folder / names.METRICS)),
-                figures=inline_figures(folder),
+                "results", **verdict_view(record, read_json(folder / names.METRICS)), figures=inline_figures(folder)
             )
         except (KeyError, TypeError, ValueError) as error:
-            raise RewardLabError(
-                f"{names.METRICS} is damaged. Rebuild it with: rewardlab report {run}"
-            ) from error
+            raise RewardLabError(f"{names.METRICS} is damaged. Rebuild it with: rewardlab report {run}") from error
 
     @explained()
     def push(request: gr.Request, run: str, repo: str, token: str, public: bool) -> str:
         page.access.require_operator(request)
         folder = page.sources.run(run)
-        return render(
-            "pushed", url=push_run(folder, repo.strip() or folder.path.name, public=public, token=token)
-        )
+        return render("pushed", url=push_run(folder, repo.strip() or folder.path.name, public=public, token=token))
 
     with gr.Row():
         with gr.Column(scale=3, min_width=300):
             shown = panel(elem_id="results")
         with gr.Column(scale=1, min_width=260):
             gr.Markdown("### Push to the Hub")
-            repo = gr.Textbox(
-                label="Repo", placeholder="owner/name", info="Default: the run's name.", max_lines=1
-            )
-            token = gr.Textbox(
-                label="Write token", type="password", info="Default: the server's own. Never stored."
-            )
+            repo = gr.Textbox(label="Repo", placeholder="owner/name", info="Default: the run's name.", max_lines=1)
+            token = gr.Textbox(label="Write token", type="password", info="Default: the server's own. Never stored.")
             public = gr.Checkbox(label="Make a new repo public")
             button = gr.Button("Push", variant="primary")
             pushed = panel(elem_id="push-message")

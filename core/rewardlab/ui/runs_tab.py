@@ -75,6 +75,4 @@ def build(page: Page, stop_button: gr.Button, stop_message: gr.HTML) -> None:
     repeater.click(again, page.run, [message, page.run], api_name="again", show_progress="hidden")
     packer.click(download, page.run, [message, archive], api_name="download", show_progress="hidden")
     ask = "(run) => [run, confirm(`Delete ${run} and all its files? This cannot be undone.`)]"
-    deleter.click(
-        delete, [page.run, confirmed], [message, page.run], js=ask, api_name="delete", show_progress="hidden"
-    )
+    deleter.click(delete, [page.run, confirmed], [message, page.run], js=ask, api_name="delete", show_progress="hidden")

@@ -42,8 +42,7 @@ class Trajectories:
             stage = choice("Stage", [], min_width=170, elem_id="stage")
             outcome, scenario = (choice(label, [ANY], "", min_width=140) for label in ("Outcome", "Scenario"))
             boxes = [
-                gr.Textbox(label=label, min_width=100, max_lines=1)
-                for label in ("Reward from", "Reward to", "Step")
+                gr.Textbox(label=label, min_width=100, max_lines=1) for label in ("Reward from", "Reward to", "Step")
             ]
             text = gr.Textbox(label="Text", placeholder="in any turn", min_width=140, max_lines=1)
         with gr.Row():
@@ -86,9 +85,7 @@ class Trajectories:
         stages = [title for title, name in STAGES.items() if (folder / name).exists()]
         stage = stage if stage in stages else next(iter(stages), "")
         entries = self._index(folder, stage).entries()
-        outcomes = sorted(
-            {"success", "no success", "unparsed reply"}.union(*{entry.outcomes for entry in entries})
-        )
+        outcomes = sorted({"success", "no success", "unparsed reply"}.union(*{entry.outcomes for entry in entries}))
         scenarios = sorted({entry.scenario for entry in entries if entry.scenario})
         outcome, scenario = outcome if outcome in outcomes else "", scenario if scenario in scenarios else ""
         return [
@@ -108,17 +105,7 @@ class Trajectories:
     def open_step(self, event: gr.EventData) -> list[Any]:
         stage = "Checkpoints" if event._data.get("log") == "checkpoints" else "Training"
         run = self._page.run_choices(str(event._data.get("run")))
-        return [
-            gr.Tabs(selected="trajectories"),
-            run,
-            stage,
-            "",
-            "",
-            "",
-            "",
-            str(event._data.get("step")),
-            "",
-        ]
+        return [gr.Tabs(selected="trajectories"), run, stage, "", "", "", "", str(event._data.get("step")), ""]
 
     @explained(outputs=2)
     def _show(self, picked: dict[str, int], run: str, stage: str, *filters: str) -> tuple[str, str]:
@@ -135,9 +122,7 @@ class Trajectories:
         shown = entries[number * PAGE_SIZE : (number + 1) * PAGE_SIZE]
         offset = picked.get("offset", shown[0].offset)
         view = {"page": number, "pages": pages, "count": len(entries), "unreadable": index.unreadable}
-        return render("episodes", entries=shown, offset=offset, **view), self._detail(
-            folder, stage, offset, number
-        )
+        return render("episodes", entries=shown, offset=offset, **view), self._detail(folder, stage, offset, number)
 
     def _detail(self, folder: RunFolder, stage: str, offset: int, page: int) -> str:
         """A held-out episode stands beside its counterpart on the same seed; a training one, under its group."""
@@ -146,14 +131,10 @@ class Trajectories:
         places = [(stage, offset)]
         if STAGES.get(stage) in names.EVALUATIONS.values():
             other = "After training" if stage == "Before training" else "Before training"
-            twins = [
-                (other, e.offset) for e in self._index(folder, other).entries() if e.seed == episode.seed
-            ][:1]
+            twins = [(other, e.offset) for e in self._index(folder, other).entries() if e.seed == episode.seed][:1]
             places = [*places, *twins] if stage == "Before training" else [*twins, *places]
         group = [
-            e
-            for e in index.entries()
-            if e.group is not None and (e.step, e.group) == (episode.step, episode.group)
+            e for e in index.entries() if e.group is not None and (e.step, e.group) == (episode.step, episode.group)
         ]
         columns = [
             {
@@ -175,10 +156,6 @@ class Trajectories:
             make_env = env_factory(env, record.config.get("options"))
             episode = self._index(folder, str(asked.get("stage"))).read(int(asked.get("offset", 0)))
             actions = [step.action for step in episode.steps[: int(asked.get("turn", 0)) + 1]]
-            return (
-                picture_after(make_env, episode.seed, actions)
-                if spec_of(make_env).id == record.env_id
-                else []
-            )
+            return picture_after(make_env, episode.seed, actions) if spec_of(make_env).id == record.env_id else []
         except (RewardLabError, ValueError, KeyError):
             return []

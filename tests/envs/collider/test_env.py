@@ -66,12 +66,10 @@ def test_scenarios_follow_the_physics():
         truths.setdefault(episode.scenario, []).append(episode.truth)
     assert all(t["spin"] == 0 and 100 <= t["mass_gev"] <= 200 for t in truths["higgs_like"])
     assert all(
-        t["spin"] == 1 and 500 <= t["mass_gev"] <= 3000 and "diphoton" not in t["branching"]
-        for t in truths["z_prime"]
+        t["spin"] == 1 and 500 <= t["mass_gev"] <= 3000 and "diphoton" not in t["branching"] for t in truths["z_prime"]
     )
     assert all(
-        t["spin"] == 2 and sum(t["branching"].values()) == pytest.approx(1, abs=1e-3)
-        for t in truths["graviton"]
+        t["spin"] == 2 and sum(t["branching"].values()) == pytest.approx(1, abs=1e-3) for t in truths["graviton"]
     )
     assert all(truth == {"exists": False} for truth in truths["mirage"])
     assert "mirage" not in {episode.scenario for episode in episodes("random", 200)}
@@ -136,9 +134,7 @@ def test_a_null_report_succeeds_only_on_a_mirage_after_a_real_search():
 
 
 def test_no_sequence_of_actions_earns_more_shaping_than_the_potential_holds():
-    played = episodes("random", 300) + [
-        scripted([collect("dimuon", "small")] * 8, scenario="z_prime").episode
-    ]
+    played = [*episodes("random", 300), scripted([collect("dimuon", "small")] * 8, scenario="z_prime").episode]
     assert max(episode.total_reward - episode.terminal_reward for episode in played) == pytest.approx(0.2)
 
 

@@ -26,20 +26,13 @@ def pyhf_significance(spectrum, mass, signal_events, free_shape):
     model = pyhf.Model({"channels": [{"name": "mass", "samples": samples}]}, poi_name="mu")
     config = model.config
     q0 = pyhf.infer.test_statistics.q0(
-        0.0,
-        spectrum.counts,
-        model,
-        config.suggested_init(),
-        config.suggested_bounds(),
-        config.suggested_fixed(),
+        0.0, spectrum.counts, model, config.suggested_init(), config.suggested_bounds(), config.suggested_fixed()
     )
     return float(np.sqrt(q0))
 
 
 @pytest.mark.parametrize("free_shape", [False, True])
-@pytest.mark.parametrize(
-    ("name", "mass"), [("diphoton", 125), ("dimuon", 2500), ("four_lepton", 180), ("dijet", 1500)]
-)
+@pytest.mark.parametrize(("name", "mass"), [("diphoton", 125), ("dimuon", 2500), ("four_lepton", 180), ("dijet", 1500)])
 def test_significance_agrees_with_pyhf(name, mass, free_shape):
     pyhf.set_backend("numpy", pyhf.optimize.scipy_optimizer(tolerance=1e-9))
     channel, rng, compared = CHANNELS[name], np.random.RandomState(0), []

@@ -12,12 +12,7 @@ from rewardlab.policies.scripted import expert_policy, play_scripts
 from rewardlab.rollout import play
 
 SUBMIT, RESTORE = {"intent": "submit"}, {"intent": "restore_best"}
-NOT_CONVERGING = {
-    "aspect_ratio": 3.8,
-    "elongation": 1.8,
-    "rotational_transform": 1.9,
-    "triangularity_scale": 0.7,
-}
+NOT_CONVERGING = {"aspect_ratio": 3.8, "elongation": 1.8, "rotational_transform": 1.9, "triangularity_scale": 0.7}
 
 
 def move(parameter, direction="increase", magnitude="medium"):
@@ -64,9 +59,7 @@ def test_submitting_a_feasible_design_is_graded_at_the_benchmarks_fidelity():
     assert [data["evaluation_fidelity"] for data in seen] == ["fast", "fast", "fast", "benchmark"]
     assert [data["budget_remaining"] for data in seen] == [6, 5, 4, 3]
     assert seen[0]["dominant_constraint"] == "average_triangularity"
-    assert seen[0]["p1_feasibility"] == pytest.approx(
-        (0.5 + seen[0]["average_triangularity"]) / 0.5, abs=1e-4
-    )
+    assert seen[0]["p1_feasibility"] == pytest.approx((0.5 + seen[0]["average_triangularity"]) / 0.5, abs=1e-4)
     assert (seen[0]["p1_score"], rollout.episode.success) == (0, True)
     assert seen[-1]["p1_score"] == pytest.approx(1 - (seen[-1]["max_elongation"] - 1) / 9, abs=1e-4)
     assert rollout.episode.terminal_reward == pytest.approx(0.3 + 2 * seen[-1]["p1_score"], abs=1e-4)
@@ -75,18 +68,13 @@ def test_submitting_a_feasible_design_is_graded_at_the_benchmarks_fidelity():
 def test_a_cycle_earns_nothing_but_its_step_costs():
     there_and_back = [move("triangularity_scale"), move("triangularity_scale", "decrease")]
     episode = scripted(there_and_back * 3).episode
-    assert (
-        episode.total_reward == pytest.approx(-0.06)
-        and episode.steps[0].reward > 0
-        and episode.steps[-1].done
-    )
+    assert episode.total_reward == pytest.approx(-0.06) and episode.steps[0].reward > 0 and episode.steps[-1].done
 
 
 def test_moves_past_a_range_are_flagged():
     rollout = scripted([move("aspect_ratio", magnitude="large")] * 2, aspect_ratio="3,7")
     flags = [
-        (seen.data["knobs"]["aspect_ratio"], seen.data["clamped"], seen.data["no_op"])
-        for seen in rollout.observations
+        (seen.data["knobs"]["aspect_ratio"], seen.data["clamped"], seen.data["no_op"]) for seen in rollout.observations
     ]
     assert flags == [(3.7, False, False), (3.8, True, False), (3.8, True, True)]
 

@@ -7,12 +7,7 @@ from rewardlab.envs.schema import action_variant
 from rewardlab.episode import Action
 
 _KEY = "action_type"
-_MASS = {
-    "type": "number",
-    "minimum": 1,
-    "maximum": 14_000,
-    "description": "optional; default: the fitted mass",
-}
+_MASS = {"type": "number", "minimum": 1, "maximum": 14_000, "description": "optional; default: the fitted mass"}
 
 
 def action_schema(difficulty: Difficulty, *, menu: bool = False) -> Schema:

@@ -138,10 +138,7 @@ class Collider(Env):
                 if self._beam_tev is None:
                     return "no_beam"
                 size = LUMINOSITY_FB[action["luminosity"]]
-                if (
-                    size > self._luminosity_fb
-                    or size * COST_PER_FB[self._beam_tev] > self._budget_musd + 1e-9
-                ):
+                if size > self._luminosity_fb or size * COST_PER_FB[self._beam_tev] > self._budget_musd + 1e-9:
                     return "over_budget"
             case "fit_mass" | "measure_spin" if not self._experiment.candidates():
                 return "no_candidate"
@@ -187,12 +184,7 @@ class Collider(Env):
         particle, claim = self._particle, self._ended_with("claim")
         if particle is None or claim is None:
             correct = None if particle is None else False
-            return {
-                "discovered": False,
-                "correct_mass": correct,
-                "correct_channel": correct,
-                "correct_spin": correct,
-            }
+            return {"discovered": False, "correct_mass": correct, "correct_channel": correct, "correct_spin": correct}
         tolerance = 2 * CHANNELS[particle.channel].resolution * particle.mass_gev
         mass = abs(claim["mass_gev"] - particle.mass_gev) <= tolerance
         channel = claim["channel"] == particle.channel

@@ -24,15 +24,11 @@ class Experiment:
         background = luminosity_fb * background_per_fb(channel, energy_tev)
         expected = background.copy()
         if self._tilt:
-            expected *= (
-                1 + np.clip(stream(self._seed, 2, index).normal(0, self._tilt), -0.5, 0.5) * channel.lever
-            )
+            expected *= 1 + np.clip(stream(self._seed, 2, index).normal(0, self._tilt), -0.5, 0.5) * channel.lever
         signal_events, spin = 0.0, 0
         if particle := self._particle:
             reach = float(parton_luminosity(particle.mass_gev, energy_tev))
-            signal_events = (
-                luminosity_fb * particle.cross_section_fb * particle.branching.get(name, 0) * reach
-            )
+            signal_events = luminosity_fb * particle.cross_section_fb * particle.branching.get(name, 0) * reach
             expected += signal_events * channel.peak(particle.mass_gev)
             spin = particle.spin
 

@@ -101,9 +101,7 @@ class Spectrum:
         near, nudge = self.bump.mass_gev, self.channel.resolution / 2
         shift = (self.channel.peak(near * math.exp(nudge)) - self.channel.peak(near * math.exp(-nudge))) / 2
         templates = np.vstack([self._templates, self.channel.peak(near), shift])
-        *_, events, shifted = fit_templates(
-            self.counts, templates, np.append(self.null_fit.weights, [0, 0])
-        ).weights
+        *_, events, shifted = fit_templates(self.counts, templates, np.append(self.null_fit.weights, [0, 0])).weights
         return near * math.exp(nudge * float(np.clip(shifted / events, -2, 2)))
 
 

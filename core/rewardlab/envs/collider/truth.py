@@ -65,9 +65,7 @@ def draw_particle(seed: int, scenario_name: str, difficulty: Difficulty) -> Part
     best = _pick({name: odds for name, odds in scenario.decays.items() if name in difficulty.channels}, rng)
     significance = rng.uniform(*difficulty.significance_range)
     yields = {
-        name: significance
-        * (1 if name == best else rng.uniform(0.05, 0.3))
-        * _yield_for_one_sigma(name, mass)
+        name: significance * (1 if name == best else rng.uniform(0.05, 0.3)) * _yield_for_one_sigma(name, mass)
         for name in scenario.decays
     }
     total = sum(yields.values())

@@ -46,9 +46,7 @@ class Design(NamedTuple):
 def fourier_modes(design: Design) -> dict[tuple[int, int], tuple[float, float]]:
     """(m, n) -> (rbc, zbs) of a rotating ellipse with added triangularity."""
     minor, root = 1 / design.aspect_ratio, math.sqrt(design.elongation)
-    torsion = (
-        design.rotational_transform / FIELD_PERIODS / 0.4 * design.aspect_ratio - (design.elongation - 1)
-    ) / 10
+    torsion = (design.rotational_transform / FIELD_PERIODS / 0.4 * design.aspect_ratio - (design.elongation - 1)) / 10
     circle, ellipse = minor * (1 / root + root) / 2, minor * (1 / root - root) / 2
     return {
         (0, 0): (1.0, 0.0),

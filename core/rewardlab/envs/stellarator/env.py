@@ -39,21 +39,13 @@ SPEC = EnvSpec(
     id="stellarator-v1",
     instructions=INSTRUCTIONS,
     action_guide=KNOB_GUIDE,
-    action_schema={
-        "anyOf": [_RUN, action_variant("intent", "restore_best"), action_variant("intent", "submit")]
-    },
+    action_schema={"anyOf": [_RUN, action_variant("intent", "restore_best"), action_variant("intent", "submit")]},
     fallback_action={"intent": "restore_best"},
     max_turns=BUDGET,
     is_final=lambda action: action["intent"] == "submit",
     needs_history=False,
     expert=expert,
-    summary_fields=(
-        "max_elongation",
-        "average_triangularity",
-        "edge_iota_over_nfp",
-        "p1_feasibility",
-        "p1_score",
-    ),
+    summary_fields=("max_elongation", "average_triangularity", "edge_iota_over_nfp", "p1_feasibility", "p1_score"),
     training_rates=EVALUATION_RATES,
     evaluation_rates=EVALUATION_RATES,
     trace=TraceNames(
@@ -100,9 +92,7 @@ def _knob_value(name: str, given: object) -> float:
             return value
     except ValueError:
         pass
-    raise RewardLabError(
-        f"The option {name} should be a number from {knob.low} to {knob.high}, but is {given!r}."
-    )
+    raise RewardLabError(f"The option {name} should be a number from {knob.low} to {knob.high}, but is {given!r}.")
 
 
 def _rank(metrics: Metrics) -> tuple[bool, float]:
@@ -139,9 +129,7 @@ class Stellarator(Env):
         before, potential = self._now.design, self._potential
         design, clamped = before, False
         if action["intent"] == "run":
-            design, clamped = before.moved(
-                action["parameter"], action["direction"], action.get("magnitude", "small")
-            )
+            design, clamped = before.moved(action["parameter"], action["direction"], action.get("magnitude", "small"))
         elif action["intent"] == "restore_best" and self._best:
             design = self._best.design
         self._submitted = action["intent"] == "submit"
@@ -151,9 +139,7 @@ class Stellarator(Env):
         transition = Transition(
             self._observe(clamped=clamped, no_op=design == before and not self._submitted),
             shaping={
-                "progress": 0.0
-                if potential is None or self._potential is None
-                else self._potential - potential,
+                "progress": 0.0 if potential is None or self._potential is None else self._potential - potential,
                 "step_cost": 0.0 if self._submitted else -STEP_COST,
                 "failed_solve": -FAILED_SOLVE_COST if self._now.metrics is None else 0.0,
             },

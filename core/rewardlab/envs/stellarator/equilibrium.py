@@ -19,10 +19,7 @@ class Grids:
     niter: tuple[int, ...]
 
 
-FIDELITIES = {
-    "fast": Grids((21,), (1e-10,), (5000,)),
-    "benchmark": Grids((25, 71), (1e-17, 1e-13), (2000, 20000)),
-}
+FIDELITIES = {"fast": Grids((21,), (1e-10,), (5000,)), "benchmark": Grids((25, 71), (1e-17, 1e-13), (2000, 20000))}
 
 
 def score_of(max_elongation: float) -> float:

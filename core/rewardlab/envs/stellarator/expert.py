@@ -27,9 +27,7 @@ def expert(observations: Sequence[Observation]) -> Action:
     if seen["budget_remaining"] == 1 and seen["constraints_satisfied"]:
         return {"intent": "submit"}
     design = Design(*(seen["knobs"][name] for name in KNOBS))
-    return _triangularity_move(seen["average_triangularity"]) or _iota_move(
-        design, seen["edge_iota_over_nfp"]
-    )
+    return _triangularity_move(seen["average_triangularity"]) or _iota_move(design, seen["edge_iota_over_nfp"])
 
 
 def _triangularity_move(triangularity: float) -> Action | None:

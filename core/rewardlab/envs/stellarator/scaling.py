@@ -1,4 +1,4 @@
-"""A designer's rule of thumb for the edge iota. It guides the expert and the choice of starts, and is never reported."""
+"""A designer's rule of thumb for the edge iota. It guides the expert and the starts, and is never reported."""
 
 import math
 

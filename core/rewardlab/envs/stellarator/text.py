@@ -13,11 +13,7 @@ KNOB_GUIDE = (
     + ". The score is 1 - (max elongation - 1)/9 if all constraints are met, else 0. "
     "Every action, submit included, takes a turn."
 )
-_SHORT_NAMES = {
-    "average_triangularity": "triangularity",
-    "edge_iota_over_nfp": "iota",
-    "aspect_ratio": "aspect ratio",
-}
+_SHORT_NAMES = {"average_triangularity": "triangularity", "edge_iota_over_nfp": "iota", "aspect_ratio": "aspect ratio"}
 
 
 def _standing(violation: float) -> str:

@@ -63,9 +63,7 @@ def serve() -> None:
     os.dup2(2, 1)  # whatever the solver prints must not mix with the answers
     for line in sys.stdin:
         request = json.loads(line)
-        print(
-            json.dumps(solve(Design(*request["design"]), Grids(**request["grids"]))), file=answers, flush=True
-        )
+        print(json.dumps(solve(Design(*request["design"]), Grids(**request["grids"]))), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -5,36 +5,14 @@ import re
 
 from rewardlab.evidence.foreign.table import Table, words
 
-_REWARD_WORDS = {
-    "reward": 100,
-    "rewards": 100,
-    "rew": 100,
-    "return": 92,
-    "returns": 92,
-    "score": 84,
-    "scores": 84,
-}
+_REWARD_WORDS = {"reward": 100, "rewards": 100, "rew": 100, "return": 92, "returns": 92, "score": 84, "scores": 84}
 _WHOLE = {"total": 6, "final": 3, "overall": 3}
 _NEUTRAL = {
     *("train", "training", "rollout", "env", "all", "critic", "objective", "charts", "metrics", "per"),
     *("episode", "episodic", "ep", "mean", "avg", "average", "sum"),
 }
 _NOT_A_REWARD = {
-    *(
-        "std",
-        "stddev",
-        "stdev",
-        "sd",
-        "sem",
-        "var",
-        "variance",
-        "min",
-        "max",
-        "ci",
-        "margin",
-        "margins",
-        "loss",
-    ),
+    *("std", "stddev", "stdev", "sd", "sem", "var", "variance", "min", "max", "ci", "margin", "margins", "loss"),
     *("len", "length", "count", "num", "n", "frac", "fraction", "time", "timing", "coef", "weight", "scale"),
     *("threshold", "accuracy", "accuracies", "code", "fn", "name", "type"),
 }
@@ -61,9 +39,7 @@ def reward_rank(name: str) -> float | None:
     if not base or _NOT_A_REWARD.intersection(parts):
         return None
     others = [word for word in parts if word not in _REWARD_WORDS and word != "r"]
-    return (
-        base + sum(_WHOLE.get(word, -0.5 if word in _NEUTRAL else -15) for word in others) - 0.1 * len(parts)
-    )
+    return base + sum(_WHOLE.get(word, -0.5 if word in _NEUTRAL else -15) for word in others) - 0.1 * len(parts)
 
 
 def step_rank(name: str) -> float | None:
@@ -80,9 +56,7 @@ def step_rank(name: str) -> float | None:
 def reward_candidates(table: Table) -> list[str]:
     """The likeliest first."""
     ranks = {
-        name: rank
-        for name in table.columns
-        if (rank := reward_rank(name)) is not None and table.has_numbers(name)
+        name: rank for name in table.columns if (rank := reward_rank(name)) is not None and table.has_numbers(name)
     }
     if not ranks and list(table.columns) == ["1"] and table.has_numbers("1"):
         return ["1"]
@@ -90,11 +64,7 @@ def reward_candidates(table: Table) -> list[str]:
 
 
 def guess_step(table: Table) -> str | None:
-    ranks = {
-        name: rank
-        for name in table.columns
-        if (rank := step_rank(name)) is not None and table.has_numbers(name)
-    }
+    ranks = {name: rank for name in table.columns if (rank := step_rank(name)) is not None and table.has_numbers(name)}
     for name in table.columns if not ranks else ():
         if words(name) == ("steps",):  # a length would not rise in every row
             values = [value for value in table.numbers(name) if value is not None]

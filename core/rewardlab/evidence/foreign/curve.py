@@ -31,9 +31,7 @@ class Curve:
             found.append(
                 f"No column looks like a reward. Name one with --reward-column: {name_places(list(table.columns))}."
             )
-        elif empty := [
-            place for place, reward in zip(table.places, self.rewards, strict=True) if reward is None
-        ]:
+        elif empty := [place for place, reward in zip(table.places, self.rewards, strict=True) if reward is None]:
             found.append(f"{len(empty)} rows have no finite reward: {name_places(empty)}.")
         if self.other_candidates:
             found.append(f"Took {self.reward_column!r} as the reward; other columns could be.")
@@ -72,7 +70,5 @@ def find_curve(table: Table, step_column: str | None = None, reward_column: str 
     return Curve(table, step, reward, others, list(steps), finite_numbers(table, reward))
 
 
-def inspect_log(
-    path: Path, step_column: str | None = None, reward_column: str | None = None
-) -> dict[str, Any]:
+def inspect_log(path: Path, step_column: str | None = None, reward_column: str | None = None) -> dict[str, Any]:
     return find_curve(read_table(path), step_column, reward_column).findings()

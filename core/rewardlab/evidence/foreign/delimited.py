@@ -33,11 +33,7 @@ def _lines(text: str, delimiter: str) -> Iterator[Line]:
 
 def _is_commented_header(cells: Sequence[str]) -> bool:
     """NumPy writes `# step,reward`, and spreadsheets call their first column `#`."""
-    return (
-        len(cells) > 1
-        and "{" not in cells[0]
-        and any(reward_rank(c) is not None and len(c) < 40 for c in cells[1:])
-    )
+    return len(cells) > 1 and "{" not in cells[0] and any(reward_rank(c) is not None and len(c) < 40 for c in cells[1:])
 
 
 def _width(lines: Sequence[Line]) -> int:
@@ -50,9 +46,7 @@ def _delimiter(text: str) -> str:
         head = list(itertools.islice(_lines(text[:1_000_000], delimiter), HEAD_LINES))
         data = [line for line in head if any(map(looks_numeric, line[1]))]
         if head and _width(data or head) > 1:
-            one_name = (
-                len(head[0][1]) == 1 and len(head) == len(data) + 1 and reward_rank(head[0][1][0]) is not None
-            )
+            one_name = len(head[0][1]) == 1 and len(head) == len(data) + 1 and reward_rank(head[0][1][0]) is not None
             split_decimals = all(re.fullmatch(r"[+-]?\d+(,\d+)?", ",".join(cells)) for _, cells in data)
             if not (delimiter == "," and one_name and split_decimals) and (delimiter != " " or data):
                 return delimiter
@@ -64,7 +58,7 @@ def _delimiter(text: str) -> str:
 def _header_at(head: Sequence[Line]) -> int | None:
     """The fullest row of names above the data; rows above it are titles."""
     width = _width(head)
-    candidates = []
+    candidates: list[tuple[bool, int, int, int]] = []
     full_rows = 0
     for index, (_, cells) in enumerate(head):
         filled = [cell for cell in cells if cell]
@@ -112,13 +106,9 @@ def read_delimited(text: str, name: str) -> Table:
     table.columns = dict.fromkeys(names)
 
     summaries = []
-    labelled = (
-        sum(number(cells[0], ",") is None and number(cells[0]) is None for _, cells in lines) > len(lines) / 2
-    )
+    labelled = sum(number(cells[0], ",") is None and number(cells[0]) is None for _, cells in lines) > len(lines) / 2
     for index, (line, cells) in enumerate(lines):
-        cut_short = (
-            index == len(lines) - 1 and len(cells) < len(lines[index - 1][1]) and not text.endswith("\n")
-        )
+        cut_short = index == len(lines) - 1 and len(cells) < len(lines[index - 1][1]) and not text.endswith("\n")
         if cells == header:
             continue
         if (
@@ -130,9 +120,7 @@ def read_delimited(text: str, name: str) -> Table:
         elif cut_short or any(cells[len(names) :]):
             table.unreadable.append(f"line {line}")
         else:
-            table.add(
-                f"line {line}", {column: cell for column, cell in zip(names, cells, strict=False) if cell}
-            )
+            table.add(f"line {line}", {column: cell for column, cell in zip(names, cells, strict=False) if cell})
     if summaries:
         table.notes.append(f"Left out {name_places(summaries)}, which sums up other rows.")
     found = find_decimal_mark(cell for row in table.rows[:5000] for cell in row.values())

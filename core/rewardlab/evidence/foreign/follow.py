@@ -39,9 +39,7 @@ def _log_files(folder: Path, depth: int = 0) -> Iterator[Path]:
 
 def find_logs(folder: Path) -> dict[str, Path]:
     """By name within `folder`. Hidden files and links are passed over."""
-    return {
-        path.relative_to(folder).as_posix(): path for path in itertools.islice(_log_files(folder), MAX_LOGS)
-    }
+    return {path.relative_to(folder).as_posix(): path for path in itertools.islice(_log_files(folder), MAX_LOGS)}
 
 
 class FollowedLog:

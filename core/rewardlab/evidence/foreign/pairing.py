@@ -17,28 +17,10 @@ from rewardlab.evidence.foreign.curve import find_curve
 from rewardlab.evidence.foreign.reader import read_table
 from rewardlab.evidence.foreign.table import Table, name_places, number, words
 
-_TASK_KEYS = (
-    "task_id",
-    "scenario_id",
-    "problem_id",
-    "question_id",
-    "example_id",
-    "prompt_id",
-    "instance_id",
-    "id",
-)
+_TASK_KEYS = ("task_id", "scenario_id", "problem_id", "question_id", "example_id", "prompt_id", "instance_id", "id")
 _REPEAT_KEYS = ("episode_index", "episode_idx")
 _SUCCESS_COLUMNS = ("success", "is_success", "solved", "discovered")
-_TRUTHS = {
-    "true": True,
-    "yes": True,
-    "y": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "n": False,
-    "0": False,
-}
+_TRUTHS = {"true": True, "yes": True, "y": True, "1": True, "false": False, "no": False, "n": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -85,25 +67,17 @@ def _rate_columns(table: Table, path: Path) -> dict[str, str]:
         with contextlib.suppress(RewardLabError):
             declared = RunFolder(path.parent).record().evaluation_rates or declared
     success = next((column for name in _SUCCESS_COLUMNS if (column := _find(table, name))), "")
-    return {SUCCESS: success} | {
-        rate: column for name, rate in declared.items() if (column := _find(table, name))
-    }
+    return {SUCCESS: success} | {rate: column for name, rate in declared.items() if (column := _find(table, name))}
 
 
 def _side(table: Table, path: Path, reward_column: str | None, keys: Sequence[str]) -> _Side:
-    left_out = {
-        "could not be read": list(table.unreadable),
-        "have no finite reward": [],
-        "were lost to an error": [],
-    }
+    left_out = {"could not be read": list(table.unreadable), "have no finite reward": [], "were lost to an error": []}
     if not table.rows:
         return _Side(table, None, {}, left_out)
     curve = find_curve(table, reward_column=reward_column)
     if curve.reward_column is None:
         known = name_places(list(table.columns))
-        raise RewardLabError(
-            f"No column of {table.name} looks like a reward. Name one with --reward-column: {known}."
-        )
+        raise RewardLabError(f"No column of {table.name} looks like a reward. Name one with --reward-column: {known}.")
     key_columns, rates = [table.column(key) for key in keys], _rate_columns(table, path)
     scores = {}
     for place, row, reward in zip(table.places, table.rows, curve.rewards, strict=True):
@@ -141,35 +115,25 @@ def _remarks(before: _Side, after: _Side, keys: Sequence[str], paired: bool) -> 
             else "no column names the task (see --pair-on)"
         )
         yield f"The comparison is unpaired, since {cause}."
-    rewards = [
-        sorted((str(score.key), score.reward) for score in side.scores.values()) for side in (before, after)
-    ]
+    rewards = [sorted((str(score.key), score.reward) for score in side.scores.values()) for side in (before, after)]
     if rewards[0] == rewards[1]:
         yield "Both files hold identical rewards. Check that the second really comes from the trained model."
 
 
 def compare_files(
-    pre: Path,
-    post: Path,
-    reward_column: str | None = None,
-    pair_on: Sequence[str] = (),
-    labels: Sequence[str] = (),
+    pre: Path, post: Path, reward_column: str | None = None, pair_on: Sequence[str] = (), labels: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Each of `pair_on` may list several columns, apart by commas. `labels` are how messages call the two files."""
     paths = (pre, post)
     tables = [read_table(path, label) for path, label in itertools.zip_longest(paths, labels)]
     named = [key.strip() for given in pair_on for key in re.split("[,+]", given) if key.strip()]
     keys = [] if [key.lower() for key in named] == ["none"] else named or _default_keys(tables)
-    before, after = (
-        _side(table, path, reward_column, keys) for table, path in zip(tables, paths, strict=True)
-    )
+    before, after = (_side(table, path, reward_column, keys) for table, path in zip(tables, paths, strict=True))
     result = compare(list(before.scores.values()), list(after.scores.values()))
     if paired := result["comparison"]["paired"]:
         for side, other in ((before, after), (after, before)):
             theirs = {score.key for score in other.scores.values()} - {None}
-            side.left_out["have no pair"] = [
-                place for place, score in side.scores.items() if score.key not in theirs
-            ]
+            side.left_out["have no pair"] = [place for place, score in side.scores.items() if score.key not in theirs]
     return result | {
         "paired_on": keys if paired else [],
         "left_out": {"pre": before.left_out, "post": after.left_out},

@@ -45,9 +45,7 @@ def _items(document: Any) -> list[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     lists = dict(_lists(document))
-    scored = any(
-        reward_rank(name) is not None and not isinstance(v, list | dict) for name, v in document.items()
-    )
+    scored = any(reward_rank(name) is not None and not isinstance(v, list | dict) for name, v in document.items())
     tables = {
         name: items
         for name, items in lists.items()
@@ -65,9 +63,7 @@ def _items(document: Any) -> list[Any]:
 def _object_in(line: str) -> dict[str, Any] | None:
     """A line of JSON Lines, or one in which a trainer printed a Python dict."""
     span = line[line.find("{") : line.rfind("}") + 1]
-    for parse in (
-        (json.loads, ast.literal_eval) if span.startswith("{'") and len(span) < 100_000 else (json.loads,)
-    ):
+    for parse in (json.loads, ast.literal_eval) if span.startswith("{'") and len(span) < 100_000 else (json.loads,):
         try:
             if isinstance(value := parse(span), dict):
                 return value

@@ -10,12 +10,9 @@ from rewardlab.errors import RewardLabError, unknown
 
 MAX_COLUMNS = 5000
 
-_TYPOGRAPHY = str.maketrans(
-    {"−": "-", "–": "-", "\u00a0": None, "\u202f": None, " ": None, "'": None, "’": None}
-)
+_TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "\u00a0": None, "\u202f": None, " ": None, "'": None, "’": None})
 _GROUPED = {
-    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+(?:\{other}\d*)?")
-    for mark, other in (",.", ".,")
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+(?:\{other}\d*)?") for mark, other in (",.", ".,")
 }
 _HAS_DECIMALS = {mark: re.compile(rf"[+-]?[\d.,]*\{mark}\d+(?:[eE][+-]?\d+)?%?") for mark in ".,"}
 

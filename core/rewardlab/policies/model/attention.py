@@ -45,9 +45,7 @@ class KeyValueStore:
 class TreePass:
     """The index tensors of one forward pass. With no `store`, the pass holds every node that it looks at."""
 
-    def __init__(
-        self, stretches: Sequence[Stretch], store: KeyValueStore | None, device: torch.device
-    ) -> None:
+    def __init__(self, stretches: Sequence[Stretch], store: KeyValueStore | None, device: torch.device) -> None:
         nodes = [node for stretch in stretches for node in stretch.path[stretch.start :]]
         self.row_of = {node: row for row, node in enumerate(nodes)}
         # Blocks of like length, so that one long stretch does not pad all the others.

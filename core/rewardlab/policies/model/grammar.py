@@ -65,9 +65,7 @@ class ListedGrammar:
     """For a schema with few values. Each has one spelling, so a token is sampled only where actions differ."""
 
     def __init__(self, values: Sequence[Any], tokenizer: Any) -> None:
-        spellings = tokenizer([compact_json(value) for value in values], add_special_tokens=False)[
-            "input_ids"
-        ]
+        spellings = tokenizer([compact_json(value) for value in values], add_special_tokens=False)["input_ids"]
         self._spellings = {_key(value): ids for value, ids in zip(values, spellings, strict=True)}
         self._root = _Branch()
         for ids in spellings:

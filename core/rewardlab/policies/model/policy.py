@@ -44,9 +44,7 @@ class ModelPolicy:
             for row, distribution in zip(writing, log_probabilities.cpu().numpy(), strict=True):
                 cumulative = np.cumsum(np.exp(distribution), dtype=np.float64)
                 column = np.searchsorted(cumulative, turns[row].rng.random() * cumulative[-1], side="right")
-                samples[row].choose(
-                    cursors[row], int(columns[column]), allowed[row], float(distribution[column])
-                )
+                samples[row].choose(cursors[row], int(columns[column]), allowed[row], float(distribution[column]))
         return [
             Reply(prompt, self.loaded.tokenizer.decode(sample.tokens[sample.prompt_length :]), asked, sample)
             for prompt, asked, sample in zip(prompts, messages, samples, strict=True)

@@ -50,11 +50,7 @@ class Sample:
 
 
 def log_distributions(
-    scorer: Scorer,
-    queries: Sequence[Query],
-    allowed: Sequence[TokenIds],
-    temperature: float,
-    device: torch.device,
+    scorer: Scorer, queries: Sequence[Query], allowed: Sequence[TokenIds], temperature: float, device: torch.device
 ) -> tuple[Tensor, TokenIds]:
     """Log-probabilities [places, columns] under the grammar, and the token of each column.
 

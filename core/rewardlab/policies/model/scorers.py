@@ -105,9 +105,7 @@ class TreeScorer:
         self._capacity = capacity
         self._store = KeyValueStore(capacity)
         shape = (2, capacity, self._model.config.get_text_config().hidden_size)
-        self._lower_output, self._upper_output = torch.empty(
-            shape, dtype=self._model.dtype, device=self._model.device
-        )
+        self._lower_output, self._upper_output = torch.empty(shape, dtype=self._model.dtype, device=self._model.device)
         self.forget()
 
     def forget(self) -> None:
@@ -194,9 +192,7 @@ class TreeScorer:
         for index in idle:
             self._layers[index].forward = functools.partial(aside, index)
         try:
-            tokens = torch.tensor(
-                [[self._tokens[node] for node in tree_pass.row_of]], device=self._model.device
-            )
+            tokens = torch.tensor([[self._tokens[node] for node in tree_pass.row_of]], device=self._model.device)
             final = self._model.base_model(
                 input_ids=tokens, position_ids=tree_pass.positions[None], use_cache=False, tree_pass=tree_pass
             ).last_hidden_state
@@ -227,11 +223,7 @@ def _new_stretches(paths: Sequence[Sequence[int]], done: set[int]) -> list[Stret
 
 
 def best_scorer(
-    model: Any,
-    frozen_layers: int,
-    micro_batch_tokens: int,
-    cache_bytes: int,
-    log: Callable[[str], None] = print,
+    model: Any, frozen_layers: int, micro_batch_tokens: int, cache_bytes: int, log: Callable[[str], None] = print
 ) -> Scorer:
     """The tree scorer, if on this model it gives what the model's own forward pass gives."""
     plain = PlainScorer(model, micro_batch_tokens)

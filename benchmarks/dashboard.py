@@ -1,0 +1,70 @@
+"""Following a long log and paging a long episode file, beside reading them whole."""
+
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+
+from rewardlab import play_episode
+from rewardlab.episode import episode_line
+from rewardlab.evidence.episode_index import EpisodeIndex, Filter
+from rewardlab.evidence.logs import TRAINING_COLUMNS
+from rewardlab.evidence.tail import CsvTail
+
+REFRESHES = 1000
+
+
+def timed(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def follow(path: Path, rows: int) -> tuple[float, float, float]:
+    """Seconds for the first load and for a refresh with one new row, and the megabytes that the refreshes added."""
+    values = np.random.RandomState(0).rand(1000, len(TRAINING_COLUMNS) - 1)
+    cells = [",".join(f"{value:.8g}" for value in row) for row in values]
+    with path.open("w") as file:
+        file.write(",".join(TRAINING_COLUMNS) + "\n")
+        file.writelines(f"{step},{cells[step % 1000]}\n" for step in range(rows))
+    tail = CsvTail(path)
+    first = timed(lambda: json.dumps(tail.since(None)))
+    cursor, times, memory = tail.since(None)["cursor"], [], psutil.Process().memory_info().rss
+    for step in range(rows, rows + REFRESHES):
+        with path.open("a") as file:
+            file.write(f"{step},{cells[0]}\n")
+        started = time.perf_counter()
+        cursor = tail.since(cursor)["cursor"]
+        times.append(time.perf_counter() - started)
+    return first, statistics.median(times), (psutil.Process().memory_info().rss - memory) / 1e6
+
+
+def page(path: Path) -> None:
+    line = episode_line(play_episode(lambda prompt: '{"action_type": "fit_mass"}', max_steps=4))
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(line for _ in range(100_000))
+    index = EpisodeIndex(path)
+    indexing = timed(index.entries)
+    paging = timed(lambda: index.read(index.matching(Filter(outcome="no success"))[50_000].offset))
+    print(f"100,000 episodes: a filtered page in {paging:.2f} s, {indexing / paging:.0f}× faster than reading them")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        _, short, _ = follow(Path(folder) / "short.csv", 1000)
+        first, long, grown = follow(log := Path(folder) / "long.csv", 1_000_000)
+        whole = timed(lambda: pd.read_csv(log))
+        print(f"First load of 1,000,000 rows: {first:.2f} s, {first / whole:.2f}× pandas.read_csv")
+        print(f"A refresh: {1000 * long:.1f} ms, {long / short:.2f}× that of 1,000 rows")
+        print(f"Memory over {REFRESHES:,} refreshes: {grown:+.1f} MB")
+        page(Path(folder) / "episodes.jsonl")
+
+
+if __name__ == "__main__":
+    main()

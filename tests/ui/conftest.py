@@ -1,0 +1,75 @@
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import urllib.request
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from ensure_browser import system_chromium
+from rewardlab.evidence.folder import list_runs
+from rewardlab.evidence.status import read_status
+from rewardlab.runs.workers import stop_worker
+from support import ROOT
+from support.running import wait_for
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture
+def serve(home, tmp_path):
+    """Starts `python app.py`, and returns its address and process."""
+    servers = []
+
+    def start(*arguments, **variables):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        address = {"GRADIO_SERVER_PORT": str(port), "GRADIO_SERVER_NAME": "127.0.0.1"}
+        environment = {**os.environ, **address, "GRADIO_TEMP_DIR": str(tmp_path / "gradio"), **variables}
+        with (tmp_path / "server.log").open("ab") as log:
+            command = [sys.executable, ROOT / "app.py", *arguments]
+            servers.append(server := subprocess.Popen(command, env=environment, cwd=tmp_path, stdout=log, stderr=log))
+
+        def answers():
+            assert server.poll() is None, (tmp_path / "server.log").read_text()
+            with contextlib.suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/", timeout=5):
+                return True
+
+        wait_for(answers)
+        return f"http://127.0.0.1:{port}", server
+
+    yield start
+    for server in servers:
+        server.kill()
+        server.wait()
+    for folder in list_runs(home):
+        if (status := read_status(folder)).active and status.worker:
+            stop_worker(folder)
+    assert "Traceback" not in (tmp_path / "server.log").read_text()
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=system_chromium(), args=["--enable-unsafe-swiftshader"])
+
+
+@pytest.fixture
+def page(browser):
+    """Any script error, injected script or request to another host fails the test."""
+    context, faults = browser.new_context(viewport={"width": 1440, "height": 1000}), []
+
+    def refuse(route):
+        faults.append(route.request.url)
+        route.abort()
+
+    context.route(lambda url: urlsplit(url).hostname != "127.0.0.1", refuse)
+    context.on("weberror", lambda fault: faults.append(fault.error))
+    page = context.new_page()
+    yield page
+    hacked = page.evaluate("window.hacked")
+    context.close()
+    assert (faults, hacked) == ([], None)

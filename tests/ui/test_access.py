@@ -1,0 +1,66 @@
+import time
+import urllib.error
+import urllib.request
+from types import SimpleNamespace
+
+import pytest
+from gradio_client import Client
+
+from rewardlab.ui.access import Access
+from support import TOYS
+
+SPACE = {"SPACE_ID": "owner/lab", "SPACE_AUTHOR_NAME": "Owner", "REWARDLAB_OPERATORS": "friend, helper"}
+
+
+def request(user=None, expires_in=60, host="localhost"):
+    session = {"oauth_info": {"userinfo": {"preferred_username": user}, "expires_at": time.time() + expires_in}}
+    return SimpleNamespace(
+        scope={"session": session}, session=session if user else {}, url=SimpleNamespace(hostname=host)
+    )
+
+
+@pytest.mark.parametrize(
+    ("variables", "asking", "allowed"),
+    [
+        ({}, {}, True),
+        ({}, {"host": "rebound.example"}, False),
+        ({"GRADIO_SERVER_NAME": "0.0.0.0"}, {}, False),
+        ({"GRADIO_SERVER_NAME": "0.0.0.0", "REWARDLAB_PASSWORD": "x"}, {}, True),
+        (SPACE, {}, False),
+        (SPACE, {"user": "stranger"}, False),
+        (SPACE, {"user": "owner"}, True),
+        (SPACE, {"user": "Helper"}, True),
+        (SPACE, {"user": "owner", "expires_in": -1}, False),
+    ],
+)
+def test_who_may_control_the_dashboard(monkeypatch, variables, asking, allowed):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert (Access.from_environment().refusal(request(**asking)) is None) == allowed
+
+
+def test_a_visitor_to_a_space_can_read_but_not_spend_change_or_name_code(serve, run, home, hub, tmp_path):
+    oauth = dict.fromkeys(["OAUTH_CLIENT_ID", "OAUTH_CLIENT_SECRET", "OAUTH_SCOPES"], "x")
+    url, _ = serve(SYSTEM="spaces", OPENID_PROVIDER_URL=hub.url, **SPACE, **oauth, **hub.variables(tmp_path / "hf"))
+    client = Client(url, verbose=False, token=False, analytics_enabled=False)
+    form = [
+        each["parameter_default"] or ""
+        for each in client.view_api(return_format="dict")["named_endpoints"]["/start"]["parameters"]
+    ]
+    for endpoint, arguments in {
+        "start": form,
+        "stop": ["tiny"],
+        "resume": ["tiny"],
+        "again": ["tiny"],
+        "delete": ["tiny", True],
+        "push": ["tiny", "owner/x", "", False],
+        "watch": ["tiny", "collider", "0"],
+    }.items():
+        assert "may do that, after signing in" in str(client.predict(*arguments, api_name=f"/{endpoint}")), endpoint
+    assert "Unknown environment" in client.predict(f"{TOYS}:Doors", "", "0", api_name="/play")
+    assert "diphoton: no data" in client.predict("collider", "", "0", api_name="/play")
+    assert "no longer there" in str(client.predict("../..", api_name="/download"))
+    assert "Choose a log" in client.predict(str(TOYS), f"file:{TOYS}", "", "", api_name="/compare")
+    with pytest.raises(urllib.error.HTTPError, match="403"):
+        urllib.request.urlopen(f"{url}/gradio_api/file={TOYS}")
+    assert [path.name for path in home.iterdir()] == ["tiny"] and not hub.repos

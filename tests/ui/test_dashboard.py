@@ -1,0 +1,239 @@
+import json
+import shutil
+import zipfile
+
+import psutil
+from playwright.sync_api import expect
+
+from rewardlab.evidence.folder import RunFolder
+from rewardlab.evidence.logs import read_rows
+from rewardlab.evidence.status import read_status
+from support import TOYS
+from support.hub import TOKEN
+from support.running import wait_for
+from support.tiny import tiny_settings
+from support.toys import HOSTILE
+
+SLOW = {"timeout": 120_000}
+REWARD = "document.querySelector('#charts [data-chart=reward]')"
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).locator("visible=true").first.click()
+
+
+def open_tab(page, name):
+    page.get_by_role("tab", name=name).click()
+
+
+def fill(page, name, value):
+    page.get_by_label(name).locator("visible=true").first.fill(str(value))
+
+
+def pick(page, element, option):
+    page.locator(f"{element} input").click()
+    page.get_by_role("option", name=option, exact=True).click()
+
+
+def points(page, at_least, chart=REWARD):
+    count = f"{chart}?.data?.at(-1).y.length"
+    return page.wait_for_function(f"{count} >= {at_least} && {count}", **SLOW).json_value()
+
+
+def test_press_start_watch_points_arrive_read_a_trajectory_and_push(serve, page, hub, tiny_model, home, tmp_path):
+    url, server = serve(**hub.variables(tmp_path / "hf", token=""))
+    page.goto(url)
+    expect(page.locator("#status")).to_contain_text("No run yet")
+    page.evaluate("window.neverReloaded = true")
+    page.get_by_role("button", name="More settings").click()
+    for name, value in tiny_settings(tiny_model, steps=0).items():
+        if name in ("device", "warm_start"):
+            pick(page, f"#setting-{name}", value)
+        else:
+            page.locator(f"#setting-{name} input").fill(str(value))
+    press(page, "Start")
+    expect(page.locator("#launch-message")).to_contain_text("steps should be greater than or equal to 1")
+    expect(page.locator("#setting-steps")).to_contain_text("but is '0'")
+    assert not home.exists()
+
+    page.locator("#setting-steps input").fill("40")
+    expect(page.locator("#launch-preview")).to_contain_text("--steps 40")
+    press(page, "Start")
+    assert points(page, 1) < 40
+    expect(page.locator("#status")).to_contain_text("GRPO")
+    expect(page.locator("#status")).to_contain_text("left")
+    points(page, 40)
+    expect(page.locator("#status")).to_contain_text("Verdict", **SLOW)
+    logged = [float(row["reward"]) for row in read_rows(home / "collider-1" / "training_log.csv")]
+    assert page.evaluate(f"{REWARD}.data.at(-1).customdata.map((point) => point[1])") == logged
+    assert points(page, 21, REWARD.replace("reward", "success")) == 21
+    assert points(page, 40, REWARD.replace("reward", "components")) == 40
+
+    open_tab(page, "Trajectories")
+    page.locator("#episodes tr", has_text="1000003").click()
+    expect(page.locator("#episode")).to_contain_text("seed 1000003")
+    expect(page.locator("#episode h3")).to_contain_text(["Before training", "After training"])
+    expect(page.locator("#episode .rl-prompt").first).to_contain_text("diphoton: no data")
+
+    open_tab(page, "Results")
+    expect(page.locator("#results")).to_contain_text("Mean reward changed by")
+    fill(page, "Repo", "tester/from-the-page")
+    press(page, "Push")
+    expect(page.locator("#push-message")).to_contain_text("no Hugging Face token")
+    fill(page, "Write token", TOKEN)
+    press(page, "Push")
+    expect(page.locator("#push-message")).to_contain_text("Pushed to")
+    assert {"adapter/adapter_model.safetensors", "post_eval.jsonl"} <= hub.repos["model", "tester/from-the-page"].keys()
+
+    # A second and a third run in the same page: one is stopped, and the one behind it updates live.
+    open_tab(page, "Train")
+    for name, steps in (("second", 5000), ("third", 3)):
+        page.locator("#setting-steps input").fill(str(steps))
+        fill(page, "Run name", name)
+        press(page, "Start")
+        expect(page.locator("#launch-message")).to_contain_text(f"Started {name}")
+    expect(page.locator("#status")).to_contain_text("Waiting for second")
+    pick(page, "#run", "second")
+    page.wait_for_function(f"{REWARD}.data?.at(-1).name === 'second'", **SLOW)
+    points(page, points(page, 1) + 2)
+    page.locator("#stop").click()
+    expect(page.locator("#status")).to_contain_text("Stopped")
+    pick(page, "#run", "third")
+    page.wait_for_function(f"{REWARD}.data.at(-1).name === 'third' && {REWARD}.data.at(-1).y.length === 3", **SLOW)
+    assert page.evaluate("window.neverReloaded")
+    assert not any("torch" in area.path for area in psutil.Process(server.pid).memory_maps())
+
+    # Neither the page nor its server is needed for a run to finish.
+    open_tab(page, "Runs")
+    press(page, "Run again")
+    expect(page.locator("#runs-message")).to_contain_text("Started collider-2")
+    page.goto("about:blank")
+    server.kill()
+    wait_for(lambda: read_status(RunFolder(home / "collider-2")).state == "finished")
+
+
+def test_charts_keep_zoom_and_hidden_traces_overlay_runs_and_open_a_steps_episodes(serve, page, run, home):
+    other = shutil.copytree(run.path, home / "other")
+    record = json.loads((other / "run.json").read_text())
+    record["config"]["learning_rate"], record["created_at_utc"] = 0.125, "2000"
+    (other / "run.json").write_text(json.dumps(record))
+    page.goto(serve()[0])
+    points(page, 4)
+    chart = page.locator("#charts [data-chart=reward]")
+    box = chart.locator(".nsewdrag").bounding_box()
+    page.mouse.move(box["x"] + 30, box["y"] + 30)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 200, box["y"] + 120, steps=4)
+    page.mouse.up()
+    page.locator("#charts [data-chart=components] .legendtoggle").first.click()
+    hidden = f"{REWARD.replace('reward', 'components')}._fullData.filter((t) => t.visible === 'legendonly').length"
+    page.wait_for_function(hidden)
+    zoom = page.evaluate(f"(window.before = {REWARD}.querySelector('svg'), {REWARD}.layout.xaxis.range)")
+    with (run / "training_log.csv").open("a") as log:
+        log.write("5,1,nan,0.5,0.1\n")
+    points(page, 5)
+    assert page.evaluate(f"[{REWARD}.layout.xaxis.range, window.before.isConnected]") == [zoom, True]
+    assert zoom[1] < 4 and page.evaluate(hidden)
+    expect(page.locator("#charts .rl-note", has_text="loss is not finite")).to_be_visible()
+
+    pick(page, "#overlay", "other")
+    page.keyboard.press("Escape")
+    expect(page.locator("#charts .rl-notes tr", has_text="learning_rate")).to_contain_text("0.125")
+    expect(chart.locator(".legendtext")).to_contain_text(["tiny", "other"])
+    chart.scroll_into_view_if_needed()
+    point = chart.locator(".point").nth(2).bounding_box()
+    page.mouse.move(point["x"] + 2, point["y"] + 2, steps=3)
+    expect(chart.locator(".hovertext")).to_contain_text("step 3")
+    page.mouse.click(point["x"] + 2, point["y"] + 2)
+    expect(page.locator("#episodes")).to_contain_text("6 episodes")
+    expect(page.locator("#episodes tr td:first-child")).to_have_text(["3"] * 6)
+    expect(page.locator("#episode")).to_contain_text("Its group")
+    expect(page.locator("#episode .rl-forced").first).to_be_visible()
+    expect(page.locator("#episode .rl-sampled").first).to_be_visible()
+
+    fill(page, "Step", "")
+    pick(page, "#stage", "Expert")
+    expect(page.locator("#episode .js-plotly-plot").last).to_contain_text("Mass (GeV)")
+    fill(page, "Text", "no such words")
+    expect(page.locator("#episodes")).to_contain_text("No episode matches")
+
+    open_tab(page, "Runs")
+    press(page, "Download as a zip")
+    with page.expect_download() as download:
+        page.locator("#zip a").click()
+    assert "/post_eval.jsonl" in "".join(zipfile.ZipFile(download.value.path()).namelist())
+    page.locator("#runs tr", has_text="other").click()
+    expect(page.locator("#runs .rl-picked")).to_contain_text("other")
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    press(page, "Delete")
+    press(page, "Resume")
+    expect(page.locator("#runs-message")).to_contain_text("only a stopped or failed run")
+    assert other.exists()
+    page.once("dialog", lambda dialog: dialog.accept())
+    press(page, "Delete")
+    expect(page.locator("#runs-message")).to_contain_text("Deleted other")
+    assert not other.exists() and run.path.exists()
+
+
+def test_play_by_hand_from_a_plan_and_with_a_trained_run(serve, page, run):
+    page.goto(serve()[0])
+    open_tab(page, "Play")
+    press(page, "New episode")
+    page.locator("#board select[name=luminosity]").select_option(label="large")
+    press(page, "collect")
+    expect(page.locator("#board summary")).to_contain_text("collect diphoton large")
+    expect(page.locator("#board .js-plotly-plot")).to_contain_text("diphoton")
+    press(page, "report_null")
+    expect(page.locator("#board")).to_contain_text("Episode over")
+
+    fill(page, "Episode seed", 1_000_000)
+    press(page, "Watch the selected run play this seed")
+    expect(page.locator("#board")).to_contain_text("Played by tiny", **SLOW)
+    recorded = json.loads((run / "post_eval.jsonl").read_text().splitlines()[0])
+    expect(page.locator("#board summary")).to_contain_text(
+        [step["action"]["action_type"] for step in recorded["steps"]]
+    )
+
+    pick(page, "#play-env", "stellarator")
+    fill(page, "Or paste a plan", 'Try [{"intent": "restore_best"}, {"intent": "fly"}]')
+    press(page, "Play the plan")
+    expect(page.locator("#board")).to_contain_text("Item 2 is not a valid action")
+    expect(page.locator("#board .js-plotly-plot")).to_contain_text(["Cross-sections", "Plasma boundary"])
+
+
+def test_other_peoples_logs_and_hostile_text(serve, page, tmp_path, home):
+    (theirs := tmp_path / "theirs").mkdir()
+    (log := theirs / "log.jsonl").write_text(json.dumps({"iteration": 1, "score": 0.5, HOSTILE: 1}) + "\n")
+    page.goto(serve(theirs)[0])
+    chart = REWARD.replace("#charts", "#log-charts")
+    points(page, 1, chart)
+    log.write_text(log.read_text() + '{"iteration": 2, "score": 0.75}\n')
+    points(page, 2, chart)
+    page.locator("#log-charts [name=column]").select_option(HOSTILE)
+    expect(page.locator("#log-charts figcaption").last).to_contain_text(HOSTILE)
+
+    for name, gain in (("a.csv", 0), ("b.csv", 1)):
+        (tmp_path / name).write_text("Seed;Reward\n" + "".join(f"{n};{n % 3 + gain},{n}\n" for n in range(9)))
+    with page.expect_file_chooser() as chooser:
+        press(page, "Upload logs or episode files")
+    chooser.value.set_files([tmp_path / "a.csv", tmp_path / "b.csv"])
+    points(page, 9, chart)
+    pick(page, "#before", "a.csv")
+    pick(page, "#after", "b.csv")
+    press(page, "Compare")
+    expect(page.locator("#comparison")).to_contain_text("Mean reward changed by +1.000")
+
+    open_tab(page, "Train")
+    page.get_by_label("Collect episodes").check()
+    for env in (HOSTILE, f"{TOYS}:Hostile"):
+        page.locator("#setting-env input").fill(env)
+        page.keyboard.press("Enter")
+        press(page, "Start")
+        expect(page.locator("#launch-message")).to_contain_text("<img src=x" if env == HOSTILE else "Started hostile")
+        expect(page.locator("#setting-env img, #setting-env a")).to_have_count(0)
+    expect(page.locator("#status")).to_contain_text("Finished")
+    open_tab(page, "Trajectories")
+    expect(page.locator("#episode .rl-prompt").first).to_have_text(HOSTILE)
+    press(page, "Next")
+    expect(page.locator("#episodes")).to_contain_text("Page 2 of 9, 100 episodes")
+    expect(page.locator("#episodes img, #episode img")).to_have_count(0)
