@@ -2,12 +2,13 @@ import json
 import shutil
 from dataclasses import dataclass
 
+import huggingface_hub.constants
 import pytest
 from hypothesis import settings
 
 from rewardlab.cli import main
 from rewardlab.evidence.folder import RunFolder
-from support.hub import StandInHub
+from support.hub import TOKEN, StandInHub
 from support.tiny import as_flags, save_tiny_model, tiny_settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -80,3 +81,12 @@ def hub():
     with StandInHub() as server:
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def signed_in(hub, monkeypatch):
+    """Points this process's own Hub calls at the stand-in."""
+    monkeypatch.setenv("HF_ENDPOINT", hub.url)
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_XET", True)
+    return hub

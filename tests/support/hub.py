@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -17,7 +18,8 @@ class StandInHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.private, self.blobs = {}, {}, {}
-        self.commits, self.refuse_with = 0, None
+        self.commits, self.refuse_with, self.space_calls = 0, None, []
+        self.mishaps = []  # one for each of the next requests: a status, or "hang"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def variables(self, home, token=TOKEN):
@@ -53,16 +55,19 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send({})
         if self.headers.get("Authorization") != f"Bearer {TOKEN}":
             return self._send({"error": "Invalid credentials"}, 401, X_Error_Code="RepoNotFound")
-        if hub.refuse_with:
-            return self._send({"error": "refused"}, hub.refuse_with)
+        if (mishap := hub.mishaps.pop(0) if hub.mishaps else hub.refuse_with) == "hang":
+            return time.sleep(1)
+        if mishap:
+            return self._send({"error": "refused"}, mishap)
         for pattern, answer in {
             r"/api/validate-yaml": lambda body: self._send({}),
             r"/api/repos/create": self._create,
             r"/api/(\w+)s/(.+)/preupload/main": self._preupload,
             r"/.+\.git/info/lfs/objects/batch": self._lfs_batch,
             r"/api/(\w+)s/(.+)/commit/main": self._commit,
-            r"/api/\w+s/(.+)/revision/main": lambda body, repo: self._send({"id": repo, "sha": COMMIT}),
-            r"/(.+)/resolve/\w+/(.+)": self._download,
+            r"/api/(\w+)s/(.+)/(revision|tree)/\w+": self._describe,
+            r"/api/spaces/(.+)/(hardware|pause|secrets|variables)": self._manage_space,
+            r"/(?:(dataset)s/)?(.+)/resolve/\w+/(.+)": self._download,
         }.items():
             if match := re.fullmatch(pattern, path):
                 return answer(body, *match.groups())
@@ -76,7 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
         status = 409 if key in self.server.repos else 200
         self.server.repos.setdefault(key, {})
         self.server.private.setdefault(key, asked.get("private") or asked.get("visibility") == "private")
-        self._send({"url": f"{self.server.url}/{'datasets/' * (key[0] == 'dataset')}{key[1]}"}, status)
+        self._send({"url": f"{self.server.url}/{f'{key[0]}s/' * (key[0] != 'model')}{key[1]}"}, status)
 
     def _preupload(self, body, *key):
         def answer(path):
@@ -98,10 +103,22 @@ class _Handler(BaseHTTPRequestHandler):
                 self.server.repos[key][value["path"]] = base64.b64decode(value["content"])
             elif entry["key"] == "lfsFile":
                 self.server.repos[key][value["path"]] = self.server.blobs[value["oid"]]
+            elif entry["key"] == "deletedFile":
+                del self.server.repos[key][value["path"]]
         self.server.commits += 1
         self._send({"commitOid": COMMIT, "commitUrl": f"{self.server.url}/{key[1]}/commit/{COMMIT}"})
 
-    def _download(self, body, repo, path):
-        if (content := self.server.repos.get(("model", repo), {}).get(path)) is None:
+    def _describe(self, body, kind, repo, what):
+        if (files := self.server.repos.get((kind, repo))) is None:
+            return self._send({"error": "not found"}, 404, X_Error_Code="RepoNotFound")
+        tree = [{"type": "file", "path": path, "size": len(data), "oid": "0"} for path, data in files.items()]
+        return self._send(tree if what == "tree" else {"id": repo, "sha": COMMIT})
+
+    def _manage_space(self, body, space, what):
+        self.server.space_calls.append((space, what, json.loads(body or "{}")))
+        self._send({} if what == "variables" else {"stage": "BUILDING"})
+
+    def _download(self, body, kind, repo, path):
+        if (content := self.server.repos.get((kind or "model", repo), {}).get(path)) is None:
             return self._send({}, 404, X_Error_Code="EntryNotFound", X_Repo_Commit=COMMIT)
         return self._send(content, ETag=f'"{_oid(content, lfs=True)}"', X_Repo_Commit=COMMIT)

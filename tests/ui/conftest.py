@@ -24,14 +24,14 @@ def serve(home, tmp_path):
     """Starts `python app.py`, and returns its address and process."""
     servers = []
 
-    def start(*arguments, **variables):
+    def start(*arguments, python=sys.executable, app=ROOT / "app.py", **variables):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         address = {"GRADIO_SERVER_PORT": str(port), "GRADIO_SERVER_NAME": "127.0.0.1"}
         environment = {**os.environ, **address, "GRADIO_TEMP_DIR": str(tmp_path / "gradio"), **variables}
         with (tmp_path / "server.log").open("ab") as log:
-            command = [sys.executable, ROOT / "app.py", *arguments]
-            servers.append(server := subprocess.Popen(command, env=environment, cwd=tmp_path, stdout=log, stderr=log))
+            command = [python, app, *arguments]
+            servers.append(server := subprocess.Popen(command, env=environment, cwd=app.parent, stdout=log, stderr=log))
 
         def answers():
             assert server.poll() is None, (tmp_path / "server.log").read_text()

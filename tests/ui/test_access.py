@@ -50,6 +50,7 @@ def test_a_visitor_to_a_space_can_read_but_not_spend_change_or_name_code(serve, 
     for endpoint, arguments in {
         "start": form,
         "stop": ["tiny"],
+        "open": ["owner/x"],
         "resume": ["tiny"],
         "again": ["tiny"],
         "delete": ["tiny", True],

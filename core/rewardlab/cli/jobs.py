@@ -17,6 +17,16 @@ commands = typer.Typer()
 
 Out = Annotated[Path | None, typer.Option(help="The run's folder. Default: a new one under the evidence root.")]
 ConfigFile = Annotated[Path | None, typer.Option(help="Settings as JSON, YAML or TOML; flags win over it.")]
+SyncRepo = Annotated[str | None, typer.Option(help="A Hub repo that keeps a copy of the run as it goes, or off.")]
+
+
+def _sync_target(given: str | None) -> str | None:
+    from rewardlab.hub.client import require_token
+    from rewardlab.hub.sync import sync_repo
+
+    if repo := sync_repo(given):
+        require_token()
+    return repo
 
 
 def _settings(file: Path | None, options: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
@@ -26,7 +36,7 @@ def _settings(file: Path | None, options: list[str] | None, flags: dict[str, Any
     return values
 
 
-def _work_here(folder: "RunFolder") -> None:
+def _work_here(folder: "RunFolder", sync_to: str | None) -> None:
     from rewardlab.evidence.wording import duration
     from rewardlab.runs.job import do_job
     from rewardlab.runs.progress import Progress
@@ -40,16 +50,16 @@ def _work_here(folder: "RunFolder") -> None:
                 left = f", about {duration(status.time_left_s)} left" if status.time_left_s else ""
                 bar.update(task, description=status.stage + left, completed=status.progress)
 
-            do_job(folder, Progress(folder, show, lambda line: say(line, error=True)))
+            do_job(folder, Progress(folder, show, lambda line: say(line, error=True)), sync_to=sync_to)
     except KeyboardInterrupt:
         say(f"Stopped. To go on: rewardlab resume {folder.path}", error=True)
         raise typer.Abort from None
 
 
-def _run_here(folder: "RunFolder", as_json: bool) -> None:
+def _run_here(folder: "RunFolder", as_json: bool, sync_to: str | None = None) -> None:
     from rewardlab.cli.results import print_outcome
 
-    _work_here(folder)
+    _work_here(folder, sync_to)
     print_outcome(folder, as_json)
 
 
@@ -60,6 +70,7 @@ def train(
     config: ConfigFile = None,
     options: Options = None,
     repeats: Annotated[int, typer.Option(min=1, max=100, help="Training seeds to run, from --seed up.")] = 1,
+    sync: SyncRepo = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
@@ -72,12 +83,12 @@ def train(
     from rewardlab.cli.results import print_repeats
     from rewardlab.runs.preparation import prepare_repeats, prepare_training, training_config
 
-    settings = training_config(_settings(config, options, flags))
+    settings, sync_to = training_config(_settings(config, options, flags)), _sync_target(sync)
     if repeats == 1:
-        _run_here(prepare_training(settings, out), as_json)
+        _run_here(prepare_training(settings, out), as_json, sync_to)
         return
     for folder in prepare_repeats(settings, out, repeats):
-        _work_here(folder)
+        _work_here(folder, sync_to)
     print_repeats(folder.path.parent, as_json)
 
 
@@ -126,7 +137,7 @@ def stop(run: Run) -> None:
 
 
 @commands.command()
-def resume(run: Run, env: TrustedEnv = None, as_json: Json = False) -> None:
+def resume(run: Run, env: TrustedEnv = None, sync: SyncRepo = None, as_json: Json = False) -> None:
     """Go on with a stopped or failed run, from its last checkpoint.
 
     Example: rewardlab resume collider-1
@@ -135,15 +146,16 @@ def resume(run: Run, env: TrustedEnv = None, as_json: Json = False) -> None:
     from rewardlab.runs.workers import check_resumable
 
     check_resumable(folder := find_run(run), env)
-    _run_here(folder, as_json)
+    _run_here(folder, as_json, _sync_target(sync))
 
 
 @commands.command(hidden=True)
 def work(folder: Path) -> None:
     """The dashboard's worker: do a prepared run, after those before it in the queue."""
     from rewardlab.evidence.folder import RunFolder
+    from rewardlab.hub.sync import sync_repo
     from rewardlab.runs.job import do_job
     from rewardlab.runs.progress import Progress
 
     sys.stdin.read()
-    do_job(RunFolder(folder), Progress(RunFolder(folder)), queue=True)
+    do_job(RunFolder(folder), Progress(RunFolder(folder)), queue=True, sync_to=sync_repo())

@@ -140,15 +140,6 @@ def _reward_distribution(evaluations: Evaluations, paired: bool) -> Figure:
     return figure
 
 
-CAPTIONS = {
-    "before_after_summary.png": "Every player on the same held-out seeds.",
-    "reward_distribution.png": "Rewards before and after training.",
-    "checkpoint_progression.png": "Checkpoints on seeds of their own. Step 0 is the model as GRPO found it.",
-    "training_curve.png": "Reward and entropy on the training tasks.",
-    "reward_components.png": "Where the training reward came from.",
-}
-
-
 def draw_curves(folder: RunFolder) -> None:
     for log, draw, name in (
         (names.TRAINING_LOG, _training_curve, "training_curve.png"),

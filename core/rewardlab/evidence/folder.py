@@ -40,6 +40,26 @@ EVALUATIONS = {
 }
 PLAYERS = {"random": "Random", "pre": "Untrained", "warm_start": "Warm start", "post": "Trained", "expert": "Expert"}
 
+CAPTIONS = {
+    "before_after_summary.png": "Every player on the same held-out seeds.",
+    "reward_distribution.png": "Rewards before and after training.",
+    "checkpoint_progression.png": "Checkpoints on seeds of their own. Step 0 is the model as GRPO found it.",
+    "training_curve.png": "Reward and entropy on the training tasks.",
+    "reward_components.png": "Where the training reward came from.",
+}
+
+# What may leave or enter this machine. Files are named one by one, so that nothing else in a folder ever does.
+_EVIDENCE = (
+    *(RUN, STATUS, METRICS, SAMPLES, REPORT, *CAPTIONS),
+    *(TRAINING_LOG, REWARD_COMPONENTS, CHECKPOINT_EVALS, TRAINING_TASKS),
+    *(TRAIN_EPISODES, CHECKPOINT_EPISODES, COLLECTED_EPISODES, *EVALUATIONS.values()),
+)
+_ADAPTER_FILE = re.compile(rf"{ADAPTER}/[A-Za-z][\w-]*\.(safetensors|json|jinja|txt)")
+
+
+def is_published(name: str) -> bool:
+    return name in _EVIDENCE or _ADAPTER_FILE.fullmatch(name) is not None
+
 
 class RunRecord(BaseModel):
     """run.json."""
@@ -79,6 +99,11 @@ class RunFolder:
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
+
+    def published_files(self) -> dict[str, Path]:
+        names = [*_EVIDENCE, *(f"{ADAPTER}/{path.name}" for path in sorted((self / ADAPTER).glob("*")))]
+        found = {name: self / name for name in names if is_published(name)}
+        return {name: path for name, path in found.items() if path.is_file() and not path.is_symlink()}
 
     def record(self) -> RunRecord:
         data = read_json(self / RUN)
@@ -128,3 +153,10 @@ def named_folder(root: Path, name: str) -> Path:
     if not re.fullmatch(r"\w[\w .-]{0,99}", name):
         raise RewardLabError(f"A run's name is up to 100 letters, digits, spaces, dots or dashes, but got {name!r}.")
     return root / name
+
+
+def require_empty(path: Path) -> None:
+    if (path / RUN).exists():
+        raise RewardLabError(f"{path} already holds a run. Choose another name or folder.")
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise RewardLabError(f"{path} is not an empty folder. Choose another name or folder.")

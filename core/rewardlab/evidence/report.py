@@ -5,7 +5,7 @@ from typing import Any
 
 from rewardlab.evidence import folder as names
 from rewardlab.evidence import wording
-from rewardlab.evidence.figures import CAPTIONS, draw_curves, draw_results
+from rewardlab.evidence.figures import draw_curves, draw_results
 from rewardlab.evidence.folder import RunFolder, RunRecord
 from rewardlab.evidence.health import health_notes
 from rewardlab.evidence.metrics import compute_metrics, load_evaluations
@@ -49,7 +49,7 @@ def inline_figures(folder: RunFolder) -> list[tuple[str, str]]:
     """Each figure's caption and data URL."""
     return [
         (caption, "data:image/png;base64," + base64.b64encode((folder / name).read_bytes()).decode())
-        for name, caption in CAPTIONS.items()
+        for name, caption in names.CAPTIONS.items()
         if (folder / name).is_file()
     ]
 

@@ -63,6 +63,7 @@ class Status(BaseModel):
     heartbeat: float = 0.0  # Unix time
     last_error: str | None = None
     worker: Worker | None = None
+    sync: str | None = None  # how the last upload to the Hub went
 
     @property
     def active(self) -> bool:
@@ -73,7 +74,7 @@ def write_status(folder: RunFolder, status: Status) -> None:
     write_json(folder / names.STATUS, {**status.model_dump(), "heartbeat": round(time.time(), 1)})
 
 
-def _as_written(folder: RunFolder) -> Status:
+def status_as_written(folder: RunFolder) -> Status:
     try:
         return Status.model_validate(read_json(folder / names.STATUS))
     except (RewardLabError, ValidationError):
@@ -82,13 +83,13 @@ def _as_written(folder: RunFolder) -> Status:
 
 def read_status(folder: RunFolder) -> Status:
     """The status as written, except that a run whose worker has died is failed."""
-    status = _as_written(folder)
+    status = status_as_written(folder)
     if not status.active:
         return status
     worker = status.worker
     if worker.process() if worker and worker.is_local else time.time() - status.heartbeat < SILENCE_S:
         return status
-    if (again := _as_written(folder)) != status:  # it wrote its last word between the two looks
+    if (again := status_as_written(folder)) != status:  # it wrote its last word between the two looks
         return again
     reason = "The worker died without a word; it may have been killed for lack of memory."
     return status.model_copy(update={"state": "failed", "time_left_s": None, "last_error": reason})

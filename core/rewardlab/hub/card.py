@@ -6,7 +6,6 @@ import yaml
 
 from rewardlab.evidence import folder as names
 from rewardlab.evidence import wording
-from rewardlab.evidence.figures import CAPTIONS
 from rewardlab.evidence.folder import RunFolder
 from rewardlab.evidence.overview import collection_summary
 from rewardlab.evidence.report import verdict_view
@@ -36,7 +35,7 @@ def model_card(folder: RunFolder, repo_id: str) -> str:
         **verdict_view(record, metrics),
         repo_id=repo_id,
         record=record,
-        figures={name: caption for name, caption in CAPTIONS.items() if (folder / name).exists()},
+        figures={name: caption for name, caption in names.CAPTIONS.items() if (folder / name).exists()},
         has_adapter=(folder / names.ADAPTER).is_dir(),
     )
 

@@ -10,6 +10,8 @@ import filelock
 from rewardlab.errors import RewardLabError
 from rewardlab.evidence.folder import RunFolder, list_runs
 from rewardlab.evidence.status import read_status
+from rewardlab.hub.space import pause, space_to_pause
+from rewardlab.hub.sync import NOT_SYNCED, Sync
 from rewardlab.runs.progress import Progress
 
 _LOCK = ".lock"
@@ -40,18 +42,45 @@ def _wait_for_turn(folder: RunFolder, progress: Progress) -> None:
         time.sleep(1)
 
 
-def do_job(folder: RunFolder, progress: Progress, *, queue: bool = False) -> None:
-    with _sole_worker(folder), progress.reporting():
-        if queue:
-            _wait_for_turn(folder, progress)
-        progress.restart_clock()
-        progress.enter("Starting")
-        # Imported here, so that the status is up before torch loads.
-        if folder.record().kind == "train":
-            from rewardlab.runs.training_run import TrainingRun
+def _work(folder: RunFolder, progress: Progress) -> None:
+    # Imported here, so that the status is up before torch loads.
+    if folder.record().kind == "train":
+        from rewardlab.runs.training_run import TrainingRun
 
-            TrainingRun(folder, progress).run()
-        else:
-            from rewardlab.runs.collection import collect
+        TrainingRun(folder, progress).run()
+    else:
+        from rewardlab.runs.collection import collect
 
-            collect(folder, progress)
+        collect(folder, progress)
+
+
+def _wind_up(sync: Sync, folder: RunFolder, progress: Progress) -> None:
+    """Pausing wipes a Space's disk, so it waits until this run is safe on the Hub and no other is left."""
+    if sync.finish() and (space := space_to_pause()):
+        others = [read_status(run) for run in list_runs(folder.path.parent) if run.name != folder.name]
+        if not any(other.active or (other.sync or "").startswith(NOT_SYNCED) for other in others):
+            try:
+                pause(space)
+            except RewardLabError as error:
+                progress.report_sync(f"Synced, but the Space was not paused: {error}")
+
+
+def do_job(folder: RunFolder, progress: Progress, *, queue: bool = False, sync_to: str | None = None) -> None:
+    """With `sync_to`, a copy of the run is kept in that Hub repo. A stopped job leaves at once, without a last one."""
+    sync = None
+    with _sole_worker(folder):
+        try:
+            with progress.reporting():
+                if sync_to:
+                    (sync := Sync(folder, sync_to, progress.report_sync)).start()
+                if queue:
+                    _wait_for_turn(folder, progress)
+                progress.restart_clock()
+                progress.enter("Starting")
+                _work(folder, progress)
+        except KeyboardInterrupt:
+            sync = None
+            raise
+        finally:
+            if sync:
+                _wind_up(sync, folder, progress)

@@ -15,7 +15,7 @@ from rewardlab.envs.registry import env_factory, is_built_in, spec_of
 from rewardlab.episode import Episode, load_episodes
 from rewardlab.errors import RewardLabError, blaming
 from rewardlab.evidence import folder as names
-from rewardlab.evidence.folder import RunFolder, RunRecord, evidence_root, find_run
+from rewardlab.evidence.folder import RunFolder, RunRecord, evidence_root, find_run, require_empty
 from rewardlab.evidence.status import Status, write_status
 from rewardlab.files import write_json
 from rewardlab.policies.model_source import find_model, find_policy_model
@@ -89,13 +89,6 @@ def package_versions() -> dict[str, str]:
 def fresh_path(root: Path, env: str, suffix: str = "") -> Path:
     stem = f"{env.lower() if is_built_in(env) else env.rpartition(':')[2].lower()}{suffix}"
     return next(path for n in itertools.count(1) if not (path := root / f"{stem}-{n}").exists())
-
-
-def require_empty(path: Path) -> None:
-    if (path / names.RUN).exists():
-        raise RewardLabError(f"{path} already holds a run. Choose another name or folder.")
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise RewardLabError(f"{path} is not an empty folder. Choose another name or folder.")
 
 
 def _claim(out: Path | None, config: Settings, spec: EnvSpec, ranges: Mapping[str, range], **fields: Any) -> RunFolder:

@@ -74,9 +74,15 @@ class Progress:
         if show:
             self._on_line(text)
 
+    def report_sync(self, text: str) -> None:
+        if text != self._status.sync:
+            self.log(text)
+            self._publish(sync=redact(text))
+
     def _publish(self, **changes: Any) -> None:
         with self._lock:
-            self._status = self._status.model_copy(update={**changes, "elapsed_s": round(self.elapsed_s, 1)})
+            clock = {"elapsed_s": round(self.elapsed_s, 1)} if self._status.active else {}
+            self._status = self._status.model_copy(update=changes | clock)
             with contextlib.suppress(OSError):  # a full disk is reported by the write that matters
                 write_status(self._folder, self._status)
             self._on_status(self._status)

@@ -11,9 +11,9 @@ from transformers import TrainerCallback
 from rewardlab.evidence import folder as names
 from rewardlab.evidence import logs
 from rewardlab.evidence.figures import draw_curves
-from rewardlab.evidence.folder import RunFolder, RunRecord, evidence_root
+from rewardlab.evidence.folder import RunFolder, RunRecord, evidence_root, require_empty
 from rewardlab.evidence.status import State, Status, Worker, write_status
-from rewardlab.runs.preparation import fresh_path, package_versions, require_empty
+from rewardlab.runs.preparation import fresh_path, package_versions
 
 # Our column -> TRL's name, where they differ.
 _TRL_NAMES = {"equal_reward_groups": "frac_reward_zero_std"}

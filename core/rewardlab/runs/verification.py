@@ -103,8 +103,10 @@ def _replay_problems(make_env: EnvFactory, name: str, episodes: Sequence[Episode
     for line, (episode, rollout) in enumerate(zip(episodes, again, strict=True), start=1):
         place = f"{name}, line {line} (seed {episode.seed})"
         if episode.error is not None:
-            if episode.steps and rollout.steps and rollout.steps[-1].done and rollout.error is None:
+            if rollout.error is None and rollout.steps[-1].done and episode.steps:
                 yield f"{place}: it is marked as lost, but plays to its end"
+            elif is_built_in(spec.id.rpartition("-")[0]):
+                yield f"{place}: it is marked as lost, but this environment loses no episodes"
             continue
         found = differences(_as_replayed(episode), _as_replayed(rollout.episode), spec.replay_tolerance)
         if first := next(found, None) or next(_reply_problems(episode, spec, reader), None):
@@ -236,6 +238,8 @@ def verify(
             result.problems += _seed_problems(
                 name, episodes, record.seed_range("collected") or record.seed_range("final")
             )
+        if lost := sum(episode.error is not None for episode in episodes):
+            result.unchecked.append(f"{name}: {lost} episodes are marked as lost to errors, which cannot be repeated")
         if name != names.TRAIN_EPISODES and not isinstance(make_env, str):
             result.problems += _replay_problems(make_env, name, episodes, track)
             result.checked.append(f"{name}: {len(episodes)} episodes replayed from their seeds and actions")

@@ -9,6 +9,7 @@ from rewardlab.errors import RewardLabError
 from rewardlab.evidence import folder as names
 from rewardlab.evidence.folder import RunFolder
 from rewardlab.evidence.status import Status, Worker, read_status, write_status
+from rewardlab.hub.sync import forget_run, sync_repo
 from rewardlab.processes import child_environment, end_family, module_command
 
 GRACE_S = 5.0
@@ -59,6 +60,8 @@ def stop_worker(folder: RunFolder) -> None:
 def delete_run(folder: RunFolder) -> None:
     if read_status(folder).active:
         raise RewardLabError(f"Stop the run {folder.name} before deleting it.")
+    if repo := sync_repo():
+        forget_run(repo, folder)
     if folder.path.is_symlink():
         folder.path.unlink()
     else:

@@ -4,6 +4,7 @@ import importlib.resources
 import os
 import secrets
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,10 +15,12 @@ from rewardlab.errors import RewardLabError, describe
 from rewardlab.evidence.folder import evidence_root
 from rewardlab.evidence.foreign.reader import MAX_BYTES
 from rewardlab.evidence.status import read_status
+from rewardlab.hub.space import ZERO_GPU, on_zero_gpu
+from rewardlab.hub.sync import restore_runs, sync_repo
 from rewardlab.ui import logs_tab, play_tab, results_tab, runs_tab, train_tab
 from rewardlab.ui.access import Access
 from rewardlab.ui.feed import Feed
-from rewardlab.ui.parts import QUIET, STATIC, Page, choice, panel, render, widget
+from rewardlab.ui.parts import QUIET, STATIC, Page, choice, notice, panel, render, widget
 from rewardlab.ui.sources import Sources
 from rewardlab.ui.trajectories_tab import Trajectories
 
@@ -27,15 +30,17 @@ _STYLES = (Path(__file__).parents[1] / "evidence" / "templates" / "report.css", 
 DAY_S = 86_400
 
 
-def build(sources: Sources, access: Access) -> gr.Blocks:
+def build(sources: Sources, access: Access, warnings: list[str]) -> gr.Blocks:
+    """`warnings` is read each time that the page loads."""
     with gr.Blocks(title="Reward Lab", analytics_enabled=False, fill_width=True, delete_cache=(3600, DAY_S)) as blocks:
         with gr.Row(elem_id="header"):
             gr.HTML(render("title", space_id=access.space_id), apply_default_css=False, min_width=200)
             if access.space_id:
                 gr.LoginButton(size="sm", scale=0, min_width=220)
+        panel(lambda: "".join(notice(text, "error") for text in warnings), elem_id="warnings")
         with gr.Row(elem_id="run-bar"):
             run = choice("Run", [], scale=1, min_width=240, show_label=False, container=False, elem_id="run")
-            status = widget("status", server_functions=[Feed(sources).status], scale=4, min_width=260, elem_id="status")
+            status = widget("status", asks=Feed(sources).status, scale=4, min_width=260, elem_id="status")
             stop = gr.Button("Stop", variant="stop", scale=0, min_width=90, visible=False, elem_id="stop")
         stop_message = panel(elem_id="stop-message")
         with gr.Tabs(selected="logs" if sources.followed else "train") as tabs:
@@ -73,15 +78,31 @@ def _head() -> str:
     return f'<meta name="rewardlab-plotly" content="gradio_api/file={quote(PLOTLY.as_posix())}">{scripts}'
 
 
+def _space_warnings() -> list[str]:
+    unsaved = "This Space's disk is wiped on restart, and its runs are not saved. Its owner can add an HF_TOKEN secret."
+    return [ZERO_GPU] * on_zero_gpu() + [unsaved] * (sync_repo() is None)
+
+
+def _restore(repo: str, warnings: list[str]) -> None:
+    try:
+        for line in restore_runs(repo, evidence_root()):
+            print(line, flush=True)
+    except RewardLabError as error:
+        warnings.append(f"Saved runs could not be restored. {error}")
+
+
 def launch(followed: Path | None = None) -> None:
     if followed and not followed.is_dir():
         raise RewardLabError(f"{followed} is not a folder.")
     access = Access.from_environment()
     password = access.password
+    warnings = _space_warnings() if access.space_id else []
+    if repo := sync_repo():
+        threading.Thread(target=_restore, args=(repo, warnings), daemon=True).start()
     gr.set_static_paths([PLOTLY])
     fonts = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}  # none from a CDN
     try:
-        build(Sources(evidence_root(), followed), access).launch(
+        build(Sources(evidence_root(), followed), access, warnings).launch(
             server_name=access.host,
             inbrowser=sys.stdout.isatty() and not access.space_id and "SSH_CONNECTION" not in os.environ,
             auth=(lambda name, given: secrets.compare_digest(given.encode(), password.encode())) if password else None,

@@ -7,7 +7,7 @@ from typing import Any
 import gradio as gr
 
 from rewardlab.config import CollectConfig, RunConfig, Settings, parse_options
-from rewardlab.envs.registry import BUILT_IN, env_factory, is_built_in, spec_of
+from rewardlab.envs.registry import env_factory, is_built_in, spec_of
 from rewardlab.errors import RewardLabError, blaming
 from rewardlab.evidence import wording
 from rewardlab.evidence.folder import named_folder
@@ -15,7 +15,7 @@ from rewardlab.runs.preparation import prepare_collection, prepare_training, tra
 from rewardlab.runs.presets import PRESETS, hardware_in_brief
 from rewardlab.runs.stages import estimate_time
 from rewardlab.runs.workers import start_worker
-from rewardlab.ui.parts import QUIET, Page, choice, failure, notice, option_lines, panel, render
+from rewardlab.ui.parts import QUIET, Page, choice, env_choice, failure, notice, option_lines, panel, render
 
 _JOBS: dict[str, type[Settings]] = {"train": RunConfig, "collect": CollectConfig}
 
@@ -26,7 +26,7 @@ class LaunchForm:
         self._fields: dict[str, Any] = {}
         self._hints: dict[str, str] = {}
         job = gr.Radio([("Train", "train"), ("Collect episodes", "collect")], value="train", show_label=False)
-        self._add("env", choice("Environment", list(BUILT_IN), "collider"), "Or type file.py:Class.")
+        self._add("env", env_choice(), "Or type file.py:Class.")
         with gr.Column() as training:
             preset = gr.Dropdown(list(PRESETS), value="Default", label="Preset", info=f"For {hardware_in_brief()}.")
         with gr.Column(visible=False) as collecting:
@@ -78,7 +78,9 @@ class LaunchForm:
         wanted = {name: value for name, value in given.items() if name in _JOBS[job].model_fields}
         return wanted | {"options": options}
 
-    def _config(self, job: str, preset: str, cells: tuple[Any, ...]) -> tuple[RunConfig | CollectConfig, dict[str, Any]]:
+    def _config(
+        self, job: str, preset: str, cells: tuple[Any, ...]
+    ) -> tuple[RunConfig | CollectConfig, dict[str, Any]]:
         """The settings, and those of them that the user or the preset chose."""
         given = self._given(job, cells)
         if job == "collect":

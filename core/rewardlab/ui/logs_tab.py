@@ -52,7 +52,7 @@ def build(page: Page) -> None:
             button = gr.Button("Compare")
         with gr.Column(scale=3, min_width=300):
             compared = panel(elem_id="comparison")
-            widget("logCharts", server_functions=[Feed(sources).log_rows], elem_id="log-charts")
+            widget("logCharts", asks=Feed(sources).log_rows, elem_id="log-charts")
 
     pickers, viewed = [shown, before, after], [shown, step_column, reward_column]
     uploader.upload(upload, [uploader, uploads], [uploads, *pickers], **QUIET)

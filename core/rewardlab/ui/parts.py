@@ -2,6 +2,7 @@
 
 import functools
 import html
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import gradio as gr
 
+from rewardlab.envs.registry import BUILT_IN
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.evidence import templating, wording
 from rewardlab.files import redact
@@ -66,15 +68,20 @@ def explained(outputs: int = 1) -> Callable[[Handler], Handler]:
     return decorate
 
 
-def widget(mount: str, value: str = "", **settings: Any) -> gr.HTML:
-    """A component that the script `RewardLab.<mount>` fills. Its value is never run as a template."""
+def widget(mount: str, value: str | Handler = "", asks: Handler | None = None, **settings: Any) -> gr.HTML:
+    """A component that the script `RewardLab.<mount>` fills. Its value is never run as a template.
+
+    The script may call `asks` with one JSON object.
+    """
+    if asks:
+        settings["server_functions"] = [functools.wraps(asks)(lambda asked: asks(asked))]  # Gradio takes no method
     script = (
         f"RewardLab.{mount}({{element, props, trigger, watch, server: typeof server === 'undefined' ? null : server}})"
     )
     return gr.HTML(value, html_template="<div></div>", js_on_load=script, apply_default_css=False, **settings)
 
 
-def panel(value: str = "", **settings: Any) -> gr.HTML:
+def panel(value: str | Handler = "", **settings: Any) -> gr.HTML:
     """Shows HTML made here. A click on an element with `data-pick` fires `select`."""
     return widget("panel", value, **settings)
 
@@ -82,6 +89,12 @@ def panel(value: str = "", **settings: Any) -> gr.HTML:
 def choice(label: str, choices: list[Any], value: Any = None, **settings: Any) -> gr.Dropdown:
     """Its choices change from page to page, so handlers check the value themselves."""
     return gr.Dropdown(choices, value=value, label=label, allow_custom_value=True, interactive=True, **settings)
+
+
+def env_choice(**settings: Any) -> gr.Dropdown:
+    """REWARDLAB_ENV puts the owner's own environment first."""
+    offered = list(dict.fromkeys([os.environ.get("REWARDLAB_ENV") or "collider", *BUILT_IN]))
+    return choice("Environment", offered, offered[0], **settings)
 
 
 def option_lines(text: str) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import gradio as gr
 
 from rewardlab.config import parse_options
-from rewardlab.envs.registry import BUILT_IN, env_factory, spec_of
+from rewardlab.envs.registry import env_factory, spec_of
 from rewardlab.envs.replies import ReplyReader
 from rewardlab.envs.schema import branches
 from rewardlab.episode import Action
@@ -15,7 +15,7 @@ from rewardlab.files import compact_json
 from rewardlab.policies.scripted import picture_after
 from rewardlab.runs.plans import parse_seeds, why_no_plan
 from rewardlab.runs.sandbox import play_by_hand, play_with_run
-from rewardlab.ui.parts import QUIET, Page, choice, explained, notice, option_lines, panel, render
+from rewardlab.ui.parts import QUIET, Page, env_choice, explained, notice, option_lines, panel, render
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def build(page: Page) -> None:
     game = gr.State()
     with gr.Row():
         with gr.Column(scale=1, min_width=280):
-            env = choice("Environment", list(BUILT_IN), "collider", elem_id="play-env")
+            env = env_choice(elem_id="play-env")
             options = gr.Textbox(label="Options", placeholder="KEY=VALUE", max_lines=3)
             seed = gr.Textbox("0", label="Episode seed", max_lines=1)
             by_hand = gr.Button("New episode", variant="primary")

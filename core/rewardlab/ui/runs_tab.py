@@ -8,7 +8,7 @@ from typing import Any
 import gradio as gr
 
 from rewardlab.evidence.overview import overview
-from rewardlab.hub.push import run_files
+from rewardlab.hub.pull import pull_run
 from rewardlab.runs.preparation import prepare_again
 from rewardlab.runs.workers import check_resumable, delete_run, start_worker, stop_worker
 from rewardlab.ui.parts import QUIET, Page, explained, notice, panel, render
@@ -55,9 +55,15 @@ def build(page: Page, stop_button: gr.Button, stop_message: gr.HTML) -> None:
         folder = sources.run(run)
         path = Path(archives.name) / f"{run.replace('/', '-')}.zip"
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for file in run_files(folder):
-                archive.write(file, Path(path.stem) / file.relative_to(folder.path))
+            for name, file in folder.published_files().items():
+                archive.write(file, f"{path.stem}/{name}")
         return "", gr.update(value=str(path), visible=True)
+
+    @explained(outputs=2)
+    def open_repo(request: gr.Request, repo: str) -> tuple[str, Any]:
+        page.access.require_operator(request)
+        folder = pull_run(repo)
+        return notice(f"Opened {repo} as {folder.name}."), page.run_choices(folder.name)
 
     table = panel(elem_id="runs")
     with gr.Row():
@@ -65,6 +71,7 @@ def build(page: Page, stop_button: gr.Button, stop_message: gr.HTML) -> None:
         stopper, resumer, repeater, packer, deleter = (gr.Button(label, min_width=120) for label in labels)
     message = panel(elem_id="runs-message")
     archive = gr.File(label="Zip", visible=False, interactive=False, elem_id="zip")
+    repo = gr.Textbox(label="Open a run from the Hub", placeholder="owner/name", max_lines=1, submit_btn="Open")
     confirmed = gr.Checkbox(visible=False)
 
     page.on_run_change(listing, [page.run], [table])
@@ -74,5 +81,6 @@ def build(page: Page, stop_button: gr.Button, stop_message: gr.HTML) -> None:
     resumer.click(resume, page.run, message, api_name="resume", show_progress="hidden")
     repeater.click(again, page.run, [message, page.run], api_name="again", show_progress="hidden")
     packer.click(download, page.run, [message, archive], api_name="download", show_progress="hidden")
+    repo.submit(open_repo, repo, [message, page.run], api_name="open", show_progress="hidden")
     ask = "(run) => [run, confirm(`Delete ${run} and all its files? This cannot be undone.`)]"
     deleter.click(delete, [page.run, confirmed], [message, page.run], js=ask, api_name="delete", show_progress="hidden")

@@ -49,7 +49,7 @@ class Trajectories:
             with gr.Column(scale=2, min_width=300):
                 listing = panel(elem_id="episodes")
             with gr.Column(scale=5, min_width=300):
-                detail = panel(server_functions=[self.pictures], elem_id="episode")
+                detail = panel(asks=self.pictures, elem_id="episode")
 
         filters = [outcome, scenario, *boxes, text]
         inputs, views = [page.run, stage, *filters], [listing, detail]

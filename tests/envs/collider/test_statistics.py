@@ -37,6 +37,7 @@ def test_significance_agrees_with_pyhf(name, mass, free_shape):
     pyhf.set_backend("numpy", pyhf.optimize.scipy_optimizer(tolerance=1e-9))
     channel, rng, compared = CHANNELS[name], np.random.RandomState(0), []
     background = 25 * background_per_fb(channel, 13)
+    background *= min(1, 1e6 / background.sum())  # past this many events, pyhf's optimiser stops where it starts
     one_sigma = (channel.peak(mass) ** 2 / background).sum() ** -0.5
     for strength in (2, 3, 4.5, 6, 7.5):
         counts = rng.poisson(1.05 * background + strength * one_sigma * channel.peak(mass)).astype(float)

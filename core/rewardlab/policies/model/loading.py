@@ -63,7 +63,9 @@ def load_model(
     source = {"revision": revision, "trust_remote_code": False}
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source)
-        base = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=hardware.dtype, **source)
+        base = transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=hardware.dtype, use_safetensors=True, **source
+        )
     except (OSError, ValueError) as error:
         raise RewardLabError(f"Cannot load {name} as a language model ({describe(error)}).") from error
     base.requires_grad_(False)

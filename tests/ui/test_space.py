@@ -1,0 +1,102 @@
+import base64
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import time
+
+import itsdangerous
+import pytest
+import yaml
+from playwright.sync_api import expect
+
+from support import TOYS
+from support.hub import TOKEN
+from support.running import wait_for
+
+SPACE = ("space", "tester/lab")
+OAUTH = {"OAUTH_CLIENT_ID": "id", "OAUTH_CLIENT_SECRET": "secret", "OAUTH_SCOPES": "openid profile"}
+
+
+def session_cookie(user):
+    """What Gradio stores once Hugging Face has signed a user in, signed with this test's own secret."""
+    profile = {"preferred_username": user, "name": user, "profile": "", "picture": ""}
+    session = {"oauth_info": {"userinfo": profile, "expires_at": time.time() + 600, "access_token": "", "scope": ""}}
+    signer = itsdangerous.TimestampSigner(hashlib.sha256(b"secret-v4").hexdigest())
+    return signer.sign(base64.b64encode(json.dumps(session).encode())).decode()
+
+
+def python_for(folder):
+    """With REWARDLAB_CLEAN_BUILD=1, a new environment built as Spaces builds it, which takes minutes."""
+    if not os.environ.get("REWARDLAB_CLEAN_BUILD"):
+        return sys.executable
+    version = yaml.safe_load((folder / "README.md").read_text().split("---")[1])["sdk_version"]
+    subprocess.run([sys.executable, "-m", "venv", folder.parent / "venv"], check=True)
+    python, wanted = (
+        folder.parent / "venv/bin/python",
+        ["-r", folder / "requirements.txt", f"gradio[oauth,mcp]=={version}"],
+    )
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
+    return python
+
+
+def test_a_deployed_space_trains_for_its_owner_alone_and_keeps_the_run(
+    cli, signed_in, serve, page, tiny_model, tmp_path
+):
+    (extra := tmp_path / "extra.txt").write_text("\ufeffsix\r\n")
+    flags = ["--env", f"{TOYS}:Doors", "--requirements", extra, "--share-token", "--pause-when-done"]
+    assert cli("deploy", "--space", "lab", *flags).out.strip() == f"{signed_in.url}/spaces/tester/lab"
+    settings = {call[2]["key"]: call[2]["value"] for call in signed_in.space_calls}
+    assert settings == {"HF_TOKEN": TOKEN, "REWARDLAB_PAUSE_WHEN_DONE": "1"} and signed_in.private[SPACE]
+    for name, content in signed_in.repos[SPACE].items():
+        assert TOKEN.encode() not in content
+        (path := tmp_path / "space" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    assert (tmp_path / "space" / "requirements.txt").read_text().endswith("\nsix\n")
+
+    variables = {"SYSTEM": "spaces", "SPACE_ID": "tester/lab", "SPACE_AUTHOR_NAME": "tester", "CPU_CORES": "2", **OAUTH}
+    variables |= {"OPENID_PROVIDER_URL": signed_in.url, **signed_in.variables(tmp_path / "hf"), **settings}
+    where = {"python": python_for(tmp_path / "space"), "app": tmp_path / "space" / "app.py"}
+    page.goto(url := serve(**where, **variables)[0])
+    expect(page.get_by_role("link", name="Duplicate this Space")).to_be_visible()
+    page.locator("#start").click()
+    expect(page.locator("#launch-message")).to_contain_text("after signing in")
+
+    page.context.add_cookies([{"name": "session", "value": session_cookie("tester"), "url": url}])
+    page.reload()
+    page.get_by_role("button", name="More settings").click()
+    small = {"steps": 1, "explore_episodes": 50, "warm_start_updates": 2, "eval_episodes": 4, "checkpoint_episodes": 2}
+    for name, value in {"model": tiny_model, **small}.items():
+        page.locator(f"#setting-{name} input").fill(str(value))
+    page.locator("#start").click()
+    expect(page.locator("#status")).to_contain_text("Verdict", timeout=120_000)
+    expect(page.locator("#status")).to_contain_text("Synced to tester/lab-runs")
+    wait_for(lambda: signed_in.space_calls[-1][1] == "pause")
+
+    page.goto(serve(**where, **variables, REWARDLAB_HOME=str(tmp_path / "wiped"), SPACES_ZERO_GPU="true")[0])
+    expect(page.locator("#status")).to_contain_text("on doors-v1")
+    expect(page.locator("#warnings")).to_contain_text("ZeroGPU")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--hardware", "l4x1"], "add --yes"),
+        (["--hardware", "zero-a10g"], "ZeroGPU"),
+        (["--hardware", "l4x2"], "Did you mean"),
+        (["--env", "missing.py:Env"], "Cannot load"),
+        (["--pause-when-done"], "--share-token"),
+    ],
+)
+def test_a_deploy_that_is_wrong_or_not_agreed_to_sends_nothing(cli, signed_in, flags, cause):
+    assert cause in cli("deploy", "--space", "lab", *flags).refusal
+    assert not signed_in.repos
+
+
+def test_deploying_again_updates_the_space_and_asks_for_agreed_hardware(cli, signed_in):
+    cli("deploy", "--space", "lab")
+    signed_in.repos[SPACE] |= {"core/rewardlab/gone.py": b"", "notes.md": b""}
+    assert cli("deploy", "--space", "lab", "--hardware", "l4x1", "--yes").status == 0
+    assert {"core/rewardlab/gone.py", "notes.md"} & signed_in.repos[SPACE].keys() == {"notes.md"}
+    assert signed_in.space_calls == [("tester/lab", "hardware", {"flavor": "l4x1"})]
