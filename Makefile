@@ -9,7 +9,7 @@ run: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/python scripts/ensure_browser.py
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .

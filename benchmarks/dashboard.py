@@ -5,8 +5,11 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
+import httpx2
 import numpy as np
 import pandas as pd
 import psutil
@@ -14,8 +17,12 @@ import psutil
 from rewardlab import play_episode
 from rewardlab.episode import episode_line
 from rewardlab.evidence.episode_index import EpisodeIndex, Filter
+from rewardlab.evidence.folder import RunFolder, RunRecord
 from rewardlab.evidence.logs import TRAINING_COLUMNS
 from rewardlab.evidence.tail import CsvTail
+from rewardlab.ui.access import Access
+from rewardlab.ui.dashboard import build
+from rewardlab.ui.sources import Sources
 
 REFRESHES = 1000
 
@@ -55,15 +62,55 @@ def page(path: Path) -> None:
     print(f"100,000 episodes: a filtered page in {paging:.2f} s, {indexing / paging:.0f}× faster than reading them")
 
 
+def serve_pages(run: Path) -> None:
+    """Clients that ask what an open page asks, as often as it does, while the log grows."""
+    record = RunRecord(kind="external", created_at_utc="", config={}, env_id="benchmark")
+    RunFolder(run).write_record(record)
+    app = build(Sources(run.parent), Access("127.0.0.1"), [])
+    _, url, _ = app.launch(server_name="127.0.0.1", prevent_thread_lock=True, quiet=True)
+    ids = {block.elem_id: number for number, block in app.blocks.items() if getattr(block, "elem_id", None)}
+
+    def open_page(refreshes: int) -> list[float]:
+        times: list[float] = []
+        cursors: dict[str, Any] = {}
+        with httpx2.Client(base_url=url, timeout=60) as client:
+
+            def ask(element: str, name: str, data: dict[str, Any]) -> Any:
+                body = {"component_id": ids[element], "fn_name": name, "data": data, "session_hash": "benchmark"}
+                return client.post("gradio_api/component_server", json=body).raise_for_status().json()
+
+            for _ in range(refreshes):
+                with (run / "training_log.csv").open("a") as log:
+                    log.write("2000000,1,0,0.5\n")
+                started = time.perf_counter()
+                ask("status", "status", {"run": run.name})
+                rows = ask("charts", "run_rows", {"sources": [run.name], "cursors": cursors})["series"][run.name]
+                cursors = {run.name: {log: each["cursor"] for log, each in rows.items()}}
+                times.append(time.perf_counter() - started)
+                time.sleep(0.7)
+        return times[1:]
+
+    alone = statistics.median(open_page(8))
+    with ThreadPoolExecutor(20) as pool:
+        crowded = [each for times in pool.map(open_page, [15] * 20) for each in times]
+    app.close()
+    print(
+        f"20 open pages: a refresh takes {1000 * statistics.median(crowded):.0f} ms (slowest {max(crowded):.2f} s), "
+        f"{statistics.median(crowded) / alone:.1f}× that of one page"
+    )
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         _, short, _ = follow(Path(folder) / "short.csv", 1000)
-        first, long, grown = follow(log := Path(folder) / "long.csv", 1_000_000)
+        (run := Path(folder) / "long").mkdir()
+        first, long, grown = follow(log := run / "training_log.csv", 1_000_000)
         whole = timed(lambda: pd.read_csv(log))
         print(f"First load of 1,000,000 rows: {first:.2f} s, {first / whole:.2f}× pandas.read_csv")
         print(f"A refresh: {1000 * long:.1f} ms, {long / short:.2f}× that of 1,000 rows")
         print(f"Memory over {REFRESHES:,} refreshes: {grown:+.1f} MB")
         page(Path(folder) / "episodes.jsonl")
+        serve_pages(run)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,9 @@ import pytest
 from rewardlab import load_episodes, seeds
 from rewardlab.evidence.folder import RunFolder
 from rewardlab.evidence.logs import read_rows
+from rewardlab.evidence.status import read_status
 from rewardlab.policies.model.hardware import DEFAULT_MODELS
+from rewardlab.runs import training_run
 from support import TOYS
 from support.tiny import as_flags, tiny_settings
 from support.toys import HOSTILE
@@ -125,6 +127,17 @@ def test_a_warm_start_can_come_from_a_collection_but_not_from_held_out_seeds(cli
         "012345"
     )
     assert "held out" in cli("train", "--warm-start-file", run / "expert_eval.jsonl").refusal
+
+
+def test_a_large_training_file_keeps_only_checkpoint_steps_and_curves_are_drawn_on_the_way(cli, train, monkeypatch):
+    drawn_at = []
+    monkeypatch.setattr(training_run, "THIN_AFTER_BYTES", 1)
+    monkeypatch.setattr(training_run, "REDRAW_S", 0)
+    monkeypatch.setattr(training_run, "draw_curves", lambda run: drawn_at.append(read_status(run).state))
+    run, _ = train()
+    assert {episode.step for episode in load_episodes(run / "train_episodes.jsonl")} == {1, 2, 4}
+    assert drawn_at == ["running", "running"]
+    assert "training_log.csv: 1 rows, whose episodes were not kept" in cli("verify", run.path).out
 
 
 def test_exploration_that_finds_nothing_leaves_a_run_without_a_warm_start(train):

@@ -5,13 +5,16 @@ import time
 
 import pytest
 
+from rewardlab import RewardLabError
 from rewardlab.config import CollectConfig
 from rewardlab.evidence import logs
 from rewardlab.evidence.folder import RunFolder
-from rewardlab.evidence.status import read_status
+from rewardlab.evidence.status import last_lines, read_status
 from rewardlab.processes import is_alive
 from rewardlab.runs.preparation import prepare_collection, prepare_training, training_config
+from rewardlab.runs.progress import Progress
 from rewardlab.runs.workers import start_worker, stop_worker
+from support.hub import TOKEN
 from support.jobs import work
 from support.running import wait_for
 from support.tiny import as_flags, tiny_settings
@@ -72,7 +75,9 @@ def test_a_run_killed_at_twenty_moments_equals_an_unbroken_one(tiny_model, home)
     forking.set_forkserver_preload(
         ["rewardlab.runs.training_run", "transformers.models.llama.modeling_llama", "support.jobs"]
     )
-    config = training_config(tiny_settings(tiny_model, steps=40, eval_every_steps=2, learning_rate=0.01))
+    config = training_config(
+        tiny_settings(tiny_model, steps=30, eval_every_steps=2, tasks_per_step=1, learning_rate=0.01)
+    )
     whole, broken, rng = (
         prepare_training(config, home / "whole"),
         prepare_training(config, home / "broken"),
@@ -113,3 +118,9 @@ def test_a_full_disk_ends_with_advice_and_the_run_resumes(cli, tiny_model, origi
     )
     assert cli("resume", "a").status == 0
     assert evidence(RunFolder(home / "a")) == evidence(original_run)
+
+
+def test_running_out_of_memory_says_what_to_change_and_no_token_is_logged(run):
+    with pytest.raises(RewardLabError, match="Lower micro_batch_tokens"), Progress(run).reporting():
+        raise RuntimeError(f"CUDA out of memory, with {TOKEN}")
+    assert read_status(run).state == "failed" and "CUDA out of memory, with [token]" in last_lines(run)

@@ -48,7 +48,9 @@ def serve(home, tmp_path):
     for folder in list_runs(home):
         if (status := read_status(folder)).active and status.worker:
             stop_worker(folder)
-    assert "Traceback" not in (tmp_path / "server.log").read_text()
+    # On a Space, Gradio starts a hot-reload thread that fails without a package which only real Spaces have.
+    said = (tmp_path / "server.log").read_text()
+    assert said.count("Traceback") == said.count("`spaces` package is required"), said
 
 
 @pytest.fixture(scope="session")
@@ -63,12 +65,14 @@ def page(browser):
     context, faults = browser.new_context(viewport={"width": 1440, "height": 1000}), []
 
     def refuse(route):
-        faults.append(route.request.url)
+        if not page.on_a_space:  # there Gradio adds the Hub's own header, with its fonts
+            faults.append(route.request.url)
         route.abort()
 
     context.route(lambda url: urlsplit(url).hostname != "127.0.0.1", refuse)
     context.on("weberror", lambda fault: faults.append(fault.error))
     page = context.new_page()
+    page.on_a_space = False
     yield page
     hacked = page.evaluate("window.hacked")
     context.close()

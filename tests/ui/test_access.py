@@ -45,7 +45,7 @@ def test_a_visitor_to_a_space_can_read_but_not_spend_change_or_name_code(serve, 
     client = Client(url, verbose=False, token=False, analytics_enabled=False)
     form = [
         each["parameter_default"] or ""
-        for each in client.view_api(return_format="dict")["named_endpoints"]["/start"]["parameters"]
+        for each in client.view_api(print_info=False, return_format="dict")["named_endpoints"]["/start"]["parameters"]
     ]
     for endpoint, arguments in {
         "start": form,

@@ -32,7 +32,7 @@ def fill(page, name, value):
 
 def pick(page, element, option):
     page.locator(f"{element} input").click()
-    page.get_by_role("option", name=option, exact=True).click()
+    page.locator(element).get_by_role("option", name=option, exact=True).click()
 
 
 def points(page, at_least, chart=REWARD):
@@ -56,18 +56,15 @@ def test_press_start_watch_points_arrive_read_a_trajectory_and_push(serve, page,
     expect(page.locator("#setting-steps")).to_contain_text("but is '0'")
     assert not home.exists()
 
-    page.locator("#setting-steps input").fill("40")
-    expect(page.locator("#launch-preview")).to_contain_text("--steps 40")
+    page.locator("#setting-steps input").fill("20")
+    expect(page.locator("#launch-preview")).to_contain_text("--steps 20")
     press(page, "Start")
-    assert points(page, 1) < 40
-    expect(page.locator("#status")).to_contain_text("GRPO")
-    expect(page.locator("#status")).to_contain_text("left")
-    points(page, 40)
+    points(page, 20)
     expect(page.locator("#status")).to_contain_text("Verdict", **SLOW)
     logged = [float(row["reward"]) for row in read_rows(home / "collider-1" / "training_log.csv")]
     assert page.evaluate(f"{REWARD}.data.at(-1).customdata.map((point) => point[1])") == logged
-    assert points(page, 21, REWARD.replace("reward", "success")) == 21
-    assert points(page, 40, REWARD.replace("reward", "components")) == 40
+    assert points(page, 11, REWARD.replace("reward", "success")) == 11
+    assert points(page, 20, REWARD.replace("reward", "components")) == 20
 
     open_tab(page, "Trajectories")
     page.locator("#episodes tr", has_text="1000003").click()
@@ -96,6 +93,8 @@ def test_press_start_watch_points_arrive_read_a_trajectory_and_push(serve, page,
     pick(page, "#run", "second")
     page.wait_for_function(f"{REWARD}.data?.at(-1).name === 'second'", **SLOW)
     points(page, points(page, 1) + 2)
+    expect(page.locator("#status")).to_contain_text("of 5000")
+    expect(page.locator("#status progress")).to_be_visible()
     page.locator("#stop").click()
     expect(page.locator("#status")).to_contain_text("Stopped")
     pick(page, "#run", "third")

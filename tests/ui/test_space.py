@@ -58,6 +58,7 @@ def test_a_deployed_space_trains_for_its_owner_alone_and_keeps_the_run(
     variables = {"SYSTEM": "spaces", "SPACE_ID": "tester/lab", "SPACE_AUTHOR_NAME": "tester", "CPU_CORES": "2", **OAUTH}
     variables |= {"OPENID_PROVIDER_URL": signed_in.url, **signed_in.variables(tmp_path / "hf"), **settings}
     where = {"python": python_for(tmp_path / "space"), "app": tmp_path / "space" / "app.py"}
+    page.on_a_space = True
     page.goto(url := serve(**where, **variables)[0])
     expect(page.get_by_role("link", name="Duplicate this Space")).to_be_visible()
     page.locator("#start").click()

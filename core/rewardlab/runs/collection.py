@@ -2,6 +2,7 @@
 
 from rewardlab.config import CollectConfig
 from rewardlab.envs.registry import env_factory, spec_of
+from rewardlab.errors import RewardLabError
 from rewardlab.evidence import folder as names
 from rewardlab.evidence.folder import RunFolder
 from rewardlab.evidence.logs import append_episodes
@@ -19,5 +20,9 @@ def collect(folder: RunFolder, progress: Progress) -> None:
     policy = make_policy(config.policy, spec_of(make_env), config)
     (folder / names.COLLECTED_EPISODES).write_bytes(b"")  # a resumed collection starts over
     progress.plan({STAGE: 1})
+    played = 0
     for rollout in progress.track(STAGE, play(make_env, policy, seeds), len(seeds)):
         append_episodes(folder / names.COLLECTED_EPISODES, [rollout.episode])
+        played += rollout.error is None
+    if not played:
+        raise RewardLabError(f"The environment failed in every episode: {rollout.error}")

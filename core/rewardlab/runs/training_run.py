@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from rewardlab.config import RunConfig
@@ -35,6 +35,7 @@ from rewardlab.training.warm_start import demonstrations, imitate, worth_imitati
 
 # Past this size, train_episodes.jsonl keeps only the steps that have a checkpoint evaluation.
 THIN_AFTER_BYTES = 200 * MEGABYTE
+REDRAW_S = 30.0  # the curves are drawn at checkpoints, but no more often than this
 
 _APPENDED = (
     *(names.TRAINING_LOG, names.REWARD_COMPONENTS, names.CHECKPOINT_EVALS),
@@ -73,7 +74,7 @@ class TrainingRun:
         self._best: Weights = {}
         self._told: set[str] = set()
         self._painter = ThreadPoolExecutor(1)
-        self._painting: Future[None] | None = None
+        self._painted_at = progress.elapsed_s
 
     def run(self) -> None:
         config = self._config
@@ -148,8 +149,9 @@ class TrainingRun:
             if note.name not in self._told:
                 self._told.add(note.name)
                 self._progress.log(f"Note: {note.finding} {note.advice}")
-        if self._painting is None or self._painting.done():
-            self._painting = self._painter.submit(draw_curves, folder)
+        if self._progress.elapsed_s - self._painted_at > REDRAW_S:
+            self._painted_at = self._progress.elapsed_s
+            self._painter.submit(draw_curves, folder)
 
     def _evaluate_checkpoint(self, step: int) -> None:
         config = self._config

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from rewardlab.errors import RewardLabError
 from rewardlab.evidence import folder as names
 from rewardlab.evidence.comparison import scores_of, summarise
 from rewardlab.evidence.folder import RunFolder
-from rewardlab.evidence.health import WINDOW, diagnose
+from rewardlab.evidence.health import diagnose
 from rewardlab.evidence.overview import overview
 from rewardlab.evidence.palette import COLOURS, PLAYER_COLOURS
 from rewardlab.evidence.status import last_lines, read_status
@@ -18,6 +19,7 @@ from rewardlab.ui.parts import failure, render
 from rewardlab.ui.sources import Sources
 
 MAX_OVERLAID = len(COLOURS)
+DIAGNOSED_ROWS = 250  # at each end of a log
 _LOGS = {"log": names.TRAINING_LOG, "components": names.REWARD_COMPONENTS, "checkpoints": names.CHECKPOINT_EVALS}
 
 
@@ -48,10 +50,15 @@ class Feed:
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
+        self._states = functools.lru_cache(maxsize=1)(self._read_states)
+
+    def _read_states(self, half_second: int) -> list[list[str]]:
+        """Once for all the pages that ask within the same half second."""
+        return [[name, read_status(folder).state] for name, folder in self._sources.runs(fresh=False).items()]
 
     def status(self, asked: dict[str, Any]) -> dict[str, Any]:
         runs = self._sources.runs(fresh=False)
-        states = [[name, read_status(folder).state] for name, folder in runs.items()]
+        states = self._states(int(2 * time.monotonic()))
         if (folder := runs.get(str(asked.get("run")))) is None:
             return {"states": states, "html": render("status", run=None)}
         return {"states": states, "html": render("status", run=overview(folder), status=read_status(folder))}
@@ -68,9 +75,9 @@ class Feed:
             }
             for folder in folders
         }
-        ends = tail(folders[0] / names.TRAINING_LOG).ends(WINDOW) | tail(folders[0] / names.REWARD_COMPONENTS).ends(
-            WINDOW
-        )
+        ends = tail(folders[0] / names.TRAINING_LOG).ends(DIAGNOSED_ROWS) | tail(
+            folders[0] / names.REWARD_COMPONENTS
+        ).ends(DIAGNOSED_ROWS)
         try:
             differences = _differing_settings(folders) if len(folders) > 1 else []
             notes = render("notes", notes=list(diagnose(ends)), differences=differences)

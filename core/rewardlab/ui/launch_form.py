@@ -1,6 +1,6 @@
 """The form that starts a training run or a collection. Its fields come from the settings' own classes."""
 
-import html
+import re
 import typing
 from typing import Any
 
@@ -117,11 +117,10 @@ class LaunchForm:
 
     def _marked(self, error: RewardLabError | None) -> list[Any]:
         """Every field with its hint, except that the one at fault shows the error."""
-        # The hint is read as Markdown; as character references, the error's text cannot be.
-        text = "".join(c if c.isalnum() or c == " " else f"&#{ord(c)};" for c in str(error))
+        text = re.sub(r"[`*\[\]]|\b_|_\b|__", " ", str(error))  # Gradio escapes a hint's HTML, but reads its Markdown
         return [
             gr.update(info=text, elem_classes=["rl-invalid"])
             if error and error.setting == name
-            else gr.update(info=html.escape(hint), elem_classes=[])
+            else gr.update(info=hint, elem_classes=[])
             for name, hint in self._hints.items()
         ]

@@ -69,10 +69,10 @@ SPEC = EnvSpec(
     # At about a second an episode, random play finds too few feasible designs to learn from.
     training_defaults={
         "warm_start": "expert",
-        "expert_episodes": 100,
+        "expert_episodes": 90,
         "explore_episodes": 300,
-        "warm_start_updates": 70,
-        "steps": 12,
+        "warm_start_updates": 180,
+        "steps": 8,
         "tasks_per_step": 5,
         "group_size": 4,
         "updates_per_step": 3,
@@ -80,7 +80,7 @@ SPEC = EnvSpec(
         "entropy_bonus": 0.0,
         "eval_episodes": 60,
         "checkpoint_episodes": 24,
-        "eval_every_steps": 6,
+        "eval_every_steps": 4,
     },
 )
 
