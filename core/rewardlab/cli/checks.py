@@ -131,7 +131,7 @@ def audit(
     env: Env = "collider",
     options: Options = None,
     episodes: Annotated[
-        int | None, typer.Option(min=30, max=100_000, help="Roughly how many each search may play. Default: 1500.")
+        int | None, typer.Option(min=30, max=100_000, help="For each search. Default: 1500, or 100 if slow.")
     ] = None,
     as_json: Json = False,
 ) -> None:

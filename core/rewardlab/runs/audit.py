@@ -22,6 +22,7 @@ from rewardlab.runs.leaks import leaked_truth
 Script = list[Action]
 
 DEFAULT_EPISODES = 1500
+EPISODES_IF_SLOW = 100  # a threaded environment is a slow one
 MAX_ACTIONS = 60
 # Shares of the way from a floor to what doing the task earns.
 FAILURE_PAYS = 0.5
@@ -83,8 +84,7 @@ class Audit:
 
     def __init__(self, make_env: EnvFactory, episodes: int | None = None) -> None:
         self._make_env, self._spec = make_env, spec_of(make_env)
-        slow = self._spec.training_defaults.get("explore_episodes", DEFAULT_EPISODES)
-        self._budget = episodes or min(DEFAULT_EPISODES, slow)
+        self._budget = episodes or (DEFAULT_EPISODES if self._spec.threads == 1 else EPISODES_IF_SLOW)
         self._seeds = range(100, 100 + max(20, self._budget // 8))
         self._search_seeds = range(10_000, 10_000 + self._budget)
         self._rng = random.Random(0)

@@ -39,7 +39,7 @@ class Trajectories:
     def __init__(self, page: Page, charts: gr.HTML, tab: gr.Tab) -> None:
         self._page = page
         with gr.Row():
-            stage = choice("Stage", [], min_width=170, elem_id="stage")
+            stage = choice("Stage", [], min_width=210, elem_id="stage")
             outcome, scenario = (choice(label, [ANY], "", min_width=140) for label in ("Outcome", "Scenario"))
             boxes = [
                 gr.Textbox(label=label, min_width=100, max_lines=1) for label in ("Reward from", "Reward to", "Step")

@@ -21,7 +21,7 @@
   const CHARTS = {
     reward: {
       title: "Reward",
-      hint: "the band is ± 1 standard deviation, where the log has one",
+      hint: "band: ± 1 standard deviation, if logged",
       baseline: "mean_reward",
       lines: () => [{ log: "log", column: "reward", spread: "reward_std" }],
     },
