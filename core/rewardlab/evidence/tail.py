@@ -44,13 +44,13 @@ class LineTail:
                 yield 0, b""
             return
         with file:
-            inode, head = os.fstat(file.fileno()).st_ino, file.read(len(self._head))
+            stat, head = os.fstat(file.fileno()), file.read(len(self._head))
             file.seek(self._offset - len(self._end))
-            if (inode, head, file.read(len(self._end))) != (self._inode, self._head, self._end):
-                self._start_over(inode)
+            if (stat.st_ino, head, file.read(len(self._end))) != (self._inode, self._head, self._end):
+                self._start_over(stat.st_ino)
                 file.seek(0)
                 yield 0, b""
-            while chunk := file.read(CHUNK_BYTES) + file.readline():
+            while chunk := file.read(min(CHUNK_BYTES, max(stat.st_size - self._offset, 0))) + file.readline():
                 if not (whole := chunk[: chunk.rfind(b"\n") + 1]):
                     break
                 start, self._offset = self._offset, self._offset + len(whole)
@@ -119,7 +119,7 @@ class CsvTail:
             follows = (
                 generation == self._lines.generation and isinstance(seen, int) and 0 <= self._rows - seen <= MAX_POINTS
             )
-            if not follows and not 0 < self._rows - self._thinned[0] <= 100:
+            if not follows and not 0 < self._rows - self._thinned[0] <= MAX_POINTS // 2:
                 self._thinned = (
                     self._rows,
                     self._thinned[1] if self._rows == self._thinned[0] else thin(self._values[: self._rows]),
