@@ -92,7 +92,7 @@ class CsvTail:
     def _clear(self) -> None:
         self._names: list[str] = []
         self._values, self._rows = np.empty((0, 0)), 0
-        self._thinned: tuple[int, NDArray[np.intp]] = (0, np.arange(0))
+        self._thinned: tuple[int, NDArray[np.intp]] = (0, np.arange(0))  # how many rows, and those kept of them
 
     def _read(self) -> None:
         for offset, chunk in self._lines.new_chunks():
@@ -119,11 +119,8 @@ class CsvTail:
             follows = (
                 generation == self._lines.generation and isinstance(seen, int) and 0 <= self._rows - seen <= MAX_POINTS
             )
-            if not follows and not 0 < self._rows - self._thinned[0] <= MAX_POINTS // 2:
-                self._thinned = (
-                    self._rows,
-                    self._thinned[1] if self._rows == self._thinned[0] else thin(self._values[: self._rows]),
-                )
+            if not follows and self._rows - self._thinned[0] > MAX_POINTS // 2:
+                self._thinned = (self._rows, thin(self._values[: self._rows]))
             picked = np.arange(seen, self._rows) if follows else np.r_[self._thinned[1], self._thinned[0] : self._rows]
             columns = as_lists(self._names, self._values[picked]) if self._rows else {}
             return {"reset": not follows, "cursor": [self._lines.generation, self._rows], "columns": columns}
