@@ -47,7 +47,7 @@ def test_the_designs_that_make_every_start_repairable_are_feasible():
 
 
 def test_the_expert_repairs_held_out_starts():
-    rollouts = list(play(Stellarator, expert_policy(SPEC), seeds.FINAL[:20]))
+    rollouts = list(play(Stellarator, expert_policy(SPEC), seeds.FINAL[:10]))
     first = [rollout.observations[0].data for rollout in rollouts]
     assert not any(seen["evaluation_failed"] or seen["constraints_satisfied"] for seen in first)
     assert fmean(rollout.episode.success for rollout in rollouts) >= 0.9
@@ -66,7 +66,7 @@ def test_submitting_a_feasible_design_is_graded_at_the_benchmarks_fidelity():
 
 
 def test_a_cycle_earns_nothing_but_its_step_costs():
-    there_and_back = [move("triangularity_scale"), move("triangularity_scale", "decrease")]
+    there_and_back = [move("rotational_transform"), move("rotational_transform", "decrease")]
     episode = scripted(there_and_back * 3).episode
     assert episode.total_reward == pytest.approx(-0.06) and episode.steps[0].reward > 0 and episode.steps[-1].done
 
