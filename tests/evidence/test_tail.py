@@ -8,6 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rewardlab.evidence.episode_index import EpisodeIndex, Filter
+from rewardlab.evidence.foreign import follow
+from rewardlab.evidence.foreign.curve import inspect_log
+from rewardlab.evidence.foreign.reader import parse_table
 from rewardlab.evidence.tail import CsvTail
 
 
@@ -73,3 +76,28 @@ def test_the_index_filters_a_growing_episode_file(run, tmp_path):
     ]:
         found = [index.read(entry.offset).to_dict() for entry in index.matching(wanted)]
         assert 0 < len(found) < len(records) and json.loads(json.dumps(found)) == list(filter(holds, records))
+
+
+@pytest.mark.parametrize(
+    ("top", "row"),
+    [
+        ("My run\nEpisode;Reward\n", "{0};{1},5\n"),
+        ("", '{{"step": {0}, "score": {1}.5}}\n'),
+        ("#{{}}\nr,l\n", "{1}.5,9\n"),
+    ],
+)
+def test_a_long_foreign_log_is_followed_by_its_new_lines_alone(tmp_path, monkeypatch, top, row):
+    monkeypatch.setattr(follow, "LONG_BYTES", 100)
+    monkeypatch.setattr(follow, "BUSY_SHARE", 1)
+    (path := tmp_path / "log").write_text(top + "".join(row.format(n, n % 7) for n in range(1, 5001)))
+    (log := follow.FollowedLog(path)).since(None)
+    parsed = []
+    monkeypatch.setattr(follow, "parse_table", lambda text, name: parsed.append(len(text)) or parse_table(text, name))
+    for piece in (row.format(5001, 40) + row.format(5002, 50)[:2], row.format(5002, 50)[2:]):
+        append(path, piece)
+        findings, rows = log.since(None)
+    assert (rows["columns"]["step"][-2:], rows["columns"]["reward"][-2:]) == ([5001, 5002], [40.5, 50.5])
+    whole = inspect_log(path)
+    assert findings == whole | {"mean_reward": pytest.approx(whole["mean_reward"])} and max(parsed) < 100
+    path.write_text(top + row.format(1, 3))
+    assert log.since(None)[1]["columns"]["reward"] == [3.5]

@@ -30,7 +30,7 @@ def spectrum_figure(spectrum: Spectrum) -> Figure:
             data,
         ],
         "layout": {
-            "title": {"text": f"{channel.name}: {bump.local_significance:.1f}σ local at {bump.mass_gev:.0f} GeV"},
+            "title": {"text": f"{channel.name}: {bump.local_significance:.2f}σ local at {bump.mass_gev:.0f} GeV"},
             "xaxis": {"title": {"text": "Mass (GeV)"}},
             "yaxis": {"title": {"text": "Events per bin"}},
         },

@@ -12,15 +12,18 @@ from typing import Any
 import numpy as np
 
 from rewardlab.errors import RewardLabError
-from rewardlab.evidence.foreign.curve import find_curve
-from rewardlab.evidence.foreign.reader import read_table
-from rewardlab.evidence.tail import as_lists, thin
+from rewardlab.evidence.foreign.curve import find_curve, finite_numbers
+from rewardlab.evidence.foreign.reader import MAX_BYTES, parse_table, read_table
+from rewardlab.evidence.foreign.table import Table
+from rewardlab.evidence.tail import MAX_POINTS, LineTail, Numbers, as_lists, thin
+from rewardlab.files import decode
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".log", ".txt", ".out")
 MAX_LOGS = 500
 MAX_DEPTH = 3
 MAX_CHARTED_COLUMNS = 100
-BUSY_SHARE = 0.1  # of the time, at most, goes to reading a changing file again
+LONG_BYTES = 200_000
+BUSY_SHARE = 0.1  # of the time, at most, goes to reading a changing file whole
 
 
 def _log_files(folder: Path, depth: int = 0) -> Iterator[Path]:
@@ -43,15 +46,18 @@ def find_logs(folder: Path) -> dict[str, Path]:
 
 
 class FollowedLog:
-    """A foreign log is read whole when it changes: a later row can alter what its columns mean."""
+    """A long log with a row on each line is read once, and from then on only its new lines are.
+
+    Any other is read whole when it changes. While a log is short, a later row can still alter
+    what its columns mean.
+    """
 
     def __init__(self, path: Path, step_column: str | None = None, reward_column: str | None = None) -> None:
         self._path, self._step_column, self._reward_column = path, step_column, reward_column
         self._lock = threading.Lock()
         self._version: list[int] | None = None
         self._not_before = 0.0
-        self._findings: dict[str, Any] = {}
-        self._columns: dict[str, list[float | None]] = {}
+        self._lines: LineTail | None = None  # set once the log is followed line by line
 
     def since(self, cursor: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """What was understood, and the chart's data in the form of `CsvTail.since`."""
@@ -61,23 +67,59 @@ class FollowedLog:
             except OSError as error:
                 raise RewardLabError(f"Cannot read {self._path.name}: {error.strerror}.") from error
             version = [stat.st_size, stat.st_mtime_ns // 1_000_000]
-            if version != self._version and (started := time.monotonic()) >= self._not_before:
-                self._read()
-                self._version, self._not_before = version, started + (time.monotonic() - started) / BUSY_SHARE
+            if version != self._version and (self._read_new_lines() or self._read_whole(stat.st_size)):
+                self._version = version
             changed = cursor != self._version
-            return self._findings, {
-                "reset": changed,
-                "cursor": self._version,
-                "columns": self._columns if changed else {},
-            }
+            columns = as_lists(self._names, self._values) if changed else {}
+            return self._findings, {"reset": changed, "cursor": self._version, "columns": columns}
 
-    def _read(self) -> None:
-        curve = find_curve(read_table(self._path, self._path.name), self._step_column, self._reward_column)
-        table = curve.table
-        columns = {"step": curve.steps, "reward": curve.rewards}
-        others = (name for name in table.columns if name not in columns and table.has_numbers(name))
-        for name in itertools.islice(others, MAX_CHARTED_COLUMNS):
-            with contextlib.suppress(RewardLabError):
-                columns[name] = table.numbers(name)
-        values = np.array(list(columns.values()), dtype=float).T
-        self._findings, self._columns = curve.findings(), as_lists(list(columns), values[thin(values)])
+    def _read_whole(self, size: int) -> bool:
+        if (started := time.monotonic()) < self._not_before:
+            return False
+        table = (LONG_BYTES < size <= MAX_BYTES and self._begin_following()) or read_table(self._path, self._path.name)
+        curve = find_curve(table, self._step_column, self._reward_column)
+        others = (name for name in table.columns if name not in ("step", "reward") and table.has_numbers(name))
+        self._names = ["step", "reward", *itertools.islice(others, MAX_CHARTED_COLUMNS)]
+        self._decimal_mark, self._rows, self._findings = table.decimal_mark, len(table.rows), curve.findings()
+        values = self._numbers(table, curve.steps, curve.rewards)
+        self._values = values[thin(values)]
+        self._not_before = started + (time.monotonic() - started) / BUSY_SHARE
+        return True
+
+    def _begin_following(self) -> Table | None:
+        lines = LineTail(self._path)
+        raw = b"".join(chunk for _, chunk in lines.new_chunks())
+        with contextlib.suppress(RewardLabError):
+            table = parse_table(text := decode(raw), self._path.name)
+            if len(table.rows) > 1 and table.places[0].startswith("line ") and b"\0" not in raw[:200]:
+                # The header and the first row, under which new lines read as they would in the whole file.
+                first = int(table.places[0].removeprefix("line "))
+                self._lines, self._top = lines, "\n".join(text.split("\n", first)[:first]) + "\n"
+                return table
+        return None
+
+    def _read_new_lines(self) -> bool:
+        lines, self._lines = self._lines, None
+        chunks = list(lines.new_chunks()) if lines else []
+        if lines is None or any(offset == 0 for offset, _ in chunks):
+            return False
+        table = parse_table(self._top + decode(b"".join(chunk for _, chunk in chunks)), self._path.name)
+        table.decimal_mark, found = self._decimal_mark, self._findings
+        rewards, steps = (finite_numbers(table, found[f"{kind}_column"]) for kind in ("reward", "step"))
+        if found["step_column"] is None:
+            steps = [float(self._rows + row) for row in range(len(steps))]
+        values = np.vstack([self._values, self._numbers(table, steps, rewards)[1:]])
+        self._values, self._rows, self._lines = values[thin(values, 2 * MAX_POINTS)], self._rows + len(steps) - 1, lines
+        if new := [reward for reward in rewards[1:] if reward is not None]:
+            points, total = found["points"] + len(new), (found["mean_reward"] or 0) * found["points"] + sum(new)
+            self._findings = found | {"points": points, "last_reward": new[-1], "mean_reward": total / points}
+        return True
+
+    def _numbers(self, table: Table, steps: list[float | None], rewards: list[float | None]) -> Numbers:
+        columns = [steps, rewards]
+        for name in self._names[2:]:
+            try:
+                columns.append(table.numbers(name))
+            except RewardLabError:  # an ambiguous number matters only in the reward and the step
+                columns.append([None] * len(steps))
+        return np.array(columns, dtype=float).T

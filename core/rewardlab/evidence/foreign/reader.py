@@ -108,7 +108,10 @@ def _read_json(text: str, name: str) -> Table | None:
 
 def read_table(path: Path, name: str | None = None) -> Table:
     """`name` is how messages call the file."""
-    text, name = read_text(path, MAX_BYTES), name or str(path)
+    return parse_table(read_text(path, MAX_BYTES), name or str(path))
+
+
+def parse_table(text: str, name: str) -> Table:
     if "\x00" in text.rstrip("\x00")[:4096]:
         raise RewardLabError(f"{name} is not a text file. Export it as CSV or JSON Lines.")
     if text.lstrip()[:1] in ("[", "{") and (table := _read_json(text, name)) is not None:
@@ -118,6 +121,6 @@ def read_table(path: Path, name: str | None = None) -> Table:
         return _read_objects(text, name, among_output=False)
     if _VERL_STEP.search(text):
         return _read_verl(text, name)
-    if re.search(r"(^|[\]\s])\{'(loss|reward)", text) and path.suffix.lower() not in (".csv", ".tsv"):
+    if re.search(r"(^|[\]\s])\{'(loss|reward)", text) and not name.lower().endswith((".csv", ".tsv")):
         return _read_objects(text, name, among_output=True)
     return read_delimited(text, name)
