@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from gradio_client import Client
+from playwright.sync_api import expect
 
 from rewardlab.ui.access import Access
 from support import TOYS
@@ -65,3 +66,14 @@ def test_a_visitor_to_a_space_can_read_but_not_spend_change_or_name_code(serve, 
     with pytest.raises(urllib.error.HTTPError, match="403"):
         urllib.request.urlopen(f"{url}/gradio_api/file={TOYS}")
     assert [path.name for path in home.iterdir()] == ["tiny"] and not hub.repos
+
+
+def test_with_a_password_nothing_is_shown_until_it_is_given(serve, page, run):
+    page.goto(serve(REWARDLAB_PASSWORD="sésame")[0])
+    for password, answer in (("guess", "Incorrect Credentials"), ("sésame", "Verdict")):
+        expect(page.locator("#status")).to_have_count(0)
+        page.locator("input[type=text]").fill("anyone")
+        page.locator("input[type=password]").fill(password)
+        page.get_by_role("button", name="Login").click()
+        expect(page.locator("body")).to_contain_text(answer, ignore_case=True)
+    expect(page.locator("#charts .js-plotly-plot").first).to_be_visible()
