@@ -85,11 +85,12 @@ def test_a_broken_environment_costs_one_episode_and_every_instance_is_closed():
     assert opened == []
 
 
+@pytest.mark.parametrize("ending", ["\r\n\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_episode_files_load_as_they_were_saved(tmp_path, encoding):
+def test_episode_files_load_as_they_were_saved(tmp_path, encoding, ending):
     episodes = [play_episode(lambda prompt: "σ\u2028" + COLLECT, seed=seed) for seed in range(2)]
     save_episodes(episodes, path := tmp_path / "new" / "episodes.jsonl")
-    path.write_bytes(path.read_text().replace("\n", "\r\n\r\n").encode(encoding))
+    path.write_bytes(path.read_text().replace("\n", ending).encode(encoding))
     assert load_episodes(path) == episodes
 
 

@@ -49,7 +49,7 @@ def read_lines(path: Path) -> Iterator[str]:
     try:
         with path.open("rb") as file:
             if file.peek(2)[:2] in (b'{"', b"{ "):
-                yield from map(decode, file)
+                yield from (line for raw in file for line in decode(raw).removesuffix("\n").split("\n"))
                 return
     except OSError as error:
         raise RewardLabError(f"Cannot read {path}: {error.strerror}.") from error

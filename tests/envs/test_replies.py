@@ -47,7 +47,7 @@ def test_text_without_a_plan_gives_none(text):
 
 
 def test_invalid_items_are_dropped_and_reported():
-    plan = READER.plan(json.dumps([{"intent": "fly"}, RUN, 7, SUBMIT, RUN]))
+    plan = READER.plan(json.dumps([{"intent": "fly"}, RUN, float("nan"), SUBMIT, RUN]))
     assert plan.actions == [RUN, SUBMIT]
     assert [note.split()[1] for note in plan.dropped] == ["1", "3", "5"]
 

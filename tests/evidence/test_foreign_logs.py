@@ -46,6 +46,7 @@ def lines(template):
         (CLEAN.replace(",", "\t").encode("utf-16"), "step", "reward"),
         (CLEAN.upper(), "STEP", "REWARD"),
         (EUROPEAN, "step", "reward"),
+        (CLEAN.replace("-1.25", "－１．２５"), "step", "reward"),
         ("sep=;\n" + EUROPEAN.replace("1500", "1.500").replace("-", "−"), "step", "reward"),
         (CLEAN.replace("1500.5", '"1,500.5"'), "step", "reward"),
         (

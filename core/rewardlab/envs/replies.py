@@ -69,10 +69,9 @@ def _bracketed(text: str, opener: str) -> list[tuple[int, int]]:
     return sorted(spans)
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(text)
-    return number
+def _finite(text: str) -> float | str:
+    """NaN and infinity stay text, so that they spoil one action and not the whole plan."""
+    return number if math.isfinite(number := float(text)) else text
 
 
 def _spellings(span: str) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -69,7 +70,7 @@ def number(cell: Any, decimal_mark: str = ".") -> float | None:
                 return float(cell.replace(decimal_mark, "."))
             except ValueError:
                 pass
-        cell = cell.translate(_TYPOGRAPHY)
+        cell = unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY)
         scale, cell = (0.01, cell[:-1]) if cell.endswith("%") else (1.0, cell)
         if cell.startswith("(") and cell.endswith(")"):  # an accountant's minus
             scale, cell = -scale, cell[1:-1]
