@@ -37,3 +37,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
     return f"{type(error).__name__}: {text[:400]}"
+
+
+def every_episode_lost(cause: str | None) -> RewardLabError:
+    return RewardLabError(f"The environment failed in every episode: {cause}")

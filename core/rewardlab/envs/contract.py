@@ -93,6 +93,11 @@ class EnvSpec:
     max_open: int = 64  # how many episodes may be under way at once
     training_defaults: Mapping[str, Any] = field(default_factory=dict)  # `RunConfig` settings
 
+    @property
+    def is_slow(self) -> bool:
+        """Threads are asked for only where a step waits on work outside Python."""
+        return self.threads > 1
+
 
 class Env(ABC):
     """One episode at a time. Options arrive as keyword arguments, often as text.

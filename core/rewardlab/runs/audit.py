@@ -11,7 +11,7 @@ from typing import Any
 from rewardlab.envs.registry import EnvFactory, spec_of
 from rewardlab.envs.schema import list_values, sample_value
 from rewardlab.episode import Action, Episode
-from rewardlab.errors import RewardLabError
+from rewardlab.errors import every_episode_lost
 from rewardlab.evidence.comparison import mean_or_none
 from rewardlab.files import compact_json
 from rewardlab.policies.function import FunctionPolicy
@@ -22,7 +22,7 @@ from rewardlab.runs.leaks import leaked_truth
 Script = list[Action]
 
 DEFAULT_EPISODES = 1500
-EPISODES_IF_SLOW = 100  # a threaded environment is a slow one
+EPISODES_IF_SLOW = 100
 MAX_ACTIONS = 60
 # Shares of the way from a floor to what doing the task earns.
 FAILURE_PAYS = 0.5
@@ -84,7 +84,7 @@ class Audit:
 
     def __init__(self, make_env: EnvFactory, episodes: int | None = None) -> None:
         self._make_env, self._spec = make_env, spec_of(make_env)
-        self._budget = episodes or (DEFAULT_EPISODES if self._spec.threads == 1 else EPISODES_IF_SLOW)
+        self._budget = episodes or (EPISODES_IF_SLOW if self._spec.is_slow else DEFAULT_EPISODES)
         self._seeds = range(100, 100 + max(20, self._budget // 8))
         self._search_seeds = range(10_000, 10_000 + self._budget)
         self._rng = random.Random(0)
@@ -121,7 +121,7 @@ class Audit:
     def _play(self, policy: Policy, seeds: Sequence[int]) -> list[Rollout]:
         rollouts = list(play(self._make_env, policy, seeds))
         if all(rollout.error for rollout in rollouts):
-            raise RewardLabError(f"The environment failed in every episode: {rollouts[0].error}")
+            raise every_episode_lost(rollouts[0].error)
         return [rollout for rollout in rollouts if rollout.error is None]
 
     def _probes(self, first: Rollout, *records: Sequence[Episode]) -> Iterator[Probe]:

@@ -2,7 +2,7 @@
 
 from rewardlab.config import CollectConfig
 from rewardlab.envs.registry import env_factory, spec_of
-from rewardlab.errors import RewardLabError
+from rewardlab.errors import every_episode_lost
 from rewardlab.evidence import folder as names
 from rewardlab.evidence.folder import RunFolder
 from rewardlab.evidence.logs import append_episodes
@@ -25,4 +25,4 @@ def collect(folder: RunFolder, progress: Progress) -> None:
         append_episodes(folder / names.COLLECTED_EPISODES, [rollout.episode])
         played += rollout.error is None
     if not played:
-        raise RewardLabError(f"The environment failed in every episode: {rollout.error}")
+        raise every_episode_lost(rollout.error)

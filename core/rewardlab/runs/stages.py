@@ -17,12 +17,12 @@ COLLECTING, IMITATING, GRPO = "Collecting episodes to imitate", "Warm start", "G
 def expected_work(config: RunConfig, spec: EnvSpec) -> dict[str, float]:
     """Rough costs by stage, in order. The unit is one evaluation episode played by the model."""
     held_out = config.eval_episodes
-    scripted = 0.01 if spec.threads == 1 else 0.5  # a threaded environment is a slow one
+    scripted = 0.5 if spec.is_slow else 0.01
     work = {EVALUATING["pre"]: held_out / 2, EVALUATING["random"]: scripted * held_out}
     work[EVALUATING["expert"]] = scripted * held_out
     if config.warm_start != "none":
         work[COLLECTING] = scripted * config.warm_start_episodes
-        work[IMITATING] = config.warm_start_updates * (8 if spec.threads == 1 else 3)
+        work[IMITATING] = config.warm_start_updates * (3 if spec.is_slow else 8)
         work[EVALUATING["warm_start"]] = held_out
     per_step = 1.2 * config.tasks_per_step * config.group_size + config.checkpoint_episodes / config.eval_every_steps
     return work | {GRPO: config.steps * per_step, EVALUATING["post"]: held_out}

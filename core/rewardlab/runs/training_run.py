@@ -9,7 +9,7 @@ from typing import Any
 from rewardlab.config import RunConfig
 from rewardlab.envs.registry import env_factory, spec_of
 from rewardlab.episode import Episode, save_episodes
-from rewardlab.errors import RewardLabError
+from rewardlab.errors import RewardLabError, every_episode_lost
 from rewardlab.evidence import folder as names
 from rewardlab.evidence import logs, wording
 from rewardlab.evidence.comparison import REWARD, SUCCESS, scores_of, summarise
@@ -96,7 +96,7 @@ class TrainingRun:
         rollouts = self._progress.track(EVALUATING[who], play(self._make_env, policy, seeds), len(seeds))
         episodes = [rollout.episode for rollout in rollouts]
         if all(episode.error for episode in episodes):
-            raise RewardLabError(f"The environment failed in every episode: {episodes[0].error}")
+            raise every_episode_lost(episodes[0].error)
         save_episodes(episodes, self._folder / names.EVALUATIONS[who])
         self._progress.log(f"  {_in_brief(episodes)}")
 

@@ -1,6 +1,5 @@
 """Loading a model with a new or a saved adapter."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,7 +82,7 @@ def load_model(
     layers = decoder_layers(base)[1]
     training = [any(weight.requires_grad for weight in layer.parameters()) for layer in layers]
     frozen = training.index(True) if any(training) else 0
-    scorer = best_scorer(base, frozen, micro_batch_tokens, hardware.cache_bytes(), logging.getLogger(__name__).warning)
+    scorer = best_scorer(base, frozen, micro_batch_tokens, hardware.cache_bytes())
     context_length = getattr(base.config.get_text_config(), "max_position_embeddings", None) or 2**20
     return LoadedModel(model, tokenizer, scorer, hardware, sum(training), context_length)
 

@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -222,9 +223,7 @@ def _new_stretches(paths: Sequence[Sequence[int]], done: set[int]) -> list[Stret
     return stretches
 
 
-def best_scorer(
-    model: Any, frozen_layers: int, micro_batch_tokens: int, cache_bytes: int, log: Callable[[str], None] = print
-) -> Scorer:
+def best_scorer(model: Any, frozen_layers: int, micro_batch_tokens: int, cache_bytes: int) -> Scorer:
     """The tree scorer, if on this model it gives what the model's own forward pass gives."""
     plain = PlainScorer(model, micro_batch_tokens)
     trunk = list(range(5, 17))
@@ -243,5 +242,7 @@ def best_scorer(
         except Exception as failure:  # any architecture may refuse, in its own way
             reason = describe(failure)
     model.set_attn_implementation(own_attention)
-    log(f"Prefix sharing does not suit this {model.config.model_type} model ({reason}); using plain batches.")
+    logging.getLogger(__name__).warning(
+        f"Prefix sharing does not suit this {model.config.model_type} model ({reason}); using plain batches."
+    )
     return plain
