@@ -4,7 +4,7 @@ import json
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -13,19 +13,16 @@ from rewardlab.errors import RewardLabError, blaming, describe, unknown
 from rewardlab.files import MEGABYTE, read_text
 
 Mode = Literal["turns", "plan"]
+Loss = Literal["balanced", "grpo", "dr_grpo", "dapo"]
 Device = Literal["auto", "cuda", "mps", "cpu"]
+Precision = Literal["auto", "bfloat16", "float32"]
 
 
-class Settings(BaseModel):
-    """What training and collection have in common."""
+class Checked(BaseModel):
+    """Values that a user typed."""
 
+    NOUN: ClassVar[str] = "setting"
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True)
-
-    env: str = Field(default="collider", description="The environment.")
-    options: dict[str, str | int | float | bool] = Field(default_factory=dict)
-    mode: Mode = Field(default="turns", description="One reply a turn, or one reply for the whole plan.")
-    device: Device = Field(default="auto", description="Where the model runs: CUDA, else MPS, else CPU.")
-    temperature: float = Field(default=1.0, ge=0.01, le=10, description="Sampling temperature.")
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -38,18 +35,38 @@ class Settings(BaseModel):
                 raise RewardLabError(first["msg"].removeprefix("Value error, ")) from error
             name = str(first["loc"][0])
             if first["type"] == "extra_forbidden":
-                raise unknown("setting", name, cls.model_fields) from error
+                raise unknown(cls.NOUN, name, cls.model_fields) from error
             if first["type"] == "missing":
-                raise RewardLabError(f"The setting {name} is required.") from error
+                raise RewardLabError(f"The {cls.NOUN} {name} is required.") from error
             reason = first["msg"].replace("Input should", "should")
             with blaming(name):
-                raise RewardLabError(f"The setting {name} {reason}, but is {first['input']!r}.") from error
+                raise RewardLabError(f"The {cls.NOUN} {name} {reason}, but is {first['input']!r}.") from error
 
 
-class CollectConfig(Settings):
+class Settings(Checked):
+    """What training and collection have in common."""
+
+    env: str = Field(default="collider", description="The environment.")
+    options: dict[str, str | int | float | bool] = Field(default_factory=dict)
+    mode: Mode = Field(default="turns", description="One reply a turn, or one reply for the whole plan.")
+    device: Device = Field(default="auto", description="Where the model runs: CUDA, else MPS, else CPU.")
+    precision: Precision = Field(default="auto", description="Of the model: bfloat16 where it is native.")
+    temperature: float = Field(default=1.0, ge=0.01, le=10, description="Sampling temperature.")
+
+
+class PolicySettings(Settings):
+    """These matter only where the policy is an endpoint."""
+
+    endpoint_model: str | None = Field(default=None, description="For an endpoint. Default: its only model.")
+    concurrency: int | None = Field(default=None, ge=1, le=256, description="Requests to it at once. Default: 8.")
+    timeout: float | None = Field(default=None, gt=0, description="Seconds for each request. Default: 120.")
+    max_tokens: int | None = Field(default=None, ge=1, description="In each of its replies. Default: its own limit.")
+
+
+class CollectConfig(PolicySettings):
     """A collection of episodes from one policy."""
 
-    policy: str = Field(default="random", description="random, expert, a model id or folder, or a run.")
+    policy: str = Field(default="random", description="random, expert, a model id or folder, a run, or a URL.")
     episodes: int = Field(default=100, ge=1, le=1_000_000, description="How many episodes to play.")
     seed: int = Field(default=0, ge=0, le=2**52, description="The first episode's seed; the rest count up.")
 
@@ -61,6 +78,7 @@ class RunConfig(Settings):
     steps: int = Field(default=40, ge=1, le=100_000, description="GRPO steps.")
     seed: int = Field(default=0, ge=0, le=100_000_000, description="Seeds the tasks, sampling and adapter.")
 
+    loss: Loss = Field(default="balanced", description="The variant of GRPO.")
     tasks_per_step: int = Field(default=8, ge=1, le=100, description="Groups in a GRPO step.")
     group_size: int = Field(default=8, ge=2, le=256, description="Episodes played on each task.")
     updates_per_step: int = Field(default=6, ge=1, le=256, description="Minibatches in a GRPO step.")
@@ -71,7 +89,12 @@ class RunConfig(Settings):
     adapted_layers: int | None = Field(
         default=None, ge=1, description="Top layers with an adapter. Default: a third, or all on CUDA."
     )
-    micro_batch_tokens: int = Field(default=1024, ge=1, description="Tokens in one pass; bounds memory.")
+    micro_batch_tokens: int | None = Field(
+        default=None, ge=1, description="Tokens in one pass; bounds memory. Default: 1024, or on CUDA what fits."
+    )
+    processes: int | None = Field(
+        default=None, ge=1, le=64, description="Processes on this machine. Default: one for each GPU."
+    )
 
     warm_start: Literal["none", "explored", "expert", "file"] = Field(
         default="explored", description="What to imitate before GRPO. explored: the best of random play."
@@ -82,7 +105,7 @@ class RunConfig(Settings):
     warm_start_updates: int = Field(default=100, ge=1, le=100_000, description="Updates of 32 turns each.")
     warm_start_learning_rate: float = Field(default=1e-3, gt=0, le=1, description="Peak of the warm start.")
 
-    eval_episodes: int = Field(default=100, ge=2, le=10_000, description="Held-out seeds for the verdict.")
+    eval_episodes: int = Field(default=200, ge=2, le=10_000, description="Held-out seeds for the verdict.")
     checkpoint_episodes: int = Field(default=64, ge=2, le=10_000, description="Seeds for each checkpoint.")
     eval_every_steps: int = Field(default=10, ge=1, description="Steps between checkpoint evaluations.")
 

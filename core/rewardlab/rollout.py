@@ -35,7 +35,13 @@ class Turn:
         return self.observations[-1].menu or self.spec.action_schema
 
     @property
+    def in_free_text(self) -> bool:
+        return self.mode == "turns" and self.spec.text_field is not None and self.observations[-1].menu is None
+
+    @property
     def reply_schema(self) -> Schema:
+        if self.in_free_text:
+            return {"type": "string", "maxTokens": self.spec.max_text_tokens}
         if self.mode == "turns":
             return self.menu
         return {"type": "array", "items": self.menu, "minItems": 1, "maxItems": self.spec.max_turns}

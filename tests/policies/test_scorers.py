@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from rewardlab.policies.model.hardware import find_hardware
+from rewardlab.policies.model.memory import tokens_that_fit
 from rewardlab.policies.model.scorers import PlainScorer, Query, TreeScorer
 from support.tiny import save_tiny_model, tiny_policy
 
@@ -82,10 +82,10 @@ def test_a_prefix_passes_the_frozen_layers_once_and_the_adapted_ones_after_each_
     assert seen == {0: 6, 2: 12}
 
 
-@pytest.mark.skipif(find_hardware().device == "cpu", reason="there is no GPU here")
-@torch.no_grad()
-def test_a_gpu_gives_what_the_cpu_gives(tiny_model):
-    hardware, queries = find_hardware(), branching_queries()
-    expected = tiny_policy(tiny_model).loaded.scorer.logits(queries, COLUMNS)
-    found = tiny_policy(tiny_model, hardware=hardware).loaded.scorer.logits(queries, COLUMNS.to(hardware.device))
-    assert (found.cpu() - expected).abs().mean() < 0.05 * expected.abs().mean()
+def test_a_cuda_micro_batch_follows_the_free_memory():
+    with torch.device("meta"):  # the shape of Qwen2.5-1.5B
+        shape = {"hidden_size": 1536, "intermediate_size": 8960, "num_attention_heads": 12, "num_key_value_heads": 2}
+        config = transformers.Qwen2Config(num_hidden_layers=1, **shape)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    sizes = [tokens_that_fit(gigabytes * 2**30, model, 28) for gigabytes in (0, 12, 24, 1000)]
+    assert sizes[0] == 256 and 512 < sizes[1] < 2048 and sizes[2] // 2 == sizes[1] and sizes[3] == 16_384

@@ -92,6 +92,9 @@ class EnvSpec:
     threads: int = 1  # above 1, that many instances step at once: for work done in other processes
     max_open: int = 64  # how many episodes may be under way at once
     training_defaults: Mapping[str, Any] = field(default_factory=dict)  # `RunConfig` settings
+    text_field: str | None = None  # if the action is one string: its name. A reply is then that text, not JSON
+    max_text_tokens: int = 64  # where a local model's free text is cut
+    remote: bool = False  # True if `max_open` is a server's limit, which all processes would share
 
     @property
     def is_slow(self) -> bool:

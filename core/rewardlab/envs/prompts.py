@@ -14,6 +14,7 @@ def chat_messages(
 ) -> list[Message]:
     """`list_actions` spells out the reply's format, which a model held to a grammar does not need."""
     system = spec.instructions
+    list_actions &= mode == "plan" or spec.text_field is None
     if mode == "plan":
         system += f"\nReply with the whole plan: a JSON array of at most {spec.max_turns} actions."
     elif list_actions:

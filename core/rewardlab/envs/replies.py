@@ -116,7 +116,10 @@ class ReplyReader:
 
     def _first_action(self, text: str) -> Action | None:
         actions = map(self.valid_action, _json_values(text, "{"))
-        return next((action for action in actions if action is not None), None)
+        found = next((action for action in actions if action is not None), None)
+        if found is None and self._spec.text_field and (said := strip_reasoning(text[:MAX_REPLY_CHARACTERS]).strip()):
+            return self.valid_action({self._spec.text_field: said})
+        return found
 
     def plan(self, text: str) -> Plan | None:
         """The first JSON array outside any reasoning block that holds a valid action."""

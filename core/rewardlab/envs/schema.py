@@ -70,6 +70,8 @@ def sample_value(schema: Schema, rng: random.Random) -> Any:
     match schema.get("type"):
         case "object":
             return {name: sample_value(field, rng) for name, field in schema.get("properties", {}).items()}
+        case "array" if "prefixItems" in schema:
+            return [sample_value(item, rng) for item in schema["prefixItems"]]
         case "array":
             fewest = schema.get("minItems", 0)
             count = rng.randint(fewest, schema.get("maxItems", fewest + 3))
@@ -94,11 +96,12 @@ def conform(value: Any, schema: Schema) -> Any:
     The result may still be invalid.
     """
     if isinstance(value, dict) and "properties" in schema:
-        given = {_fold(name): item for name, item in value.items() if item is not None}
+        needed = schema.get("required", ())
+        given = {_fold(name): item for name, item in value.items() if item is not None or name in needed}
         return {
             name: conform(given[_fold(name)], field) if _fold(name) in given else field["default"]
             for name, field in schema["properties"].items()
-            if _fold(name) in given or "default" in field
+            if _fold(name) in given or field.get("default") is not None
         }
     if not isinstance(value, str | int | float):
         return value

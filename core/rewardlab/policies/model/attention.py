@@ -16,6 +16,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 TREE_ATTENTION = "rewardlab_tree"
+ROWS_MULTIPLE = 32
 
 
 @dataclass(frozen=True)
@@ -65,16 +66,21 @@ class TreePass:
         positions = np.array([block.start for block in blocks])[:, None] + offsets
         real = np.flatnonzero(np.arange(width) < lengths)
 
+        # A CPU compiles, and keeps, a kernel for each shape of matmul. Repeating the last token keeps them few.
+        spare = -len(nodes) % ROWS_MULTIPLE if len(nodes) > ROWS_MULTIPLE else 0
+        self.rows = nodes + nodes[-1:] * spare
+        real = np.pad(real, (0, spare), mode="edge")
+
         def tensor(values: Any) -> Tensor:
             return torch.as_tensor(values, device=device)
 
         self.store = store
         self.nodes = tensor(nodes)  # [tokens]
-        self.positions = tensor(positions.reshape(-1)[real])  # [tokens]
+        self.positions = tensor(positions.reshape(-1)[real])  # [rows]
         self.queries = tensor(np.cumsum(lengths)[:, None] - lengths + offsets)  # [blocks, width]
         self.keys = tensor(keys)  # [blocks, depth]
         self.distance = tensor(positions[:, None, :, None] - np.arange(depth))  # [blocks, 1, width, depth]
-        self.real = tensor(real)  # [tokens], into blocks × width
+        self.real = tensor(real)  # [rows], into blocks × width
 
 
 def _gather(rows: Tensor, index: Tensor) -> Tensor:
@@ -98,14 +104,23 @@ def tree_attention(
         raise NotImplementedError("soft-capped attention and attention sinks")
     key_values = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)
     if tree_pass.store:
-        key_values = tree_pass.store.put(module.layer_idx, tree_pass.nodes, key_values)
+        key_values = tree_pass.store.put(module.layer_idx, tree_pass.nodes, key_values[: len(tree_pass.nodes)])
+    precision = query.dtype
+    if query.requires_grad and query.is_cpu:  # there the kernel's backward pass is twice as slow in bfloat16
+        query, key_values = query.float(), key_values.float()
     keys, values = _gather(key_values, tree_pass.keys).permute(2, 0, 3, 1, 4)  # [blocks, heads, depth, size]
     visible = tree_pass.distance >= 0
     if sliding_window:
         visible &= tree_pass.distance < sliding_window
-    queries = _gather(query[0].transpose(0, 1), tree_pass.queries).transpose(1, 2)
-    attended = scaled_dot_product_attention(queries, keys, values, visible, scale=scaling, enable_gqa=True)
-    return attended.transpose(1, 2).flatten(0, 1).index_select(0, tree_pass.real)[None], None
+    # Query heads that share their keys become more rows of one head: CUDA's fused kernel for masked
+    # attention needs equal head counts, and a CPU gets larger matmuls.
+    sharing = query.shape[1] // key.shape[1]
+    queries = _gather(query[0].transpose(0, 1), tree_pass.queries).unflatten(2, (-1, sharing)).transpose(1, 2)
+    attended = scaled_dot_product_attention(
+        queries.flatten(2, 3), keys, values, visible.repeat_interleave(sharing, dim=2), scale=scaling
+    )
+    by_token = attended.unflatten(2, (-1, sharing)).transpose(1, 2).flatten(2, 3).flatten(0, 1)
+    return by_token.index_select(0, tree_pass.real).to(precision)[None], None
 
 
 AttentionInterface.register(TREE_ATTENTION, tree_attention)

@@ -137,6 +137,32 @@ class GuidedGrammar:
         return tokens
 
 
+class _TextCursor:
+    def __init__(self, grammar: "TextGrammar") -> None:
+        self._grammar, self._left = grammar, grammar.max_tokens
+
+    def allowed(self) -> TokenIds:
+        return self._grammar.vocabulary if self._left else self._grammar.vocabulary[:0]
+
+    def push(self, token: int) -> None:
+        self._left = 0 if token in self._grammar.stop_tokens else self._left - 1
+
+
+class TextGrammar:
+    """Free text: any token, until the model stops or runs out of room."""
+
+    def __init__(self, max_tokens: int, tokenizer: Any, stop_tokens: Sequence[int]) -> None:
+        self.max_tokens, self.stop_tokens, self._tokenizer = max_tokens, stop_tokens, tokenizer
+        self.vocabulary = np.arange(len(tokenizer))
+
+    def start(self) -> Cursor:
+        return _TextCursor(self)
+
+    def encode(self, value: Any) -> list[int] | None:
+        tokens = [*self._tokenizer.encode(value, add_special_tokens=False), *self.stop_tokens[:1]]
+        return tokens if self.stop_tokens and len(tokens) <= self.max_tokens + 1 else None
+
+
 def bounded(schema: Schema) -> Schema:
     """The schema with a limit on every number, string and list, so that a reply must end."""
     if alternatives := branches(schema):
@@ -149,6 +175,8 @@ def bounded(schema: Schema) -> Schema:
         case "object":
             properties = {name: bounded(field) for name, field in schema.get("properties", {}).items()}
             return {**schema, "properties": properties, "additionalProperties": False}
+        case "array" if "prefixItems" in schema:
+            return {**schema, "prefixItems": list(map(bounded, schema["prefixItems"])), "items": False}
         case "array":
             return {"maxItems": MAX_ARRAY_ITEMS, **schema, "items": bounded(schema.get("items", {}))}
         case "string":
@@ -163,8 +191,8 @@ def bounded(schema: Schema) -> Schema:
 class Grammars:
     """One tokenizer's grammars, each compiled once."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Any, stop_tokens: Sequence[int]) -> None:
+        self._tokenizer, self._stop_tokens = tokenizer, stop_tokens
         self._compiled = functools.lru_cache(maxsize=256)(self._compile)
 
     def __getitem__(self, schema: Schema) -> Grammar:
@@ -176,6 +204,8 @@ class Grammars:
 
     def _compile(self, schema_json: str) -> Grammar:
         schema = json.loads(schema_json)
+        if "maxTokens" in schema:
+            return TextGrammar(schema["maxTokens"], self._tokenizer, self._stop_tokens)
         if (values := list_values(schema)) is not None:
             return ListedGrammar(values, self._tokenizer)
         return GuidedGrammar(schema, self._vocabulary)

@@ -11,6 +11,8 @@ from transformers.pytorch_utils import Conv1D
 
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.policies.model.hardware import Hardware
+from rewardlab.policies.model.lora import fuse_adapters
+from rewardlab.policies.model.memory import HOST_MICRO_BATCH_TOKENS, Memory, tokens_that_fit
 from rewardlab.policies.model.onednn import pack_frozen_linears
 from rewardlab.policies.model.scorers import Scorer, best_scorer, decoder_layers
 
@@ -27,6 +29,7 @@ class LoadedModel:
     model: Any  # wrapped by peft if it has an adapter
     tokenizer: Any
     scorer: Scorer
+    memory: Memory
     hardware: Hardware
     adapted_layers: int
     context_length: int
@@ -34,6 +37,13 @@ class LoadedModel:
     @property
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+
+    @property
+    def stop_tokens(self) -> list[int]:
+        """Those that end a reply in free text, the tokenizer's own first."""
+        named = self.model.generation_config.eos_token_id
+        found = [self.tokenizer.eos_token_id, *(named if isinstance(named, list) else [named])]
+        return [token for token in found if token is not None]
 
     def copy_adapter(self) -> dict[str, torch.Tensor]:
         return {name: weight.detach().to("cpu", copy=True) for name, weight in self.trainable.items()}
@@ -55,7 +65,7 @@ def load_model(
     adapter: NewAdapter | Path | None = None,
     *,
     revision: str | None = None,
-    micro_batch_tokens: int = 1024,
+    micro_batch_tokens: int | None = None,
 ) -> LoadedModel:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -77,14 +87,18 @@ def load_model(
         if not (adapter / "adapter_model.safetensors").is_file():
             raise RewardLabError(f"{adapter} holds no adapter_model.safetensors.")
         model = peft.PeftModel.from_pretrained(base, adapter)
+    fuse_adapters(model)
     model.to(hardware.device).eval()  # no dropout: training must see the distribution that was sampled
 
     layers = decoder_layers(base)[1]
     training = [any(weight.requires_grad for weight in layer.parameters()) for layer in layers]
     frozen = training.index(True) if any(training) else 0
-    scorer = best_scorer(base, frozen, micro_batch_tokens, hardware.cache_bytes())
+    if micro_batch_tokens is None and hardware.device == "cuda":
+        micro_batch_tokens = tokens_that_fit(hardware.free_bytes(), base, sum(training))
+    scorer = best_scorer(base, frozen, micro_batch_tokens or HOST_MICRO_BATCH_TOKENS, hardware.cache_bytes())
+    memory = Memory(scorer, layers[frozen:] if any(training) else [])
     context_length = getattr(base.config.get_text_config(), "max_position_embeddings", None) or 2**20
-    return LoadedModel(model, tokenizer, scorer, hardware, sum(training), context_length)
+    return LoadedModel(model, tokenizer, scorer, memory, hardware, sum(training), context_length)
 
 
 def _with_new_adapter(base: Any, adapter: NewAdapter, hardware: Hardware) -> Any:

@@ -1,6 +1,6 @@
-"""Faster float32 matmuls on a CPU, for weights that never change.
+"""Faster matmuls on a CPU, for weights that never change.
 
-Torch's BLAS repacks a weight at every call, which halves the speed of the small batches that
+Torch's BLAS repacks a weight at every call, which slows the small batches that
 decoding makes. oneDNN packs it once.
 """
 
@@ -41,18 +41,18 @@ class _FrozenProduct(torch.autograd.Function):
         return None, _multiply(gradients[0], ctx.layer.transposed)
 
 
-def _available() -> bool:
+@functools.cache
+def _available(dtype: torch.dtype) -> bool:
     """These operators are torch's own but not public, so try them before relying on them."""
     try:
-        weight = torch.arange(64.0).reshape(8, 8)
-        return torch.equal(_multiply(torch.eye(8), _pack(weight)), weight.T)
+        weight = torch.arange(64, dtype=dtype).reshape(8, 8)
+        return torch.equal(_multiply(torch.eye(8, dtype=dtype), _pack(weight)), weight.T)
     except (AttributeError, RuntimeError):
         return False
 
 
 def pack_frozen_linears(layers: torch.nn.Module) -> None:
-    """Send the frozen float32 linear maps under `layers` through oneDNN. Call this before adding an adapter."""
-    if _available():
-        for module in layers.modules():
-            if type(module) is torch.nn.Linear and module.weight.dtype == torch.float32:
-                module.forward = functools.partial(_FrozenProduct.apply, _PackedLinear(module))  # type: ignore[method-assign]
+    """Send the frozen linear maps under `layers` through oneDNN. Call this before adding an adapter."""
+    for module in layers.modules():
+        if type(module) is torch.nn.Linear and _available(module.weight.dtype):
+            module.forward = functools.partial(_FrozenProduct.apply, _PackedLinear(module))  # type: ignore[method-assign]

@@ -1,5 +1,6 @@
 """Batched sampling that follows the action schema."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ MAX_REPLY_TOKENS = 1024
 class ModelPolicy:
     def __init__(self, loaded: LoadedModel, mode: Mode = "turns", temperature: float = 1.0) -> None:
         self.loaded, self.mode, self.temperature = loaded, mode, temperature
-        self._grammars = Grammars(loaded.tokenizer)
+        self._grammars = Grammars(loaded.tokenizer, loaded.stop_tokens)
 
     @torch.no_grad()
     def reply(self, turns: Sequence[Turn]) -> list[Reply]:
@@ -38,7 +39,8 @@ class ModelPolicy:
             if not writing:
                 break
             queries = [Query(samples[row].tokens, [len(samples[row].tokens) - 1]) for row in writing]
-            log_probabilities, columns = self._distributions(queries, [allowed[row] for row in writing])
+            ask = functools.partial(self._distributions, queries, [allowed[row] for row in writing])
+            log_probabilities, columns = self.loaded.memory.fit(ask)
             if log_probabilities.isnan().any():
                 raise RewardLabError("The model's output is not finite. Try a lower learning rate.")
             for row, distribution in zip(writing, log_probabilities.cpu().numpy(), strict=True):
@@ -46,14 +48,14 @@ class ModelPolicy:
                 column = np.searchsorted(cumulative, turns[row].rng.random() * cumulative[-1], side="right")
                 samples[row].choose(cursors[row], int(columns[column]), allowed[row], float(distribution[column]))
         return [
-            Reply(prompt, self.loaded.tokenizer.decode(sample.tokens[sample.prompt_length :]), asked, sample)
+            Reply(prompt, self.loaded.tokenizer.decode(sample.reply, skip_special_tokens=True), asked, sample)
             for prompt, asked, sample in zip(prompts, messages, samples, strict=True)
         ]
 
     def demonstration(self, turn: Turn, answer: Any) -> Sample | None:
         """The sample in which the model would have given `answer`, if its grammar allows that."""
         grammar = self._grammars[turn.reply_schema]
-        if (tokens := grammar.encode(answer)) is None:
+        if (tokens := grammar.encode(answer[turn.spec.text_field] if turn.in_free_text else answer)) is None:
             return None
         (_, sample), cursor = self._begin(turn.messages(list_actions=False)), grammar.start()
         while len(allowed := sample.extend_while_forced(cursor)):
@@ -85,13 +87,18 @@ class ModelPolicy:
         return len(sample.tokens) < min(sample.prompt_length + MAX_REPLY_TOKENS, self.loaded.context_length)
 
     def _begin(self, messages: list[Message]) -> tuple[str, Sample]:
-        tokenizer = self.loaded.tokenizer
-        prompt = self._render(messages)
-        tokens = tokenizer.encode(prompt, add_special_tokens=not tokenizer.chat_template)
-        if len(tokens) >= self.loaded.context_length:
-            raise RewardLabError(
-                f"A prompt has {len(tokens)} tokens, but the model reads at most {self.loaded.context_length}."
-            )
+        """A history that outgrows the model loses its oldest turns; the first, which sets the task, goes last."""
+        tokenizer, context = self.loaded.tokenizer, self.loaded.context_length
+        while True:
+            prompt = self._render(messages)
+            tokens = tokenizer.encode(prompt, add_special_tokens=not tokenizer.chat_template)
+            earlier_turns = (len(messages) - 2) // 2
+            if len(tokens) <= context - min(context // 4, MAX_REPLY_TOKENS) or not earlier_turns:
+                break
+            kept = 3 if earlier_turns > 1 else 1
+            messages = messages[:kept] + messages[kept + 2 * max(1, earlier_turns // 4) :]
+        if len(tokens) >= context:
+            raise RewardLabError(f"A prompt has {len(tokens)} tokens, but the model reads at most {context}.")
         return prompt, Sample(tokens, len(tokens))
 
     def _render(self, messages: list[Message]) -> str:

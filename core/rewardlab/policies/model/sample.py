@@ -33,6 +33,10 @@ class Sample:
         return tuple(self.tokens[: self.prompt_length])
 
     @property
+    def reply(self) -> list[int]:
+        return self.tokens[self.prompt_length :]
+
+    @property
     def query(self) -> Query:
         return Query(self.tokens[: self.choices[-1].index], [choice.index - 1 for choice in self.choices])
 
@@ -56,9 +60,12 @@ def log_distributions(
 
     Sampling and training both go through here, so the importance ratio starts at 1.
     """
-    columns = np.unique(np.concatenate(list({id(tokens): tokens for tokens in allowed}.values())))
-    forbidden = np.ones((len(allowed), len(columns)), dtype=bool)
-    for row, tokens in enumerate(allowed):
-        forbidden[row, np.searchsorted(columns, tokens)] = False
+    distinct = {id(tokens): tokens for tokens in allowed}  # many places share one array
+    permitted = np.zeros((len(distinct), max(tokens[-1] for tokens in distinct.values()) + 1), dtype=bool)
+    for row, tokens in enumerate(distinct.values()):
+        permitted[row, tokens] = True
+    columns = np.flatnonzero(permitted.any(axis=0))
+    row_of = {key: row for row, key in enumerate(distinct)}
+    forbidden = torch.as_tensor(~permitted[:, columns], device=device)[[row_of[id(tokens)] for tokens in allowed]]
     logits = scorer.logits(queries, torch.as_tensor(columns, device=device)) / temperature
-    return logits.masked_fill(torch.as_tensor(forbidden, device=device), -torch.inf).log_softmax(-1), columns
+    return logits.masked_fill(forbidden, -torch.inf).log_softmax(-1), columns

@@ -15,6 +15,8 @@ from rewardlab.policies.model.attention import TREE_ATTENTION, KeyValueStore, St
 
 # A pass copies the keys on each of its paths. This bounds their total, per token of the micro-batch.
 PATH_TOKENS_PER_TOKEN = 16
+FEW_COLUMNS = 4096  # up to here, copying rows out of the output head beats running all of it
+KEPT_SHARE = 0.15  # of the cache, which may carry over from one batch of episodes to the next
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Query:
 
 
 class Scorer(Protocol):
+    micro_batch_tokens: int
+
     def logits(self, queries: Sequence[Query], columns: Tensor) -> Tensor:
         """[all positions, columns], in float32; with a gradient if torch is recording one."""
 
@@ -36,6 +40,9 @@ class Scorer(Protocol):
 
     def forget(self) -> None:
         """Drop every cached result."""
+
+    def make_room(self) -> None:
+        """Call between batches of episodes, so that memory follows one batch and not the whole run."""
 
 
 def _runs(costs: Sequence[float], limit: float) -> Iterator[slice]:
@@ -54,10 +61,10 @@ class PlainScorer:
     """The model's own forward pass on a padded batch."""
 
     def __init__(self, model: Any, micro_batch_tokens: int) -> None:
-        self._model, self._limit = model, micro_batch_tokens
+        self._model, self.micro_batch_tokens = model, micro_batch_tokens
 
     def micro_batches(self, queries: Sequence[Query]) -> Iterator[slice]:
-        return _runs([len(query.tokens) for query in queries], self._limit)
+        return _runs([len(query.tokens) for query in queries], self.micro_batch_tokens)
 
     def logits(self, queries: Sequence[Query], columns: Tensor) -> Tensor:
         rows = []
@@ -74,6 +81,9 @@ class PlainScorer:
     def forget(self) -> None:
         """Nothing is cached."""
 
+    def make_room(self) -> None:
+        """Nothing is cached."""
+
 
 def decoder_layers(model: Any) -> tuple[str, torch.nn.ModuleList]:
     """The name and the list of the model's stacked layers."""
@@ -82,6 +92,12 @@ def decoder_layers(model: Any) -> tuple[str, torch.nn.ModuleList]:
         if isinstance(module, torch.nn.ModuleList) and len(module) == count:
             return name, module
     raise RewardLabError(f"Cannot find the layers of a {model.config.model_type} model.")
+
+
+def key_value_size(config: Any) -> int:
+    """How many numbers a token's key and value hold, in one layer."""
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    return int(2 * heads * (getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads))
 
 
 class TreeScorer:
@@ -93,13 +109,11 @@ class TreeScorer:
     """
 
     def __init__(self, model: Any, frozen_layers: int, micro_batch_tokens: int, cache_bytes: int) -> None:
-        self._model, self._limit = model, micro_batch_tokens
+        self._model, self.micro_batch_tokens = model, micro_batch_tokens
         self._layers = decoder_layers(model)[1]
         self._lower, self._upper = range(frozen_layers), range(frozen_layers, len(self._layers))
         config = model.config.get_text_config()
-        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-        head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        numbers = 2 * (len(self._layers) * heads * head_size + config.hidden_size)
+        numbers = len(self._layers) * key_value_size(config) + 2 * config.hidden_size
         self._reserve(max(1, cache_bytes // (numbers * model.dtype.itemsize)))
 
     def _reserve(self, capacity: int) -> None:
@@ -115,6 +129,10 @@ class TreeScorer:
         self._lower_done: set[int] = set()
         self._upper_done: set[int] = set()
 
+    def make_room(self) -> None:
+        if len(self._tokens) > KEPT_SHARE * self._capacity:
+            self.forget()
+
     def weights_changed(self) -> None:
         self._upper_done = set()
 
@@ -123,11 +141,12 @@ class TreeScorer:
         for index, query in enumerate(queries):
             shared = _common_length(queries[index - 1].tokens, query.tokens) if index else 0
             cost = max(len(query.tokens) - shared, len(query.tokens) / PATH_TOKENS_PER_TOKEN)
-            if index > start and total + cost > self._limit:
+            if index > start and total + cost > self.micro_batch_tokens:
                 yield slice(start, index)
                 start, total, cost = index, 0.0, len(query.tokens)
             total += cost
-        yield slice(start, len(queries))
+        if queries:
+            yield slice(start, len(queries))
 
     def logits(self, queries: Sequence[Query], columns: Tensor) -> Tensor:
         if (longest := max(len(query.tokens) for query in queries)) > self._capacity:
@@ -135,6 +154,9 @@ class TreeScorer:
         parts = _runs([len(query.tokens) for query in queries], self._capacity)
         hidden = torch.cat([self._hidden(queries[part]) for part in parts])
         head = self._model.get_output_embeddings()
+        if len(columns) > FEW_COLUMNS:
+            logits: Tensor = head(hidden).index_select(1, columns).float()
+            return logits
         bias = None if head.bias is None else head.bias[columns].float()
         return torch.nn.functional.linear(hidden.float(), head.weight[columns].float(), bias)
 
@@ -168,12 +190,12 @@ class TreeScorer:
 
     def _fill(self, paths: list[list[int]], layers: range, done: set[int], output: Tensor) -> None:
         stretches = [
-            Stretch(stretch.path[: start + self._limit], start)
+            Stretch(stretch.path[: start + self.micro_batch_tokens], start)
             for stretch in _new_stretches(paths, done)
-            for start in range(stretch.start, len(stretch.path), self._limit)
+            for start in range(stretch.start, len(stretch.path), self.micro_batch_tokens)
         ]
         costs = [max(len(stretch), len(stretch.path) / PATH_TOKENS_PER_TOKEN) for stretch in stretches]
-        for part in _runs(costs, self._limit):
+        for part in _runs(costs, self.micro_batch_tokens):
             tree_pass = TreePass(stretches[part], self._store, self._model.device)
             output[tree_pass.nodes] = self._forward(tree_pass, layers).to(output.dtype)
             done.update(tree_pass.row_of)
@@ -184,24 +206,24 @@ class TreeScorer:
 
         def aside(index: int, hidden: Tensor, *args: Any, **kwargs: Any) -> Tensor:
             if index == layers.start - 1:
-                return self._lower_output[tree_pass.nodes][None]
+                return self._lower_output[tree_pass.rows][None]
             if index == layers.stop:
                 lower_output.append(hidden)
             return hidden
 
-        idle = [index for index in range(len(self._layers)) if index not in layers]
+        idle = {index: layer.forward for index, layer in enumerate(self._layers) if index not in layers}
         for index in idle:
             self._layers[index].forward = functools.partial(aside, index)
         try:
-            tokens = torch.tensor([[self._tokens[node] for node in tree_pass.row_of]], device=self._model.device)
+            tokens = torch.tensor([[self._tokens[node] for node in tree_pass.rows]], device=self._model.device)
             final = self._model.base_model(
                 input_ids=tokens, position_ids=tree_pass.positions[None], use_cache=False, tree_pass=tree_pass
             ).last_hidden_state
         finally:
-            for index in idle:
-                del self._layers[index].forward
+            for index, forward in idle.items():
+                self._layers[index].forward = forward
         hidden: Tensor = lower_output[0] if lower_output else final
-        return hidden[0]
+        return hidden[0, : len(tree_pass.nodes)]
 
 
 def _common_length(first: Sequence[int], second: Sequence[int]) -> int:
