@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test check install
+.PHONY: run test check gpu install
 
 run: $(INSTALLED)
 	$(BIN)/python app.py
@@ -17,10 +17,14 @@ check: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+gpu: $(INSTALLED)
+	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python -m benchmarks.training --device cuda
+
 install: $(INSTALLED)
 
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Reward Lab needs Python 3.11 or newer: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --requirement requirements.txt --editable '.[stellarator,dev]'
+	$(BIN)/python -m pip install --requirement requirements.txt --editable '.[stellarator,textarena,reasoning-gym,dev]'
 	touch $@

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import sys
 import time
 from collections.abc import Sequence
@@ -26,6 +27,20 @@ def usable_cores() -> int:
     if (share := os.environ.get("CPU_CORES", "")).isdigit() and int(share) > 0:
         return int(share)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def launched_processes() -> int:
+    """How many processes a launcher such as accelerate started along with this one."""
+    return int(os.environ.get("WORLD_SIZE") or 1) if "RANK" in os.environ else 1
+
+
+def is_follower() -> bool:
+    return launched_processes() > 1 and os.environ["RANK"] != "0"
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -67,6 +67,7 @@ def tiny_settings(model, **changes):
     return {
         "model": model,
         "device": "cpu",
+        "precision": "float32",
         "steps": 4,
         "tasks_per_step": 2,
         "group_size": 3,

@@ -99,6 +99,29 @@ class Unseeded(Doors):
         return random.choice(DOORS)
 
 
+class Echo(Env):
+    """Free text, which pays for each vowel."""
+
+    spec = EnvSpec(
+        id="echo-v1",
+        instructions="Say something.",
+        action_schema={"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]},
+        fallback_action={"text": ""},
+        max_turns=3,
+        text_field="text",
+        max_text_tokens=12,
+    )
+
+    def reset(self, seed):
+        return Observation(f"Number {seed % 7}.")
+
+    def step(self, action):
+        return Transition(Observation("Thanks."), grade={"vowels": sum(map(action["text"].count, "aeiou"))}, done=True)
+
+    def result(self):
+        return Result()
+
+
 HOSTILE = '<img src=x onerror="window.hacked=1"> ${window.hacked=1} {{7*7}} [link](http://x) ``` | =SUM(A1)'
 
 

@@ -14,9 +14,12 @@ from rewardlab.policies.model.policy import ModelPolicy
 from rewardlab.policies.scripted import random_policy
 from rewardlab.rollout import play
 from rewardlab.training.advantages import group_advantages
-from rewardlab.training.grpo import Experience, experiences_of, grpo_step, minibatches, policy_gradient
-from rewardlab.training.loss import clipped_loss
+from rewardlab.training.experience import Experience, experiences_of, minibatches
+from rewardlab.training.grpo import grpo_step
+from rewardlab.training.loss import Choices, ClippedLoss
 from rewardlab.training.optimiser import Optimiser
+from rewardlab.training.team import Team
+from rewardlab.training.variants import VARIANTS
 from rewardlab.training.warm_start import demonstrations, imitate, worth_imitating
 from support.tiny import CPU, tiny_policy
 from support.toys import AlwaysGold, Brittle, Doors
@@ -27,8 +30,13 @@ def episode(reward, error=None):
 
 
 def experiences(policy, env=Collider, count=8):
-    rollouts = play(env, policy, [0] * count, draws=range(count))
-    return [each for rollout in rollouts for each in experiences_of(rollout, rollout.index - 3.5)]
+    groups = Team(policy, env).play_groups([0], count)
+    return experiences_of(groups, [[index - 3.5 for index in range(count)]], VARIANTS["balanced"], 8)
+
+
+def backward(policy, batch, entropy_bonus=0.1):
+    sums = Optimiser(Team(policy, Collider)).backward(batch, ClippedLoss(1.28, entropy_bonus))
+    return sums, [weight.grad for weight in policy.loaded.trainable.values()]
 
 
 def fresh_policy(model):
@@ -61,7 +69,7 @@ def test_advantages_compare_within_a_group_and_scale_by_the_batch():
 )
 def test_the_loss_is_clipped_only_in_the_direction_that_it_pushes(ratio, advantage, loss, moves):
     log_probability = torch.tensor(math.log(0.2 * ratio), requires_grad=True)
-    found = clipped_loss(log_probability, torch.tensor(math.log(0.2)), torch.tensor(advantage))
+    found = ClippedLoss(1.28, 0.0)(Choices(log_probability, *torch.tensor([0, math.log(0.2), advantage])))
     found.backward()
     assert (found.item(), log_probability.grad.item()) == pytest.approx((loss, loss if moves else 0))
 
@@ -81,38 +89,68 @@ def test_the_ids_trained_on_are_those_sampled_even_where_the_text_would_tokenise
         r for r in replies if policy.loaded.tokenizer.encode(r.completion) != r.sample.tokens[r.sample.prompt_length :]
     ]
     assert odd
-    sums = policy_gradient([Experience(reply.sample, 1.0) for reply in odd], Optimiser(policy), 0.0)
+    sums, _ = backward(policy, [Experience(reply.sample, 1.0, 1.0) for reply in odd])
     assert sums["kl"] == pytest.approx(0, abs=1e-5)
 
 
 def test_the_gradient_is_the_same_however_the_batch_is_split_and_no_pass_outgrows_the_micro_batch(tiny_model):
     batch, gradients, largest = experiences(tiny_policy(tiny_model), count=16), [], []
-    for tokens in (150, 100_000):
+    for tokens in (160, 100_000):
         policy, sizes = tiny_policy(tiny_model, micro_batch_tokens=tokens), []
         mlp = policy.loaded.model.get_base_model().model.layers[-1].mlp
         mlp.register_forward_hook(lambda _, given, __, sizes=sizes: sizes.append(given[0].shape[1]))
-        policy_gradient(batch, Optimiser(policy), entropy_bonus=0.1)
-        gradients.append([weight.grad for weight in policy.loaded.trainable.values()])
+        gradients.append(backward(policy, batch)[1])
         largest.append(max(sizes))
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
-    assert largest[0] <= 150 < largest[1]
+    assert largest[0] <= 160 < largest[1]
 
 
 def test_a_fallback_earns_the_model_no_credit(tiny_model):
-    rollout = next(play(Doors, tiny_policy(tiny_model), [0]))
-    rollout.steps[0] = rollout.steps[0].model_copy(update={"parsed_ok": False})
-    assert [experiences_of(rollout, advantage)[0].advantage for advantage in (2.0, -2.0)] == [0, -2]
+    groups = Team(tiny_policy(tiny_model), Doors).play_groups([0], 1)
+    steps = groups[0][0].episode.steps
+    steps[0] = steps[0].model_copy(update={"parsed_ok": False})
+    credits = [experiences_of(groups, [[each]], VARIANTS["balanced"], 6)[0].advantage for each in (2.0, -2.0)]
+    assert credits == [0, -2]
+
+
+def test_only_dapo_drops_the_groups_whose_rewards_are_equal(tiny_model):
+    groups = Team(tiny_policy(tiny_model), Doors).play_groups([0, 1], 2)
+    for name, variant in VARIANTS.items():
+        kept = {each.advantage for each in experiences_of(groups, [[0.0, 0.0], [1.0, -1.0]], variant, 6)}
+        assert kept == ({1, -1} if name == "dapo" else {0, 1, -1})
+
+
+def test_running_out_of_memory_halves_the_micro_batch_then_recomputes_and_keeps_the_gradient(tiny_model, caplog):
+    batch = experiences(tiny_policy(tiny_model), count=16)
+    policy, failures = tiny_policy(tiny_model), [torch.OutOfMemoryError("CUDA out of memory")] * 3
+    passes = []
+
+    def run_out(*given):
+        passes.append(1)
+        if failures and len(passes) > len(failures) % 2:  # some attempts have already added to the gradient
+            passes.clear()
+            raise failures.pop()
+
+    policy.loaded.model.get_base_model().model.layers[-1].mlp.register_forward_hook(run_out)
+    expected = backward(tiny_policy(tiny_model), batch)[1]
+    torch.testing.assert_close(backward(policy, batch)[1], expected, atol=1e-5, rtol=1e-3)
+    remedies = [message.partition("with ")[2] for message in caplog.messages]
+    assert remedies == ["micro-batches of 512 tokens.", "micro-batches of 256 tokens.", "gradient checkpointing."]
+    failures += [torch.OutOfMemoryError("CUDA out of memory")] * 2
+    with pytest.raises(torch.OutOfMemoryError):
+        backward(policy, batch)
 
 
 def test_minibatches_hold_every_turn_once(tiny_model):
     turns = experiences(tiny_policy(tiny_model), count=16)
     batches = minibatches(turns, 3, random.Random(0))
-    assert len(batches) == 3 and sorted(id(each) for batch in batches for each in batch) == sorted(map(id, turns))
+    assert sorted(id(each.sample) for batch in batches for each in batch) == sorted(id(each.sample) for each in turns)
+    assert [sum(each.weight for each in batch) for batch in batches] == pytest.approx([1, 1, 1])
 
 
 def test_lost_episodes_have_no_advantage_and_do_not_stop_the_step(tiny_model):
-    policy = fresh_policy(tiny_model)
-    report = grpo_step(1, Brittle, policy, Optimiser(policy), RunConfig(tasks_per_step=4, group_size=16))
+    team = Team(fresh_policy(tiny_model), Brittle)
+    report = grpo_step(1, team, Optimiser(team), RunConfig(tasks_per_step=4, group_size=16))
     assert {(each.error is None, each.advantage is None) for each in report.episodes} == {(True, False), (False, True)}
 
 
@@ -121,9 +159,10 @@ def test_grpo_alone_teaches_a_tiny_model(tiny_model):
         fresh_policy(tiny_model),
         RunConfig(steps=12, learning_rate=5e-3, tasks_per_step=4, updates_per_step=2),
     )
-    before, optimiser = success(AlwaysGold, policy), Optimiser(policy)
+    team = Team(policy, AlwaysGold)
+    before, optimiser = success(AlwaysGold, policy), Optimiser(team)
     for step in range(1, config.steps + 1):
-        grpo_step(step, AlwaysGold, policy, optimiser, config)
+        grpo_step(step, team, optimiser, config)
     assert before < 0.4 and success(AlwaysGold, policy) > 0.8
 
 
@@ -131,7 +170,8 @@ def test_imitating_the_best_of_random_play_teaches_a_tiny_model(tiny_model):
     policy, chosen = fresh_policy(tiny_model), worth_imitating(play(AlwaysGold, random_policy(), range(200)))
     assert chosen and all(rollout.episode.success for rollout in chosen)
     before, samples = (success(AlwaysGold, policy), [s for rollout in chosen for s in demonstrations(rollout, policy)])
-    losses = list(imitate(samples, policy, RunConfig(warm_start_updates=25, warm_start_learning_rate=1e-2)))
+    config = RunConfig(warm_start_updates=25, warm_start_learning_rate=1e-2)
+    losses = list(imitate(samples, Team(policy, AlwaysGold), config))
     assert losses[-1] < losses[0] and success(AlwaysGold, policy) > before + 0.3
 
 

@@ -9,6 +9,8 @@ import typer
 from rewardlab.cli.flags import with_setting_flags
 from rewardlab.cli.terminal import Json, Options, Run, TrustedEnv, print_json, print_table, progress_bar, say
 from rewardlab.config import CollectConfig, RunConfig, parse_options, read_config_file
+from rewardlab.errors import RewardLabError
+from rewardlab.processes import is_follower, launched_processes
 
 if TYPE_CHECKING:
     from rewardlab.evidence.folder import RunFolder
@@ -70,6 +72,7 @@ def train(
     config: ConfigFile = None,
     options: Options = None,
     repeats: Annotated[int, typer.Option(min=1, max=100, help="Training seeds to run, from --seed up.")] = 1,
+    preset: Annotated[str, typer.Option(help="quick, default, thorough, gpu16, gpu24 or gpu80.")] = "default",
     sync: SyncRepo = None,
     as_json: Json = False,
     **flags: Any,
@@ -81,9 +84,14 @@ def train(
     Example: rewardlab train --env collider --option difficulty=easy --out evidence/first
     """
     from rewardlab.cli.results import print_repeats
-    from rewardlab.runs.preparation import prepare_repeats, prepare_training, training_config
+    from rewardlab.runs.preparation import prepare_repeats, prepare_training, preset_settings, training_config
 
-    settings, sync_to = training_config(_settings(config, options, flags)), _sync_target(sync)
+    if is_follower():
+        return follow()
+    if repeats > 1 and launched_processes() > 1:
+        raise RewardLabError("Under a launcher, start one run for each --seed in place of --repeats.")
+    settings = training_config(preset_settings(_settings(config, options, flags), preset))
+    sync_to = _sync_target(sync)
     if repeats == 1:
         _run_here(prepare_training(settings, out), as_json, sync_to)
         return
@@ -145,6 +153,8 @@ def resume(run: Run, env: TrustedEnv = None, sync: SyncRepo = None, as_json: Jso
     from rewardlab.evidence.folder import find_run
     from rewardlab.runs.workers import check_resumable
 
+    if is_follower():
+        return follow()
     check_resumable(folder := find_run(run), env)
     _run_here(folder, as_json, _sync_target(sync))
 
@@ -159,3 +169,11 @@ def work(folder: Path) -> None:
 
     sys.stdin.read()
     do_job(RunFolder(folder), Progress(RunFolder(folder)), queue=True, sync_to=sync_repo())
+
+
+@commands.command(hidden=True)
+def follow() -> None:
+    """One of a run's further processes: do a share of what the first one asks."""
+    from rewardlab.runs.assembly import join_team
+
+    join_team()

@@ -45,9 +45,11 @@ def _wait_for_turn(folder: RunFolder, progress: Progress) -> None:
 def _work(folder: RunFolder, progress: Progress) -> None:
     # Imported here, so that the status is up before torch loads.
     if folder.record().kind == "train":
+        from rewardlab.runs.assembly import assembled_team
         from rewardlab.runs.training_run import TrainingRun
 
-        TrainingRun(folder, progress).run()
+        with assembled_team(folder, progress) as team:
+            TrainingRun(folder, progress, team).run()
     else:
         from rewardlab.runs.collection import collect
 

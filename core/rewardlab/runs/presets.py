@@ -5,9 +5,11 @@ import platform
 import shutil
 import subprocess
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from rewardlab.config import RunConfig
+from rewardlab.errors import unknown
 from rewardlab.processes import usable_cores
 
 
@@ -27,22 +29,44 @@ def _thorough(default: RunConfig) -> dict[str, Any]:
     return {name: 2 * getattr(default, name) for name in ("steps", "eval_episodes", "checkpoint_episodes")}
 
 
-PRESETS: dict[str, Callable[[RunConfig], dict[str, Any]]] = {
-    "Quick look": _quick,
-    "Default": lambda default: {},
-    "Thorough": _thorough,
+def _for_gpu(model: str, tasks_per_step: int) -> Callable[[RunConfig], dict[str, Any]]:
+    """The weights take under half the card. The micro-batch follows what is then free."""
+    return lambda default: {"model": model, "tasks_per_step": tasks_per_step, "learning_rate": 1e-4}
+
+
+@dataclass(frozen=True)
+class Preset:
+    title: str
+    settings: Callable[[RunConfig], dict[str, Any]]
+
+
+PRESETS = {
+    "quick": Preset("Quick look", _quick),
+    "default": Preset("Default", lambda default: {}),
+    "thorough": Preset("Thorough", _thorough),
+    "gpu16": Preset("16 GB GPU", _for_gpu("Qwen/Qwen2.5-1.5B-Instruct", 16)),
+    "gpu24": Preset("24 GB GPU", _for_gpu("Qwen/Qwen3-4B-Instruct-2507", 16)),
+    "gpu80": Preset("80 GB GPU", _for_gpu("Qwen/Qwen2.5-7B-Instruct", 32)),
 }
+
+
+def find_preset(name: str) -> Preset:
+    """By its name or its title."""
+    for key, preset in PRESETS.items():
+        if name.strip().lower() in (key, preset.title.lower()):
+            return preset
+    raise unknown("preset", name, PRESETS)
 
 
 def hardware_in_brief() -> str:
     """What a worker will most likely find, told without loading torch."""
     if tool := shutil.which("nvidia-smi"):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
-            query = [tool, "--query-gpu=name", "--format=csv,noheader"]
+            query = [tool, "--query-gpu=name,memory.total", "--format=csv,noheader"]
             if names := subprocess.run(
                 query, capture_output=True, text=True, timeout=3, check=True
             ).stdout.splitlines():
-                return names[0]
+                return names[0] if len(names) == 1 else f"{len(names)} × {names[0]}"
     if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
         return "an Apple GPU"
     return f"a CPU with {usable_cores()} cores"

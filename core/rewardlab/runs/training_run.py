@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from rewardlab.config import RunConfig
-from rewardlab.envs.registry import env_factory, spec_of
 from rewardlab.episode import Episode, save_episodes
 from rewardlab.errors import RewardLabError, every_episode_lost
 from rewardlab.evidence import folder as names
@@ -19,10 +18,6 @@ from rewardlab.evidence.health import health_notes
 from rewardlab.evidence.metrics import selected_step
 from rewardlab.evidence.report import write_report
 from rewardlab.files import MEGABYTE
-from rewardlab.policies.model.hardware import find_hardware
-from rewardlab.policies.model.loading import NewAdapter, load_model
-from rewardlab.policies.model.policy import ModelPolicy
-from rewardlab.policies.model_source import ModelSource, find_model
 from rewardlab.policies.scripted import expert_policy, random_policy, replay_all
 from rewardlab.rollout import Policy, Rollout, play
 from rewardlab.runs.preparation import warm_start_episodes
@@ -31,6 +26,7 @@ from rewardlab.runs.stages import COLLECTING, EVALUATING, GRPO, IMITATING, expec
 from rewardlab.training.checkpoint import Checkpoint, Weights
 from rewardlab.training.grpo import grpo_step
 from rewardlab.training.optimiser import Optimiser
+from rewardlab.training.team import Team
 from rewardlab.training.warm_start import demonstrations, imitate, worth_imitating
 
 # Past this size, train_episodes.jsonl keeps only the steps that have a checkpoint evaluation.
@@ -46,31 +42,12 @@ _APPENDED = (
 class TrainingRun:
     """The run is a list of legs, with a checkpoint after each. A resumed run repeats only the leg it was in."""
 
-    def __init__(self, folder: RunFolder, progress: Progress) -> None:
-        self._folder, self._progress = folder, progress
-        record = folder.record()
-        config = RunConfig.parse(record.config)
-        self._make_env = env_factory(config.env, config.options)
-        self._spec = spec_of(self._make_env)
-        if self._spec.id != record.env_id:
-            raise RewardLabError(f"This run began on {record.env_id}, but the environment is now {self._spec.id}.")
-
-        hardware = find_hardware(config.device)
-        pinned = record.model_id and ModelSource(record.model_id, record.model_revision)
-        source = pinned or find_model(hardware.default_model)
-        progress.enter(f"Loading {source.name}")
-        adapter = NewAdapter(config.lora_rank, config.adapted_layers, config.seed)
-        self._model = load_model(
-            source.name, hardware, adapter, revision=source.revision, micro_batch_tokens=config.micro_batch_tokens
-        )
-        progress.log(f"Loaded {source.name} on {hardware.name}.")
-        self._config = config.model_copy(update={"model": source.name, "adapted_layers": self._model.adapted_layers})
-        found = {"model_id": source.name, "model_revision": source.revision, "hardware": hardware.describe()}
-        self._record = record.model_copy(update={"config": self._config.model_dump(), **found})
-        folder.write_record(self._record)
-
-        self._policy = ModelPolicy(self._model, config.mode, config.temperature)
-        self._optimiser = Optimiser(self._policy)
+    def __init__(self, folder: RunFolder, progress: Progress, team: Team) -> None:
+        self._folder, self._progress, self._team = folder, progress, team
+        self._record = folder.record()
+        self._config = RunConfig.parse(self._record.config)
+        self._make_env, self._spec, self._model = team.make_env, team.spec, team.policy.loaded
+        self._optimiser = Optimiser(team)
         self._best: Weights = {}
         self._told: set[str] = set()
         self._painter = ThreadPoolExecutor(1)
@@ -85,23 +62,22 @@ class TrainingRun:
         self._progress.plan(expected_work(config, self._spec))
         with self._painter:
             for index in range(self._restore(), len(legs)):
-                # What is cached decides how tokens are batched, and so the last bits of every sum.
-                self._model.scorer.forget()
+                self._team.forget()
                 legs[index]()
                 self._save(legs_done=index + 1)
         self._conclude()
 
-    def _evaluate(self, who: str, policy: Policy) -> None:
+    def _evaluate(self, who: str, scripted: Policy | None = None) -> None:
         seeds = self._record.seed_range("final")
-        rollouts = self._progress.track(EVALUATING[who], play(self._make_env, policy, seeds), len(seeds))
-        episodes = [rollout.episode for rollout in rollouts]
+        playing = (r.episode for r in play(self._make_env, scripted, seeds)) if scripted else self._team.evaluate(seeds)
+        episodes = list(self._progress.track(EVALUATING[who], playing, len(seeds)))
         if all(episode.error for episode in episodes):
             raise every_episode_lost(episodes[0].error)
         save_episodes(episodes, self._folder / names.EVALUATIONS[who])
         self._progress.log(f"  {_in_brief(episodes)}")
 
     def _evaluate_before(self) -> None:
-        self._evaluate("pre", self._policy)
+        self._evaluate("pre")
         self._evaluate("random", random_policy())
         if self._spec.expert:
             self._evaluate("expert", expert_policy(self._spec))
@@ -117,13 +93,13 @@ class TrainingRun:
     def _warm_start(self) -> None:
         if self._config.warm_start != "none":
             chosen = worth_imitating(self._episodes_to_imitate())
-            samples = [sample for rollout in chosen for sample in demonstrations(rollout, self._policy)]
+            samples = [sample for rollout in chosen for sample in demonstrations(rollout, self._team.policy)]
             if samples:
                 self._progress.log(f"  kept {len(chosen)} episodes, with {len(samples)} replies to imitate")
                 self._log_tasks("warm_start", [rollout.episode for rollout in chosen])
-                updates = imitate(samples, self._policy, self._config)
+                updates = imitate(samples, self._team, self._config)
                 list(self._progress.track(IMITATING, updates, self._config.warm_start_updates))
-                self._evaluate("warm_start", self._policy)
+                self._evaluate("warm_start")
             else:
                 self._progress.log("  none was good enough to imitate, so GRPO starts from the untrained model")
                 self._folder.write_record(self._record.model_copy(update={"warm_start_source": "none"}))
@@ -133,7 +109,7 @@ class TrainingRun:
         config, folder = self._config, self._folder
         for step in steps:
             self._progress.advance(GRPO, (step - 1) / config.steps, f"step {step} of {config.steps}")
-            report = grpo_step(step, self._make_env, self._policy, self._optimiser, config)
+            report = grpo_step(step, self._team, self._optimiser, config)
             kept = folder / names.TRAIN_EPISODES
             if step == steps[-1] or not kept.exists() or kept.stat().st_size < THIN_AFTER_BYTES:
                 logs.append_episodes(kept, report.episodes)
@@ -156,8 +132,8 @@ class TrainingRun:
     def _evaluate_checkpoint(self, step: int) -> None:
         config = self._config
         self._progress.advance(GRPO, step / config.steps, f"checkpoint at step {step}")
-        rollouts = play(self._make_env, self._policy, self._record.seed_range("checkpoint"))
-        episodes = [rollout.episode.model_copy(update={"step": step}) for rollout in rollouts]
+        played = self._team.evaluate(self._record.seed_range("checkpoint"))
+        episodes = [episode.model_copy(update={"step": step}) for episode in played]
         logs.append_episodes(self._folder / names.CHECKPOINT_EPISODES, episodes)
         row = logs.checkpoint_row(step, config.steps, episodes, self._record.evaluation_rates)
         logs.append_rows(self._folder / names.CHECKPOINT_EVALS, [row])
@@ -166,10 +142,10 @@ class TrainingRun:
             self._best = self._model.copy_adapter()
 
     def _conclude(self) -> None:
-        self._model.scorer.forget()
+        self._team.forget()
         self._model.set_adapter(self._best or self._model.copy_adapter())
         self._model.save_adapter(self._folder / names.ADAPTER)
-        self._evaluate("post", self._policy)
+        self._evaluate("post")
         self._progress.advance(EVALUATING["post"], 1)
         self._progress.enter("Writing the report")
         comparison = write_report(self._folder)["comparison"]

@@ -1,37 +1,37 @@
 """One update of the adapter, in micro-batches."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections import Counter
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from rewardlab.errors import RewardLabError
 from rewardlab.policies.model.policy import ModelPolicy
-from rewardlab.policies.model.sample import Sample
+from rewardlab.training.experience import Experience
+from rewardlab.training.loss import Choices, Objective
+from rewardlab.training.team import Team
 
 MAX_GRADIENT_NORM = 1.0
 
-# (indices of the samples in this pass, their choices' log-probabilities, entropies) -> loss per choice
-TokenLoss = Callable[[Sequence[int], Tensor, Tensor], Tensor]
-
 
 class Optimiser:
-    def __init__(self, policy: ModelPolicy) -> None:
-        self._policy = policy
-        self._weights = list(policy.loaded.trainable.values())
+    def __init__(self, team: Team) -> None:
+        self._team = team
+        self._weights = list(team.policy.loaded.trainable.values())
         self._adamw = torch.optim.AdamW(self._weights, weight_decay=0.0, fused=True)
 
-    def backward(self, samples: Sequence[Sample], token_loss: TokenLoss) -> float:
-        """Set the gradient of the loss per sample. How the batch is cut into passes does not change it."""
-        self._adamw.zero_grad()
-        order = sorted(range(len(samples)), key=lambda index: samples[index].tokens)  # shared prefixes meet
-        total = 0.0
-        for part in self._policy.loaded.scorer.micro_batches([samples[index].query for index in order]):
-            log_probability, entropy = self._policy.score([samples[index] for index in order[part]])
-            loss = token_loss(order[part], log_probability, entropy).sum() / len(samples)
-            loss.backward()
-            total += loss.item()
-        return total
+    def backward(self, batch: Sequence[Experience], objective: Objective) -> Counter[str]:
+        """Set the gradient, which does not depend on how passes or processes split the batch.
+
+        Returns sums for the log: loss, choices, kl and entropy.
+        """
+        in_order = sorted(batch, key=lambda experience: experience.sample.tokens)  # shared prefixes meet
+        sums: Counter[str] = Counter()
+        for share in self._team.divide(functools.partial(_backward, objective=objective), in_order):
+            sums.update(share)
+        return sums
 
     def step(self, learning_rate: float) -> float:
         """Apply the gradient, and return its norm before clipping."""
@@ -40,7 +40,8 @@ class Optimiser:
             raise RewardLabError("The gradient is not finite. Check the rewards, or lower the learning rate.")
         self._adamw.param_groups[0]["lr"] = learning_rate
         self._adamw.step()
-        self._policy.loaded.scorer.weights_changed()
+        self._adamw.zero_grad()
+        self._team.policy.loaded.scorer.weights_changed()
         return float(norm)
 
     def state(self) -> dict[str, Tensor]:
@@ -53,3 +54,23 @@ class Optimiser:
             index, _, name = key.partition(".")
             by_weight.setdefault(int(index), {})[name] = value
         self._adamw.load_state_dict({**self._adamw.state_dict(), "state": by_weight})
+
+
+def _backward(team: Team, batch: Sequence[Experience], objective: Objective) -> Counter[str]:
+    return team.policy.loaded.memory.fit(lambda: _accumulate(team.policy, batch, objective))
+
+
+def _accumulate(policy: ModelPolicy, batch: Sequence[Experience], objective: Objective) -> Counter[str]:
+    policy.loaded.model.zero_grad()
+    sums: Counter[str] = Counter()
+    for part in policy.loaded.scorer.micro_batches([experience.sample.query for experience in batch]):
+        log_probability, entropy = policy.score([experience.sample for experience in batch[part]])
+        rows = [(c.log_probability, each.advantage, each.weight) for each in batch[part] for c in each.sample.choices]
+        when_sampled, advantage, weight = torch.tensor(rows, device=entropy.device).T
+        choices = Choices(log_probability, entropy, when_sampled, advantage)
+        loss = (weight * objective(choices)).sum()
+        loss.backward()
+        sums.update(
+            {"loss": loss.item(), "choices": len(rows), "kl": choices.kl.sum().item(), "entropy": entropy.sum().item()}
+        )
+    return sums

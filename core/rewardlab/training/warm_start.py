@@ -8,7 +8,10 @@ from rewardlab.config import RunConfig
 from rewardlab.policies.model.policy import ModelPolicy
 from rewardlab.policies.model.sample import Sample
 from rewardlab.rollout import Rollout
+from rewardlab.training.experience import Experience
+from rewardlab.training.loss import imitation_loss
 from rewardlab.training.optimiser import Optimiser
+from rewardlab.training.team import Team
 
 TURNS_PER_UPDATE = 32
 MAX_IMITATED_EPISODES = 2000
@@ -39,16 +42,16 @@ def demonstrations(rollout: Rollout, policy: ModelPolicy) -> list[Sample]:
     return [sample for sample in samples if sample and sample.choices]
 
 
-def imitate(samples: Sequence[Sample], policy: ModelPolicy, config: RunConfig) -> Iterator[float]:
+def imitate(samples: Sequence[Sample], team: Team, config: RunConfig) -> Iterator[float]:
     """Maximise the likelihood of the samples' choices, yielding each update's loss."""
-    optimiser, rng = Optimiser(policy), random.Random(f"{config.seed}/warm start")
+    optimiser, rng = Optimiser(team), random.Random(f"{config.seed}/warm start")
     updates = config.warm_start_updates
     queue: list[Sample] = []
     for update in range(updates):
         if len(queue) < TURNS_PER_UPDATE:
             queue += rng.sample(samples, len(samples))
         batch, queue = queue[:TURNS_PER_UPDATE], queue[TURNS_PER_UPDATE:]
-        loss = optimiser.backward(batch, lambda _, log_probability, __: -log_probability)
+        sums = optimiser.backward([Experience(sample, 1.0, 1 / len(batch)) for sample in batch], imitation_loss)
         rise, fall = (update + 1) / max(1, updates // 10), 1 - update / updates
         optimiser.step(config.warm_start_learning_rate * min(rise, fall))
-        yield loss
+        yield sums["loss"]

@@ -1,0 +1,72 @@
+"""From played episodes to weighted minibatches of turns."""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rewardlab.policies.model.sample import Sample
+from rewardlab.training.team import Played
+from rewardlab.training.variants import Variant
+
+
+@dataclass(frozen=True)
+class Experience:
+    """One turn, with the advantage of its episode."""
+
+    sample: Sample
+    advantage: float
+    weight: float  # of each of its choices, in the loss of the whole batch
+
+
+def experiences_of(
+    groups: Sequence[Sequence[Played]], advantages: Sequence[Sequence[float | None]], variant: Variant, max_turns: int
+) -> list[Experience]:
+    """The turns in which the model chose something, weighted as the variant averages them."""
+    episodes = [
+        _credited_turns(played, advantage)
+        for group, in_group in zip(groups, advantages, strict=True)
+        if any(in_group) or not variant.drops_equal_groups
+        for played, advantage in zip(group, in_group, strict=True)
+        if advantage is not None
+    ]
+    choices = [sum(len(sample.choices) for sample, _ in turns) for turns in episodes]
+    divisors = {
+        "turns": [sum(map(len, episodes))] * len(episodes),
+        "episodes": [len(episodes) * own for own in choices],
+        "turn_limit": [len(episodes) * max_turns] * len(episodes),
+        "tokens": [sum(choices)] * len(episodes),
+    }[variant.average_over]
+    return [
+        Experience(sample, advantage, 1 / divisor)
+        for turns, divisor in zip(episodes, divisors, strict=True)
+        for sample, advantage in turns
+    ]
+
+
+def _credited_turns(played: Played, advantage: float) -> list[tuple[Sample, float]]:
+    """A fallback's success is never credited to the reply that could not be parsed."""
+    return [
+        (sample, advantage if step.parsed_ok else min(advantage, 0.0))
+        for sample, step in zip(played.samples, played.episode.steps, strict=False)
+        if sample.choices
+    ]
+
+
+def minibatches(experiences: Sequence[Experience], count: int, rng: random.Random) -> list[list[Experience]]:
+    """Shuffled batches of like size, each weighted to stand for the whole.
+
+    Turns with one prompt stay together, so that it is computed once.
+    """
+    by_prompt: dict[tuple[int, ...], list[Experience]] = defaultdict(list)
+    for experience in experiences:
+        by_prompt[experience.sample.prompt].append(experience)
+    bundles = list(by_prompt.values())
+    rng.shuffle(bundles)
+    batches: list[list[Experience]] = [[] for _ in range(min(count, len(bundles)))]
+    for bundle in bundles:
+        min(batches, key=len).extend(bundle)
+    return [
+        [Experience(each.sample, each.advantage, each.weight * len(experiences) / len(batch)) for each in batch]
+        for batch in batches
+    ]

@@ -1,0 +1,25 @@
+"""The published variants of GRPO, which differ in four choices."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rewardlab.config import Loss
+
+Spread = Literal["batch", "group", "none"]
+
+
+@dataclass(frozen=True)
+class Variant:
+    spread: Spread  # whose standard deviation scales an advantage
+    clip_high: float  # above 1.2, an unlikely good action can rise further
+    average_over: Literal["turns", "episodes", "turn_limit", "tokens"]
+    drops_equal_groups: bool = False
+
+
+VARIANTS: dict[Loss, Variant] = {
+    # A group's own spread would blow up the noise in groups that nearly agree.
+    "balanced": Variant("batch", 1.28, "turns"),
+    "grpo": Variant("group", 1.2, "episodes"),  # arXiv:2402.03300
+    "dr_grpo": Variant("none", 1.2, "turn_limit"),  # arXiv:2503.20783
+    "dapo": Variant("group", 1.28, "tokens", drops_equal_groups=True),  # arXiv:2503.14476
+}

@@ -1,0 +1,53 @@
+import pytest
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from rewardlab.envs.collider.env import Collider
+from rewardlab.evidence.folder import RunFolder
+from rewardlab.policies.model.hardware import find_hardware
+from rewardlab.policies.model.scorers import TreeScorer
+from rewardlab.training.team import Team
+from support.running import run_apart
+from support.tiny import as_flags, tiny_policy, tiny_settings
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(find_hardware().device == "cpu", reason="there is no GPU here")]
+
+
+def scored(policy, samples):
+    log_probability, _ = policy.score(samples)
+    log_probability.mean().backward()
+    gradient = torch.cat([weight.grad.flatten() for weight in policy.loaded.trainable.values()])
+    return log_probability.detach().cpu(), gradient.cpu()
+
+
+@pytest.fixture
+def samples(tiny_model):
+    return [
+        each
+        for (played,) in Team(tiny_policy(tiny_model), Collider).play_groups(range(8), 1)
+        for each in played.samples
+    ]
+
+
+def test_a_gpu_gives_what_the_cpu_gives(tiny_model, samples):
+    on_gpu = tiny_policy(tiny_model, hardware=find_hardware())
+    assert type(on_gpu.loaded.scorer) is TreeScorer
+    for found, expected in zip(scored(on_gpu, samples), scored(tiny_policy(tiny_model), samples), strict=True):
+        assert (found - expected).norm() < 0.2 * expected.norm()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device here")
+def test_attention_needs_no_unfused_kernel(tiny_model, samples):
+    policy = tiny_policy(tiny_model, hardware=find_hardware())
+    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]):
+        assert scored(policy, samples)[1].norm() > 0
+
+
+def test_a_whole_run_uses_every_gpu_and_verifies(cli, tiny_model, home):
+    done = run_apart(
+        "train", *as_flags(tiny_settings(tiny_model, device="auto", precision="auto")), "--out", home / "gpu"
+    )
+    assert done.returncode == 0, done.stderr
+    hardware = RunFolder(home / "gpu").record().hardware
+    assert hardware["device"] != "cpu" and hardware["processes"] == max(1, torch.cuda.device_count())
+    assert cli("verify", "gpu").status == 0
