@@ -7,8 +7,11 @@ import pytest
 from hypothesis import settings
 
 from rewardlab.cli import main
+from rewardlab.envs import probing, registry
 from rewardlab.evidence.folder import RunFolder
+from rewardlab.runs import readiness
 from support.hub import TOKEN, StandInHub
+from support.servers import Server
 from support.tiny import as_flags, save_tiny_model, tiny_settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -61,6 +64,18 @@ def tiny_model(tmp_path_factory):
     return save_tiny_model(tmp_path_factory.mktemp("tiny"))
 
 
+@pytest.fixture
+def train(cli, tiny_model, home):
+    """Does a tiny run, and returns its folder and metrics."""
+
+    def run(*flags, **changes):
+        printed = cli("train", *as_flags(tiny_settings(tiny_model, **changes)), *flags, "--out", home / "new", "--json")
+        assert printed.status == 0, printed.err
+        return RunFolder(home / "new"), printed.json
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def original_run(tiny_model, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "tiny"
@@ -74,6 +89,18 @@ def original_run(tiny_model, tmp_path_factory):
 def run(original_run, home):
     """A finished tiny run that the test may change."""
     return RunFolder(shutil.copytree(original_run.path, home / "tiny"))
+
+
+@pytest.fixture
+def host(monkeypatch):
+    """Serves a web app until the test ends. A port may come up again, so nothing learnt of one is kept."""
+    servers = []
+    monkeypatch.setattr(registry, "_surveys", {})
+    monkeypatch.setattr(probing, "BUDGET_S", 0.5)
+    monkeypatch.setattr(readiness, "BUDGET_S", 0.5)
+    yield lambda app: servers.append(Server(app)) or servers[-1]
+    for server in servers:
+        server.stop()
 
 
 @pytest.fixture

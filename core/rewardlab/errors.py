@@ -40,4 +40,4 @@ def describe(error: BaseException) -> str:
 
 
 def every_episode_lost(cause: str | None) -> RewardLabError:
-    return RewardLabError(f"The environment failed in every episode: {cause}")
+    return RewardLabError(f"Every episode failed: {cause}")

@@ -93,7 +93,8 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def redact(text: str) -> str:
-    """`text` without anything that looks like a Hub token, or that is the one in the environment."""
-    if len(token := os.environ.get("HF_TOKEN", "").strip()) >= 8:
-        text = text.replace(token, "[token]")
+    """`text` without anything that looks like a Hub token, or that is a token or key in the environment."""
+    for variable in ("HF_TOKEN", "OPENAI_API_KEY"):
+        if len(token := os.environ.get(variable, "").strip()) >= 8:
+            text = text.replace(token, "[token]")
     return re.sub(r"\bhf_[A-Za-z0-9_.-]{20,}", "[token]", text)

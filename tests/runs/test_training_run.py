@@ -5,13 +5,11 @@ import shlex
 import pytest
 
 from rewardlab import load_episodes, seeds
-from rewardlab.evidence.folder import RunFolder
 from rewardlab.evidence.logs import read_rows
 from rewardlab.evidence.status import read_status
 from rewardlab.policies.model.hardware import DEFAULT_MODELS
 from rewardlab.runs import training_run
 from support import TOYS
-from support.tiny import as_flags, tiny_settings
 from support.toys import HOSTILE
 
 FIGURES = [
@@ -30,16 +28,6 @@ HEADERS = {
     "mass_correct_rate,channel_correct_rate,spin_correct_rate,parsed_rate,mean_n_steps,",
     "checkpoint_evals.csv": "step,fraction_done,episodes,mean_reward,success_rate,mass_acc,channel_acc,",
 }
-
-
-@pytest.fixture
-def train(cli, tiny_model, home):
-    def run(*flags, **changes):
-        printed = cli("train", *as_flags(tiny_settings(tiny_model, **changes)), *flags, "--out", home / "new", "--json")
-        assert printed.status == 0, printed.err
-        return RunFolder(home / "new"), printed.json
-
-    return run
 
 
 def test_a_run_writes_every_published_file(run):
@@ -80,7 +68,8 @@ def test_the_adapter_is_that_of_the_best_checkpoint_not_the_last(cli, train, tmp
     run, metrics = train(steps=6, eval_every_steps=1, learning_rate=0.05, checkpoint_episodes=12)
     rewards = [float(row["mean_reward"]) for row in read_rows(run / "checkpoint_evals.csv")]
     assert rewards[metrics["selected_step"]] == max(rewards[1:]) > rewards[-1]
-    again = cli("collect", "--policy", run.path, "--seed", seeds.CHECKPOINT[0], "--episodes", 12, "--json").json
+    same = ("--seed", seeds.CHECKPOINT[0], "--episodes", 12, "--precision", "float32")
+    again = cli("collect", "--policy", run.path, *same, "--json").json
     assert again["mean_reward"] == pytest.approx(max(rewards[1:]))
 
 
@@ -172,7 +161,9 @@ def test_the_stellarator_trains_in_both_modes(cli, train, mode):
 
 def test_the_real_model_trains_and_its_adapter_plays_the_same_again(cli, train):
     sizes = {"steps": 1, "tasks_per_step": 1, "eval_episodes": 3, "checkpoint_episodes": 2, "warm_start_updates": 3}
-    run, _ = train("--model", DEFAULT_MODELS["cpu"], warm_start="explored", explore_episodes=400, **sizes)
+    run, _ = train(
+        "--model", DEFAULT_MODELS["cpu"], warm_start="explored", explore_episodes=400, precision="auto", **sizes
+    )
     assert re.fullmatch("[0-9a-f]{40}", run.record().model_revision) and run.record().config["adapted_layers"] == 10
     assert float(read_rows(run / "training_log.csv")[0]["grad_norm"]) > 0
     assert (run / "pre_eval.jsonl").read_text() != (run / "post_eval.jsonl").read_text()

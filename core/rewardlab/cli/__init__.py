@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from rewardlab.cli import checks, jobs, plans, sharing
+from rewardlab.cli import checks, environments, jobs, plans, sharing
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import redact
 
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (jobs, plans, checks, sharing):
+for _module in (jobs, environments, plans, checks, sharing):
     app.add_typer(_module.commands)
 
 

@@ -80,11 +80,10 @@ def report(run: Run, as_json: Json = False) -> None:
     Example: rewardlab report example-collider
     """
     from rewardlab.cli.results import print_outcome, print_repeats
-    from rewardlab.evidence.folder import find_run
-    from rewardlab.evidence.repeats import find_repeats
+    from rewardlab.evidence.folder import REPEATS, find_run, folder_with
     from rewardlab.evidence.report import write_report
 
-    if group := find_repeats(run):
+    if group := folder_with(REPEATS, run):
         print_repeats(group, as_json)
     else:
         write_report(folder := find_run(run))

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from rewardlab.cli.terminal import Env, Json, Options, print_json, say, tracked
-from rewardlab.config import Settings, parse_options
+from rewardlab.config import PolicySettings, parse_options
 from rewardlab.errors import RewardLabError
 from rewardlab.files import write_json
 from rewardlab.seeds import MAX_SEED
@@ -129,12 +129,17 @@ def evaluate(
     completion_command: Annotated[
         str | None, typer.Option(help="A shell command: the prompt is its input, and its output the reply.")
     ] = None,
-    policy: Annotated[str | None, typer.Option(help="Instead: random, expert, a model id or folder, or a run.")] = None,
+    policy: Annotated[
+        str | None, typer.Option(help="Instead: random, expert, a model id or folder, a run, or an endpoint's URL.")
+    ] = None,
+    endpoint_model: Annotated[str | None, typer.Option(help="For an endpoint. Default: its only model.")] = None,
+    concurrency: Annotated[int | None, typer.Option(help="Requests to it at once. Default: 8.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(help="In each of its replies. Default: its own limit.")] = None,
     mode: Annotated[
-        str | None, typer.Option(metavar="turns|plan", help="Default: plan, or for a run the mode it was trained in.")
+        str | None, typer.Option(metavar="turns|plan", help="Default: plan; turns for free text; a run's own mode.")
     ] = None,
     label: Annotated[str, typer.Option(help="A name for the model, kept in the file.")] = "model",
-    timeout: Annotated[float, typer.Option(min=0.01, help="Seconds that the command may take each time.")] = 300,
+    timeout: Annotated[float, typer.Option(min=0.01, help="Seconds for each reply of a command or endpoint.")] = 300,
     output_dir: OutputDir = None,
     as_json: Json = False,
 ) -> None:
@@ -150,7 +155,9 @@ def evaluate(
     if bool(completion_command) == bool(policy):
         raise RewardLabError("Give one of --completion-command and --policy.")
     chosen, (make_env, spec) = plans.parse_seeds(seeds), _environment(env, options)
-    settings = Settings.parse({"mode": mode or (policy and trained_mode(policy)) or "plan"})
+    mode = mode or (policy and trained_mode(policy)) or ("turns" if spec.text_field else "plan")
+    limits = {"concurrency": concurrency, "timeout": timeout, "max_tokens": max_tokens}
+    settings = PolicySettings.parse({"mode": mode, "endpoint_model": endpoint_model, **limits})
     player: Policy = (
         make_policy(policy, spec, settings)
         if policy

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 
-ENV_HELP = "collider, stellarator, file.py:Class or module:Class."
+ENV_HELP = (
+    "collider, stellarator, file.py:Class, module:Class, an OpenEnv server's URL, textarena:GAME or reasoning-gym:TASK."
+)
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, or its name under the evidence root.")]
 Env = Annotated[str, typer.Option(help=ENV_HELP)]
 TrustedEnv = Annotated[str | None, typer.Option(help="The run's environment, if it is outside code that you trust.")]

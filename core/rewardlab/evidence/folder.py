@@ -138,13 +138,18 @@ def list_runs(root: Path) -> list[RunFolder]:
     return sorted((RunFolder(path.parent) for path in reversed(found)), key=created, reverse=True)
 
 
+def folder_with(file: str, name: str | Path) -> Path | None:
+    """The folder `name`, else the one of that name under the evidence root, if it holds `file`."""
+    places = (Path(name).expanduser(), evidence_root() / name)
+    # Unlike Path.is_file, this is false for a name that is too long.
+    return next((path for path in places if os.path.isfile(path / file)), None)  # noqa: PTH113
+
+
 def find_run(run: str | Path) -> RunFolder:
-    """A folder, or a name under the evidence root."""
-    for path in (Path(run).expanduser(), evidence_root() / run):
-        if os.path.isfile(path / RUN):  # noqa: PTH113 (unlike Path.is_file, false for a name too long)
-            return RunFolder(path)
-        if os.path.isfile(path / REPEATS):  # noqa: PTH113
-            raise RewardLabError(f"{path} holds several runs. Name one of its seed folders.")
+    if path := folder_with(RUN, run):
+        return RunFolder(path)
+    if path := folder_with(REPEATS, run):
+        raise RewardLabError(f"{path} holds several runs. Name one of its seed folders.")
     raise RewardLabError(f"No run named {str(run)!r}: no {RUN} in such a folder, here or under {evidence_root()}.")
 
 

@@ -8,15 +8,11 @@ from rewardlab.errors import RewardLabError
 from rewardlab.evidence import folder as names
 from rewardlab.evidence import wording
 from rewardlab.evidence.comparison import REWARD, SUCCESS
-from rewardlab.evidence.folder import RunFolder, evidence_root
+from rewardlab.evidence.folder import RunFolder
 from rewardlab.evidence.metrics import compute_metrics, load_evaluations
 from rewardlab.evidence.statistics import mean_interval
 from rewardlab.evidence.templating import render
 from rewardlab.files import read_json, write_atomically, write_json
-
-
-def find_repeats(run: str) -> Path | None:
-    return next((path for path in (Path(run), evidence_root() / run) if (path / names.REPEATS).is_file()), None)
 
 
 def _spread(group: Path) -> dict[str, Any]:

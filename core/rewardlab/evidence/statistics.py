@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy  # loads `stats` on first use, which the dashboard need not wait for
 
 ALPHA = 0.05
 POWER = 0.8
-_Z = float(stats.norm.isf(ALPHA / 2))
+_Z = float(scipy.stats.norm.isf(ALPHA / 2))
 _NEGLIGIBLE = 1e-12  # of the values' size: below this, a difference is rounding
 
 Interval = tuple[float, float]
@@ -36,7 +36,7 @@ class Difference:
         """How many episodes a side would show a true difference of this size four times in five."""
         if not self.mean:
             return None
-        needed = n * ((_Z + float(stats.norm.ppf(POWER))) * self.standard_error / self.mean) ** 2
+        needed = n * ((_Z + float(scipy.stats.norm.ppf(POWER))) * self.standard_error / self.mean) ** 2
         return max(math.ceil(needed), math.ceil(1.5 * n), 6)
 
 
@@ -48,7 +48,7 @@ def _skew_aware_t(mean: float, variance: float, third_cumulant: float, freedom: 
     """
     error = math.sqrt(variance)
     skew = third_cumulant / (3 * error**3)
-    observed, quantile = mean / error, float(stats.t.isf(ALPHA / 2, freedom))
+    observed, quantile = mean / error, float(scipy.stats.t.isf(ALPHA / 2, freedom))
 
     def untransformed(value: float) -> float:
         return (math.cbrt(1 + 3 * skew * (value - skew / 2)) - 1) / skew if abs(skew) > 1e-6 else value
@@ -57,7 +57,7 @@ def _skew_aware_t(mean: float, variance: float, third_cumulant: float, freedom: 
     return (
         mean - error * max(quantile, untransformed(quantile)),
         mean - error * min(-quantile, untransformed(-quantile)),
-        float(2 * stats.t.sf(min(abs(observed), abs(transformed)), freedom)),
+        float(2 * scipy.stats.t.sf(min(abs(observed), abs(transformed)), freedom)),
     )
 
 
@@ -79,7 +79,7 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
 
 
 def wilson_interval(successes: int, n: int) -> Interval:
-    interval = stats.binomtest(successes, n).proportion_ci(1 - ALPHA, method="wilson")
+    interval = scipy.stats.binomtest(successes, n).proportion_ci(1 - ALPHA, method="wilson")
     return float(interval.low), float(interval.high)
 
 
@@ -101,7 +101,7 @@ def paired_difference(before: Sequence[float], after: Sequence[float]) -> Differ
         up, down, gap = (rose + 1) / (n + 2), (fell + 1) / (n + 2), pair[1] - pair[0]
         reach = _Z * math.sqrt((up + down - (up - down) ** 2) / (n + 2))
         low, high = gap * max(up - down - reach, -1), gap * min(up - down + reach, 1)
-        p_value = float(stats.binomtest(rose, rose + fell).pvalue) if rose + fell else 1.0
+        p_value = float(scipy.stats.binomtest(rose, rose + fell).pvalue) if rose + fell else 1.0
         method = "paired: exact McNemar test, Bonett–Price interval"
     else:
         low, high, p_value = _skew_aware_t(mean, variance, third, n - 1) if variance else (mean, mean, 0.0)
@@ -121,7 +121,7 @@ def unpaired_difference(before: Sequence[float], after: Sequence[float]) -> Diff
         rate0, rate1, gap = (high0 + 1) / (n0 + 2), (high1 + 1) / (n1 + 2), pair[1] - pair[0]
         reach = _Z * math.sqrt(rate0 * (1 - rate0) / (n0 + 2) + rate1 * (1 - rate1) / (n1 + 2))
         low, high = gap * max(rate1 - rate0 - reach, -1), gap * min(rate1 - rate0 + reach, 1)
-        p_value = float(stats.fisher_exact([[high0, n0 - high0], [high1, n1 - high1]]).pvalue)
+        p_value = float(scipy.stats.fisher_exact([[high0, n0 - high0], [high1, n1 - high1]]).pvalue)
         method = "unpaired: Fisher's exact test, Agresti–Caffo interval"
     else:
         low, high, p_value = mean, mean, 1.0

@@ -8,8 +8,8 @@ from rewardlab.evidence import folder as names
 from rewardlab.evidence import wording
 from rewardlab.evidence.folder import RunFolder
 from rewardlab.evidence.overview import collection_summary
-from rewardlab.evidence.report import verdict_view
 from rewardlab.evidence.templating import render
+from rewardlab.evidence.verdict import verdict_view
 from rewardlab.files import read_json
 
 

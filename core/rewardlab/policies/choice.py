@@ -1,14 +1,19 @@
 """From the name that a user types to a policy."""
 
 import contextlib
+from typing import TYPE_CHECKING
 
-from rewardlab.config import Settings
+from rewardlab.addresses import is_address
+from rewardlab.config import PolicySettings, Settings
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.errors import RewardLabError
 from rewardlab.evidence.folder import find_run
 from rewardlab.policies.model_source import ModelSource, find_policy_model
 from rewardlab.policies.scripted import expert_policy, random_policy
 from rewardlab.rollout import Policy
+
+if TYPE_CHECKING:
+    from rewardlab.policies.model.policy import ModelPolicy
 
 
 def scripted_policy(name: str, spec: EnvSpec, settings: Settings) -> Policy | None:
@@ -20,17 +25,24 @@ def scripted_policy(name: str, spec: EnvSpec, settings: Settings) -> Policy | No
     return None
 
 
-def model_policy(source: ModelSource, settings: Settings) -> Policy:
+def model_policy(source: ModelSource, settings: Settings, micro_batch_tokens: int | None = None) -> "ModelPolicy":
     # Imported here because torch takes seconds to load, and the other policies do without it.
     from rewardlab.policies.model.hardware import find_hardware
     from rewardlab.policies.model.loading import load_model
     from rewardlab.policies.model.policy import ModelPolicy
 
-    loaded = load_model(source.name, find_hardware(settings.device), source.adapter, revision=source.revision)
+    hardware = find_hardware(settings.device, settings.precision)
+    loaded = load_model(
+        source.name, hardware, source.adapter, revision=source.revision, micro_batch_tokens=micro_batch_tokens
+    )
     return ModelPolicy(loaded, settings.mode, settings.temperature)
 
 
-def make_policy(name: str, spec: EnvSpec, settings: Settings) -> Policy:
+def make_policy(name: str, spec: EnvSpec, settings: PolicySettings) -> Policy:
+    if is_address(name):
+        from rewardlab.policies.endpoint import EndpointPolicy
+
+        return EndpointPolicy(name, settings)
     return scripted_policy(name, spec, settings) or model_policy(find_policy_model(name), settings)
 
 

@@ -10,7 +10,7 @@ from huggingface_hub import errors, hf_hub_download
 
 from rewardlab.errors import RewardLabError
 from rewardlab.evidence import folder as names
-from rewardlab.evidence.folder import RunFolder, evidence_root
+from rewardlab.evidence.folder import RunFolder, folder_with
 from rewardlab.files import read_json
 
 
@@ -50,11 +50,10 @@ def trained_model(run: RunFolder) -> ModelSource:
 
 def find_policy_model(name: str) -> ModelSource:
     """A run, an adapter's folder, a model's folder or a Hub id."""
-    for path in (Path(name).expanduser(), evidence_root() / name):
-        if os.path.isfile(path / names.RUN):  # noqa: PTH113
-            return trained_model(RunFolder(path))
+    if path := folder_with(names.RUN, name):
+        return trained_model(RunFolder(path))
     if os.path.isfile(config := Path(name).expanduser() / "adapter_config.json"):  # noqa: PTH113
         return ModelSource(str(read_json(config).get("base_model_name_or_path")), adapter=config.parent)
     if "/" not in name and not os.path.isdir(name):  # noqa: PTH112
-        raise RewardLabError(f"Unknown policy {name!r}. Give random, expert, a model id or folder, or a run.")
+        raise RewardLabError(f"Unknown policy {name!r}. Give random, expert, a model id or folder, a run, or a URL.")
     return find_model(name)

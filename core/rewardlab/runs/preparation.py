@@ -3,12 +3,14 @@
 import importlib.metadata
 import itertools
 import platform
+import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from rewardlab import seeds
+from rewardlab.addresses import is_address
 from rewardlab.config import CollectConfig, RunConfig, Settings
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.registry import env_factory, is_built_in, spec_of
@@ -20,8 +22,14 @@ from rewardlab.evidence.status import Status, write_status
 from rewardlab.files import write_json
 from rewardlab.policies.model_source import find_model, find_policy_model
 from rewardlab.policies.scripted import expert_policy
+from rewardlab.runs.presets import find_preset
 
-_PACKAGES = ("rewardlab", "torch", "transformers", "peft", "llguidance", "numpy", "scipy", "vmecpp")
+_PACKAGES = ("rewardlab", "torch", "transformers", "peft", "llguidance", "numpy", "scipy", "vmecpp", "openenv")
+
+
+def preset_settings(values: Mapping[str, Any], preset: str) -> dict[str, Any]:
+    """The given settings on top of those that the preset changes."""
+    return find_preset(preset).settings(training_config(values)) | dict(values)
 
 
 def training_config(values: Mapping[str, Any]) -> RunConfig:
@@ -36,6 +44,8 @@ def warm_start_episodes(path: str, spec: EnvSpec) -> list[Episode]:
     """The episodes in a file, or in a collection's folder."""
     file = Path(path).expanduser()
     episodes = load_episodes(find_run(path) / names.COLLECTED_EPISODES if file.is_dir() or not file.suffix else file)
+    if not spec.seeded:
+        raise RewardLabError(f"Episodes from a file are replayed, which {spec.id} cannot do: it ignores seeds.")
     if not episodes:
         raise RewardLabError(f"The warm start file {path} holds no episodes.")
     for episode in episodes:
@@ -67,9 +77,14 @@ def prepare_training(config: RunConfig, out: Path | None) -> RunFolder:
 
 def prepare_collection(config: CollectConfig, out: Path | None) -> RunFolder:
     spec = spec_of(env_factory(config.env, config.options))
-    model = {}
+    model: dict[str, Any] = {}
     if config.policy.lower() == "expert":
         expert_policy(spec)
+    elif is_address(config.policy):
+        from rewardlab.policies.endpoint import EndpointPolicy
+
+        with blaming("policy"):
+            model = {"model_id": EndpointPolicy(config.policy, config).model}
     elif config.policy.lower() != "random":
         with blaming("policy"):
             source = find_policy_model(config.policy)
@@ -78,29 +93,29 @@ def prepare_collection(config: CollectConfig, out: Path | None) -> RunFolder:
     return _claim(out, config, spec, ranges, kind="collect", **model)
 
 
-def package_versions() -> dict[str, str]:
+def new_record(**fields: Any) -> RunRecord:
+    """Stamped with the time, and with the versions of the packages that shape a result."""
     versions = {"python": platform.python_version()}
     for name in _PACKAGES:
         for distribution in importlib.metadata.distributions(name=name):
             versions.setdefault(name, distribution.version)
-    return versions
+    return RunRecord(created_at_utc=datetime.now(UTC).isoformat(timespec="milliseconds"), packages=versions, **fields)
 
 
 def fresh_path(root: Path, env: str, suffix: str = "") -> Path:
-    stem = f"{env.lower() if is_built_in(env) else env.rpartition(':')[2].lower()}{suffix}"
+    name = "openenv" if is_address(env) else env.strip().rpartition(":")[2]
+    stem = re.sub(r"[^\w.-]+", "-", name.lower()) + suffix
     return next(path for n in itertools.count(1) if not (path := root / f"{stem}-{n}").exists())
 
 
 def _claim(out: Path | None, config: Settings, spec: EnvSpec, ranges: Mapping[str, range], **fields: Any) -> RunFolder:
-    record = RunRecord(
-        created_at_utc=datetime.now(UTC).isoformat(timespec="milliseconds"),
+    record = new_record(
         config=config.model_dump(),
         env_id=spec.id,
         env_seeded=spec.seeded,
         training_rates=dict(spec.training_rates),
         evaluation_rates=dict(spec.evaluation_rates),
         seeds={purpose: {"first": span.start, "count": len(span)} for purpose, span in ranges.items()},
-        packages=package_versions(),
         **fields,
     )
     folder = RunFolder(out or fresh_path(evidence_root(), config.env, "" if record.kind == "train" else "-episodes"))
@@ -129,11 +144,18 @@ def prepare_repeats(config: RunConfig, out: Path | None, count: int) -> Iterator
         yield folder
 
 
+def refuse_recorded_endpoint(record: RunRecord) -> None:
+    """A run may come from anyone, and the key must never go to a host that only its run.json names."""
+    if is_address(str(record.config.get("policy", ""))):
+        raise RewardLabError("This collection used an endpoint. Start it again from the form or the terminal.")
+
+
 def prepare_again(earlier: RunFolder) -> RunFolder:
     """A new run with an earlier one's settings."""
     record = earlier.record()
     if record.kind == "external" or not is_built_in(record.config.get("env")):
         raise RewardLabError(f"The run {earlier.name} used outside code. Start it again from the form or the terminal.")
+    refuse_recorded_endpoint(record)
     if record.kind == "collect":
         return prepare_collection(CollectConfig.parse(record.config), None)
     return prepare_training(RunConfig.parse(record.config), None)

@@ -2,7 +2,6 @@
 
 import os
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,9 @@ from transformers import TrainerCallback
 from rewardlab.evidence import folder as names
 from rewardlab.evidence import logs
 from rewardlab.evidence.figures import draw_curves
-from rewardlab.evidence.folder import RunFolder, RunRecord, evidence_root, require_empty
+from rewardlab.evidence.folder import RunFolder, evidence_root, require_empty
 from rewardlab.evidence.status import State, Status, Worker, write_status
-from rewardlab.runs.preparation import fresh_path, package_versions
+from rewardlab.runs.preparation import fresh_path, new_record
 
 # Our column -> TRL's name, where they differ.
 _TRL_NAMES = {"equal_reward_groups": "frac_reward_zero_std"}
@@ -48,13 +47,11 @@ class RewardLabCallback(TrainerCallback):
         else:
             require_empty(self._folder.path)
             self._folder.path.mkdir(parents=True, exist_ok=True)
-            record = RunRecord(
+            record = new_record(
                 kind="external",
-                created_at_utc=datetime.now(UTC).isoformat(timespec="milliseconds"),
                 config={"steps": state.max_steps} | {name: getattr(args, name, None) for name in _SETTINGS},
                 env_id="external",
                 model_id=getattr(model, "name_or_path", None),
-                packages=package_versions(),
             )
             self._folder.write_record(record)
         self._report(state, "running")

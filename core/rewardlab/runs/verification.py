@@ -22,7 +22,6 @@ from rewardlab.files import read_json
 from rewardlab.policies.choice import model_policy
 from rewardlab.policies.model_source import trained_model
 from rewardlab.policies.scripted import replay_all
-from rewardlab.rollout import play
 
 EXACT = 1e-7  # the logs keep eight digits
 
@@ -191,14 +190,32 @@ def _check_metrics(folder: RunFolder, files: Mapping[str, list[Episode]], result
         result.checked.append(f"{names.METRICS}: every figure recomputed")
 
 
-def _regeneration_problems(folder: RunFolder, make_env: EnvFactory, episodes: Sequence[Episode]) -> Iterator[str]:
-    config = folder.record().config
-    settings = Settings.parse({name: config[name] for name in ("mode", "temperature")})
-    rollouts = play(make_env, model_policy(trained_model(folder), settings), [episode.seed for episode in episodes])
-    for episode, rollout in zip(episodes, rollouts, strict=True):
-        said = [[{"prompt": s.prompt, "completion": s.completion} for s in each.steps] for each in (episode, rollout)]
+def _regenerate(
+    folder: RunFolder, make_env: EnvFactory, recorded: Sequence[Episode], count: int, result: Verification
+) -> None:
+    """Rounding depends on what shares a batch, so the run's own batches are played whole."""
+    from rewardlab.training.team import Team
+
+    record = folder.record()
+    precision = record.hardware.get("precision", "auto")
+    settings = Settings.parse(
+        {name: record.config[name] for name in ("mode", "temperature")} | {"precision": precision}
+    )
+    policy = model_policy(trained_model(folder), settings, record.config.get("micro_batch_tokens"))
+    team = Team(policy, make_env)
+    team.forget()
+    found = []
+    for episode, again in zip(recorded[:count], team.evaluate([each.seed for each in recorded]), strict=False):
+        said = [[{"prompt": s.prompt, "completion": s.completion} for s in each.steps] for each in (episode, again)]
         if first := next(differences(said[0], said[1], EXACT, "steps"), None):
-            yield f"{names.EVALUATIONS['post']}, seed {episode.seed}: played again by the adapter, {first}"
+            found.append(f"{names.EVALUATIONS['post']}, seed {episode.seed}: played again by the adapter, {first}")
+    count = min(count, len(recorded))
+    result.checked.append(f"{count} episodes played again by the saved adapter")
+    elsewhere = record.hardware != policy.loaded.hardware.describe() | {"processes": 1}
+    if precision == "bfloat16" and elsewhere and len(found) <= math.ceil(count / 4) < count:
+        result.unchecked += (f"{line}; bfloat16 rounds differently on other hardware" for line in found)
+    else:
+        result.problems += found
 
 
 def _load_files(folder: RunFolder, record: RunRecord, result: Verification) -> dict[str, list[Episode]]:
@@ -253,7 +270,5 @@ def verify(
         result.problems += _overlap_problems(folder, record, files.get(names.TRAIN_EPISODES, []))
         result.checked.append("Training, checkpoint and final seeds compared")
     if regenerate and not isinstance(make_env, str):
-        chosen = files.get(names.EVALUATIONS["post"], [])[:regenerate]
-        result.problems += _regeneration_problems(folder, make_env, chosen)
-        result.checked.append(f"{len(chosen)} episodes played again by the saved adapter")
+        _regenerate(folder, make_env, files.get(names.EVALUATIONS["post"], []), regenerate, result)
     return result

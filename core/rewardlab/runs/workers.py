@@ -11,6 +11,7 @@ from rewardlab.evidence.folder import RunFolder
 from rewardlab.evidence.status import Status, Worker, read_status, write_status
 from rewardlab.hub.sync import forget_run, sync_repo
 from rewardlab.processes import child_environment, end_family, module_command
+from rewardlab.runs.preparation import refuse_recorded_endpoint
 
 GRACE_S = 5.0
 
@@ -38,6 +39,7 @@ def check_resumable(folder: RunFolder, named_env: str | None = None) -> None:
         raise RewardLabError(f"The run {folder.name} belongs to another trainer. Resume it there.")
     if state not in ("stopped", "failed"):
         raise RewardLabError(f"The run {folder.name} is {state}; only a stopped or failed run can resume.")
+    refuse_recorded_endpoint(folder.record())
     if not is_built_in(env) and env != named_env:
         raise RewardLabError(f"This run's environment is outside code. If you trust it, resume with --env {env}")
 

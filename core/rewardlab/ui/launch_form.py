@@ -1,7 +1,9 @@
 """The form that starts a training run or a collection. Its fields come from the settings' own classes."""
 
 import re
+import time
 import typing
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
@@ -10,13 +12,14 @@ from rewardlab.config import CollectConfig, RunConfig, Settings, parse_options
 from rewardlab.envs.registry import env_factory, is_built_in, spec_of
 from rewardlab.errors import RewardLabError, blaming
 from rewardlab.evidence import wording
-from rewardlab.evidence.folder import named_folder
-from rewardlab.runs.preparation import prepare_collection, prepare_training, training_config
+from rewardlab.evidence.folder import RunFolder, named_folder
+from rewardlab.runs.preparation import prepare_collection, prepare_training, preset_settings, training_config
 from rewardlab.runs.presets import PRESETS, hardware_in_brief
 from rewardlab.runs.stages import estimate_time
 from rewardlab.runs.workers import start_worker
 from rewardlab.ui.parts import QUIET, Page, choice, env_choice, failure, notice, option_lines, panel, render
 
+SAME_PRESS_S = 3.0
 _JOBS: dict[str, type[Settings]] = {"train": RunConfig, "collect": CollectConfig}
 
 
@@ -25,12 +28,15 @@ class LaunchForm:
         self._page = page
         self._fields: dict[str, Any] = {}
         self._hints: dict[str, str] = {}
+        self._last: tuple[object, float, RunFolder] | None = None
         job = gr.Radio([("Train", "train"), ("Collect episodes", "collect")], value="train", show_label=False)
-        self._add("env", env_choice(), "Or type file.py:Class.")
+        self._add("env", env_choice(), "Or type file.py:Class, or an OpenEnv URL.")
         with gr.Column() as training:
-            preset = gr.Dropdown(list(PRESETS), value="Default", label="Preset", info=f"For {hardware_in_brief()}.")
+            titles = [preset.title for preset in PRESETS.values()]
+            preset = gr.Dropdown(titles, value="Default", label="Preset", info=f"This is {hardware_in_brief()}.")
         with gr.Column(visible=False) as collecting:
-            self._add("policy", choice("Policy", ["random", "expert"], "random"), "Or type a model id or a run's name.")
+            self._add("policy", choice("Policy", ["random", "expert"], "random"), "Or type a model id, a run or a URL.")
+            self._add_setting("endpoint_model", CollectConfig)
             self._add_setting("episodes", CollectConfig)
         start = gr.Button("Start", variant="primary", elem_id="start")
         message = panel(elem_id="launch-message")
@@ -38,7 +44,7 @@ class LaunchForm:
         with gr.Accordion("More settings", open=False) as folded:
             self._add("name", gr.Textbox(label="Run name"), "Default: the environment and a number.")
             self._add("options", gr.Textbox(label="Environment options", lines=2), "KEY=VALUE, one a line.")
-            for name in ("seed", "mode", "temperature", "device"):
+            for name in ("seed", "mode", "temperature", "device", "precision"):
                 self._add_setting(name, RunConfig)
             with gr.Column() as tuning:
                 for name in RunConfig.model_fields:
@@ -85,7 +91,7 @@ class LaunchForm:
         given = self._given(job, cells)
         if job == "collect":
             return CollectConfig.parse(given), given
-        given = PRESETS[preset](training_config(given)) | given
+        given = preset_settings(given, preset)
         return training_config(given), given
 
     def preview(self, job: str, preset: str, *cells: Any) -> str:
@@ -107,13 +113,21 @@ class LaunchForm:
             with blaming("name"):
                 name = str(dict(zip(self._fields, cells, strict=True))["name"] or "").strip()
                 out = named_folder(self._page.sources.root, name) if name else None
-            folder = prepare_training(config, out) if isinstance(config, RunConfig) else prepare_collection(config, out)
-            start_worker(folder)
+            folder = self._start_once(config, out)
         except RewardLabError as error:
             folded = error.setting in self._fields and error.setting not in ("env", "policy", "episodes")
             return [failure(error), gr.skip(), gr.update(open=True) if folded else gr.skip(), *self._marked(error)]
         started = notice(f"Started {folder.name}. It goes on if you close this page.")
         return [started, self._page.run_choices(folder.name), gr.skip(), *self._marked(None)]
+
+    def _start_once(self, config: RunConfig | CollectConfig, out: Path | None) -> RunFolder:
+        """A double click, or a second press while the first is being checked, means one run."""
+        if self._last and self._last[0] == (config, out) and time.monotonic() < self._last[1] + SAME_PRESS_S:
+            return self._last[2]
+        folder = prepare_training(config, out) if isinstance(config, RunConfig) else prepare_collection(config, out)
+        start_worker(folder)
+        self._last = (config, out), time.monotonic(), folder
+        return folder
 
     def _marked(self, error: RewardLabError | None) -> list[Any]:
         """Every field with its hint, except that the one at fault shows the error."""

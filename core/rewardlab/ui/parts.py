@@ -3,6 +3,7 @@
 import functools
 import html
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,4 +99,4 @@ def env_choice(**settings: Any) -> gr.Dropdown:
 
 
 def option_lines(text: str) -> list[str]:
-    return [line for line in (text or "").replace(";", "\n").splitlines() if line.strip()]
+    return [line for line in re.split(r"\n|;(?=\s*(?:[\w.]+\s*=|$))", text or "") if line.strip()]

@@ -17,6 +17,8 @@ from rewardlab.runs.plans import parse_seeds, why_no_plan
 from rewardlab.runs.sandbox import play_by_hand, play_with_run
 from rewardlab.ui.parts import QUIET, Page, env_choice, explained, notice, option_lines, panel, render
 
+_UNSEEDED = "This environment ignores seeds, so each move here replays your actions on a new task."
+
 
 @dataclass(frozen=True)
 class Game:
@@ -40,7 +42,7 @@ def _view(game: Game, remarks: list[str] | None = None) -> tuple[str, Game]:
         over=over,
         variants=[] if over else branches(spec.action_schema) or [spec.action_schema],
         figures=compact_json(picture_after(make_env, game.seed, game.actions[: len(episode.steps) if episode else 0])),
-        remarks=remarks or [],
+        remarks=[*(remarks or []), *([] if spec.seeded else [_UNSEEDED])],
     )
     return shown, game
 

@@ -1,0 +1,1 @@
+"""Environments written to other contracts: OpenEnv, TextArena and Reasoning Gym."""

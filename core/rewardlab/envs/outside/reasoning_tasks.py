@@ -1,0 +1,52 @@
+"""Reasoning Gym's generated questions, each an episode of one turn."""
+
+import functools
+import importlib.metadata
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import reasoning_gym
+from reasoning_gym.factory import DATASETS
+from reasoning_gym.utils import extract_answer
+
+from rewardlab.envs.contract import Env, EnvSpec, Observation, Result, Transition
+from rewardlab.envs.outside.actions import only
+from rewardlab.envs.outside.options import TextOptions, typed
+from rewardlab.episode import Action
+from rewardlab.errors import unknown
+
+
+class ReasoningTask(Env):
+    def __init__(self, spec: EnvSpec, dataset: Any) -> None:
+        self.spec, self._dataset = spec, dataset
+
+    def reset(self, seed: int) -> Observation:
+        self._entry, self._score = self._dataset[seed], 0.0  # an entry is generated from its index, however large
+        return Observation(self._entry["question"])
+
+    def step(self, action: Action) -> Transition:
+        answer = extract_answer(action["answer"]) or action["answer"]
+        self._score = float(self._dataset.score_answer(answer, self._entry))
+        return Transition(Observation("Answered."), grade={"score": self._score}, done=True)
+
+    def result(self) -> Result:
+        return Result(success=self._score >= 1, truth={"answer": self._entry["answer"]})
+
+
+def factory(task: str, given: Mapping[str, Any]) -> Callable[[], Env]:
+    """Options that are not ours go to the task's configuration."""
+    if task not in DATASETS:
+        raise unknown("Reasoning Gym task", task, DATASETS)
+    options = TextOptions.parse({name: value for name, value in given.items() if name in TextOptions.model_fields})
+    arguments = {name: typed(value) for name, value in given.items() if name not in TextOptions.model_fields}
+    spec = EnvSpec(
+        id=f"reasoning-gym-{importlib.metadata.version('reasoning-gym')}-{task}",
+        instructions=options.instructions or "Reply with the answer alone.",
+        action_schema=only("answer", {"type": "string"}),
+        fallback_action={"answer": ""},
+        max_turns=1,
+        text_field="answer",
+        max_text_tokens=options.max_tokens,
+        training_defaults={"warm_start": "none"},
+    )
+    return functools.partial(ReasoningTask, spec, reasoning_gym.create_dataset(task, **{"seed": 0, **arguments}))
