@@ -1,5 +1,8 @@
 import re
+import shlex
+import shutil
 import tomllib
+import zipfile
 
 import yaml
 from packaging.requirements import Requirement
@@ -8,6 +11,7 @@ from packaging.utils import canonicalize_name
 import rewardlab
 from support import ROOT
 from support.running import run_apart
+from support.tiny import as_flags, tiny_settings
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PINS = dict(re.findall(r"^([\w-]+)==(\S+)", (ROOT / "requirements.txt").read_text(), re.MULTILINE))
@@ -36,9 +40,28 @@ def test_help_loads_no_heavy_library():
     assert run_apart(program=("-c", script)).stdout.strip() == "[]"
 
 
-def test_the_guide_to_environments_holds_one_that_plays_and_passes_the_audit(cli, tmp_path):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "environments.md").read_text(), re.DOTALL)[1]
-    (tmp_path / "guess.py").write_text(code)
-    env = f"{tmp_path / 'guess.py'}:Guess"
-    assert cli("collect", "--env", env, "--policy", "expert", "--json").json["success_rate"] == 1
-    assert cli("audit", "--env", env).status == 0
+def test_the_guide_to_environments_leads_from_its_code_to_a_verified_verdict(cli, tiny_model, tmp_path, monkeypatch):
+    guide = (ROOT / "docs" / "environments.md").read_text()
+    (tmp_path / "guess.py").write_text(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("REWARDLAB_HOME")
+    smaller = {"train": as_flags(tiny_settings(tiny_model, warm_start="explored", explore_episodes=50))}
+    printed = {}
+    for line in re.findall(r"^rewardlab (.*)", guide, re.MULTILINE):
+        command, *flags = shlex.split(line)
+        printed[command] = cli(command, *flags, *smaller.get(command, ()))
+    assert {name: each.status for name, each in printed.items()} == {"check": 0, "audit": 0, "train": 0, "verify": 0}
+    assert printed["train"].out.startswith("Verdict:") and printed["verify"].out.startswith("Verified: replayed")
+
+
+def test_a_wheel_holds_every_script_style_and_template(tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(ROOT / "core", source / "core", ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
+    expected = {path.relative_to(source / "core").as_posix() for path in source.rglob("*") if path.is_file()}
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    built = run_apart(
+        "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, source, program=("-m", "pip", "wheel")
+    )
+    assert built.returncode == 0, built.stderr
+    assert expected <= set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())

@@ -1,6 +1,7 @@
 """The settings behind the flags, the dashboard's form and run.json."""
 
 import json
+import reprlib
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -16,6 +17,9 @@ Mode = Literal["turns", "plan"]
 Loss = Literal["balanced", "grpo", "dr_grpo", "dapo"]
 Device = Literal["auto", "cuda", "mps", "cpu"]
 Precision = Literal["auto", "bfloat16", "float32"]
+
+_IN_BRIEF = reprlib.Repr()  # a few lines of YAML can stand for a billion items
+_IN_BRIEF.maxlevel, _IN_BRIEF.maxstring = 2, 100
 
 
 class Checked(BaseModel):
@@ -40,7 +44,9 @@ class Checked(BaseModel):
                 raise RewardLabError(f"The {cls.NOUN} {name} is required.") from error
             reason = first["msg"].replace("Input should", "should")
             with blaming(name):
-                raise RewardLabError(f"The {cls.NOUN} {name} {reason}, but is {first['input']!r}.") from error
+                raise RewardLabError(
+                    f"The {cls.NOUN} {name} {reason}, but is {_IN_BRIEF.repr(first['input'])}."
+                ) from error
 
 
 class Settings(Checked):
@@ -75,14 +81,14 @@ class RunConfig(Settings):
     """A training run. A setting left as None follows the hardware."""
 
     model: str | None = Field(default=None, description="A Hub model id or a folder. Default: by hardware.")
-    steps: int = Field(default=40, ge=1, le=100_000, description="GRPO steps.")
+    steps: int = Field(default=50, ge=1, le=100_000, description="GRPO steps.")
     seed: int = Field(default=0, ge=0, le=100_000_000, description="Seeds the tasks, sampling and adapter.")
 
     loss: Loss = Field(default="balanced", description="The variant of GRPO.")
     tasks_per_step: int = Field(default=8, ge=1, le=100, description="Groups in a GRPO step.")
     group_size: int = Field(default=8, ge=2, le=256, description="Episodes played on each task.")
     updates_per_step: int = Field(default=6, ge=1, le=256, description="Minibatches in a GRPO step.")
-    learning_rate: float = Field(default=2e-4, gt=0, le=1, description="At the first step; falls to zero.")
+    learning_rate: float = Field(default=4e-4, gt=0, le=1, description="At the first step; falls to zero.")
     entropy_bonus: float = Field(default=0.02, ge=0, le=10, description="At the first step; falls to zero.")
 
     lora_rank: int = Field(default=16, ge=1, le=1024, description="Rank of the adapter.")

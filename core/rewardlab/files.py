@@ -13,6 +13,7 @@ from rewardlab.errors import RewardLabError
 
 MEGABYTE = 1_000_000
 MAX_FILE_BYTES = 500 * MEGABYTE
+MAX_LINE_BYTES = 100 * MEGABYTE
 
 
 def decode(raw: bytes) -> str:
@@ -49,7 +50,10 @@ def read_lines(path: Path) -> Iterator[str]:
     try:
         with path.open("rb") as file:
             if file.peek(2)[:2] in (b'{"', b"{ "):
-                yield from (line for raw in file for line in decode(raw).removesuffix("\n").split("\n"))
+                while raw := file.readline(MAX_LINE_BYTES + 1):
+                    if len(raw) > MAX_LINE_BYTES:
+                        raise RewardLabError(f"{path} has a line over the limit of {MAX_LINE_BYTES // MEGABYTE} MB.")
+                    yield from decode(raw).removesuffix("\n").split("\n")
                 return
     except OSError as error:
         raise RewardLabError(f"Cannot read {path}: {error.strerror}.") from error

@@ -1,5 +1,6 @@
 import json
 import tempfile
+import tracemalloc
 from pathlib import Path
 
 import psutil
@@ -41,6 +42,19 @@ def test_a_cut_replaced_or_deleted_file_starts_over(tmp_path, rows):
     path.write_text("step,reward\n" + rows) if rows else path.unlink()
     found = tail.since(cursor)
     assert found["reset"] and found["columns"].get("reward", []) == [9] * (rows or "").count("\n")
+
+
+def test_memory_stays_flat_over_a_thousand_refreshes(tmp_path):
+    (path := tmp_path / "log.csv").write_text("step,reward\n1,0.5\n")
+    tail = CsvTail(path)
+    cursor = tail.since(None)["cursor"]
+    tracemalloc.start()
+    for _ in range(1000):
+        cursor = tail.since(cursor)["cursor"]
+        tail.since(None)
+    grown = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert grown < 50_000
 
 
 def test_empty_and_broken_cells_become_nulls(tmp_path):

@@ -1,9 +1,6 @@
-import contextlib
 import os
-import socket
 import subprocess
 import sys
-import urllib.request
 from urllib.parse import urlsplit
 
 import pytest
@@ -12,9 +9,10 @@ from playwright.sync_api import expect, sync_playwright
 from ensure_browser import system_chromium
 from rewardlab.evidence.folder import list_runs
 from rewardlab.evidence.status import read_status
+from rewardlab.processes import free_port
 from rewardlab.runs.workers import stop_worker
 from support import ROOT
-from support.running import wait_for
+from support.running import wait_until_up
 
 expect.set_options(timeout=30_000)
 
@@ -25,20 +23,13 @@ def serve(home, tmp_path):
     servers = []
 
     def start(*arguments, python=sys.executable, app=ROOT / "app.py", **variables):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         address = {"GRADIO_SERVER_PORT": str(port), "GRADIO_SERVER_NAME": "127.0.0.1"}
         environment = {**os.environ, **address, "GRADIO_TEMP_DIR": str(tmp_path / "gradio"), **variables}
         with (tmp_path / "server.log").open("ab") as log:
             command = [python, app, *arguments]
             servers.append(server := subprocess.Popen(command, env=environment, cwd=app.parent, stdout=log, stderr=log))
-
-        def answers():
-            assert server.poll() is None, (tmp_path / "server.log").read_text()
-            with contextlib.suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/", timeout=5):
-                return True
-
-        wait_for(answers)
+        wait_until_up(f"http://127.0.0.1:{port}/", server, tmp_path / "server.log")
         return f"http://127.0.0.1:{port}", server
 
     yield start

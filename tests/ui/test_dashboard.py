@@ -47,7 +47,7 @@ def test_press_start_watch_points_arrive_read_a_trajectory_and_push(serve, page,
     page.evaluate("window.neverReloaded = true")
     page.get_by_role("button", name="More settings").click()
     for name, value in tiny_settings(tiny_model, steps=0).items():
-        if name in ("device", "warm_start"):
+        if name in ("device", "precision", "warm_start"):
             pick(page, f"#setting-{name}", value)
         else:
             page.locator(f"#setting-{name} input").fill(str(value))
@@ -58,13 +58,18 @@ def test_press_start_watch_points_arrive_read_a_trajectory_and_push(serve, page,
 
     page.locator("#setting-steps input").fill("20")
     expect(page.locator("#launch-preview")).to_contain_text("--steps 20")
-    press(page, "Start")
+    page.locator("#start").dblclick(delay=150)
     points(page, 20)
     expect(page.locator("#status")).to_contain_text("Verdict", **SLOW)
     logged = [float(row["reward"]) for row in read_rows(home / "collider-1" / "training_log.csv")]
     assert page.evaluate(f"{REWARD}.data.at(-1).customdata.map((point) => point[1])") == logged
     assert points(page, 11, REWARD.replace("reward", "success")) == 11
     assert points(page, 20, REWARD.replace("reward", "components")) == 20
+    assert [path.name for path in home.iterdir()] == ["collider-1"]
+    page.locator("#charts [name=column]").select_option("loss")
+    expect(page.locator("#charts figcaption").last).to_contain_text("near 0 is normal")
+    page.locator("#charts [name=column]").select_option("equal_reward_groups")
+    assert points(page, 20, REWARD.replace("reward", "chosen")) == 20
 
     open_tab(page, "Trajectories")
     page.locator("#episodes tr", has_text="1000003").click()
@@ -172,6 +177,15 @@ def test_charts_keep_zoom_and_hidden_traces_overlay_runs_and_open_a_steps_episod
     press(page, "Delete")
     expect(page.locator("#runs-message")).to_contain_text("Deleted other")
     assert not other.exists() and run.path.exists()
+
+    # The run that is shown is damaged, and then deleted, behind the page's back.
+    for path in run.path.glob("*.*"):
+        path.write_bytes(b"\xff{]\n" * 3)
+    expect(page.locator("#status")).to_contain_text("missing or damaged")
+    for tab in ("Results", "Trajectories", "Train"):
+        open_tab(page, tab)
+    shutil.rmtree(run.path)
+    expect(page.locator("#status")).to_contain_text("No run yet")
 
 
 def test_play_by_hand_from_a_plan_and_with_a_trained_run(serve, page, run):

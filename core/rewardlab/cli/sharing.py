@@ -1,5 +1,6 @@
 """Commands that show a run to others: the dashboard and the Hub."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -29,8 +30,11 @@ def app(
 
     Example: rewardlab app
     """
+    gc.disable()  # collecting while Gradio's many classes are made would slow the start by a quarter
     from rewardlab.ui.dashboard import launch
 
+    gc.freeze()
+    gc.enable()
     launch(folder)
 
 

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 import scipy  # loads `stats` on first use, which the dashboard need not wait for
 
 ALPHA = 0.05
 POWER = 0.8
-_Z = float(scipy.stats.norm.isf(ALPHA / 2))
+_Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 _NEGLIGIBLE = 1e-12  # of the values' size: below this, a difference is rounding
 
 Interval = tuple[float, float]
@@ -36,7 +37,7 @@ class Difference:
         """How many episodes a side would show a true difference of this size four times in five."""
         if not self.mean:
             return None
-        needed = n * ((_Z + float(scipy.stats.norm.ppf(POWER))) * self.standard_error / self.mean) ** 2
+        needed = n * ((_Z + NormalDist().inv_cdf(POWER)) * self.standard_error / self.mean) ** 2
         return max(math.ceil(needed), math.ceil(1.5 * n), 6)
 
 

@@ -1,5 +1,6 @@
 """Loading a model with a new or a saved adapter."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import peft
 import torch
 import transformers
+from huggingface_hub import try_to_load_from_cache
 from transformers.pytorch_utils import Conv1D
 
 from rewardlab.errors import RewardLabError, describe
@@ -69,12 +71,8 @@ def load_model(
 ) -> LoadedModel:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    source = {"revision": revision, "trust_remote_code": False}
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source)
-        base = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=hardware.dtype, use_safetensors=True, **source
-        )
+        tokenizer, base = _pretrained(name, revision, hardware.dtype)
     except (OSError, ValueError) as error:
         raise RewardLabError(f"Cannot load {name} as a language model ({describe(error)}).") from error
     base.requires_grad_(False)
@@ -99,6 +97,23 @@ def load_model(
     memory = Memory(scorer, layers[frozen:] if any(training) else [])
     context_length = getattr(base.config.get_text_config(), "max_position_embeddings", None) or 2**20
     return LoadedModel(model, tokenizer, scorer, memory, hardware, sum(training), context_length)
+
+
+def _pretrained(name: str, revision: str | None, dtype: torch.dtype) -> tuple[Any, Any]:
+    """A pinned revision that is cached whole needs no network, and without one asking takes minutes."""
+
+    def load(cached: bool) -> tuple[Any, Any]:
+        source = {"revision": revision, "trust_remote_code": False, "local_files_only": cached}
+        # transformers looks for an adapter with settings of their own.
+        weights = {"dtype": dtype, "use_safetensors": True, "adapter_kwargs": {"local_files_only": cached}}
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source)
+        return tokenizer, transformers.AutoModelForCausalLM.from_pretrained(name, **weights, **source)
+
+    # The tokenizer is fetched before the weights, so it is whole wherever they are.
+    if revision and isinstance(try_to_load_from_cache(name, "tokenizer_config.json", revision=revision), str):
+        with contextlib.suppress(OSError, ValueError):
+            return load(cached=True)
+    return load(cached=False)
 
 
 def _with_new_adapter(base: Any, adapter: NewAdapter, hardware: Hardware) -> Any:

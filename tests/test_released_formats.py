@@ -1,0 +1,33 @@
+"""Runs that earlier releases wrote. They are never regenerated: every later release must open them as they are."""
+
+import json
+import shutil
+
+import pytest
+
+from rewardlab import load_episodes
+from rewardlab.config import RunConfig, read_config_file
+from rewardlab.episode import episode_line
+from rewardlab.ui.feed import Feed
+from rewardlab.ui.sources import Sources
+from support import ROOT
+
+
+@pytest.fixture
+def old(home):
+    return shutil.copytree(ROOT / "tests" / "released" / "format-1", home / "old")
+
+
+def test_format_1_is_listed_charted_and_read_whole(cli, old, home):
+    assert [(row["state"], row["env"]) for row in cli("runs", "--json").json] == [("finished", "collider-v1")]
+    assert Feed(Sources(home)).run_rows({"sources": ["old"]})["series"]["old"]["log"]["columns"]["step"] == [1, 2]
+    for path in old.glob("*.jsonl"):
+        assert "".join(map(episode_line, load_episodes(path))) == path.read_text()
+    stored = read_config_file(old / "run.json")
+    assert RunConfig.parse(stored).model_dump().items() >= stored.items()
+
+
+def test_format_1_verifies_with_its_adapter_and_its_report_rebuilds(cli, old):
+    assert cli("verify", "old", "--regenerate", 2, "--json").json.items() >= {"ok": True, "replayed": True}.items()
+    stored = json.loads((old / "before_after_metrics.json").read_text())
+    assert cli("report", "old", "--json").json["comparison"] == pytest.approx(stored["comparison"])
