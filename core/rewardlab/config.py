@@ -43,10 +43,9 @@ class Checked(BaseModel):
             if first["type"] == "missing":
                 raise RewardLabError(f"The {cls.NOUN} {name} is required.") from error
             reason = first["msg"].replace("Input should", "should")
+            given = _IN_BRIEF.repr(first["input"])
             with blaming(name):
-                raise RewardLabError(
-                    f"The {cls.NOUN} {name} {reason}, but is {_IN_BRIEF.repr(first['input'])}."
-                ) from error
+                raise RewardLabError(f"The {cls.NOUN} {name} {reason}, but is {given}.") from error
 
 
 class Settings(Checked):

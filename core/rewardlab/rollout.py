@@ -222,5 +222,6 @@ def play(
                     rollout.finish()
             finally:
                 for rollout in batch:
-                    rollout.env.close()
+                    with contextlib.suppress(Exception):  # the others must be closed too
+                        rollout.env.close()
             yield from batch

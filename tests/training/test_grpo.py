@@ -69,9 +69,15 @@ def test_advantages_compare_within_a_group_and_scale_by_the_batch():
 )
 def test_the_loss_is_clipped_only_in_the_direction_that_it_pushes(ratio, advantage, loss, moves):
     log_probability = torch.tensor(math.log(0.2 * ratio), requires_grad=True)
-    found = ClippedLoss(1.28, 0.0)(Choices(log_probability, *torch.tensor([0, math.log(0.2), advantage])))
+    found = ClippedLoss(1.28, 0.0)(Choices(log_probability, *torch.tensor([0, math.log(0.2), advantage, 2])))
     found.backward()
     assert (found.item(), log_probability.grad.item()) == pytest.approx((loss, loss if moves else 0))
+
+
+def test_entropy_earns_a_bonus_among_a_few_actions_but_not_in_free_text():
+    zero = torch.zeros(2)
+    choices = Choices(zero, torch.tensor([1.0, 1.0]), zero, zero, options=torch.tensor([5, 49_000]))
+    assert ClippedLoss(1.28, entropy_bonus=0.5)(choices).tolist() == [-0.5, 0]
 
 
 @pytest.mark.parametrize(("mode", "temperature"), [("turns", 0.5), ("turns", 1.7), ("plan", 1.0)])

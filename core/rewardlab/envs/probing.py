@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from rewardlab.errors import RewardLabError
 
 FEWEST_SEEDS, MOST_SEEDS = 2, 40
 BUDGET_S = 2.0
+CHARACTERS_AROUND_A_TURN = 60  # a short reply, and the chat template
 
 Event = tuple[str, float, bool]  # an observation's text, the reward, done
 
@@ -21,6 +23,7 @@ class SeedProbe:
     repeats: bool  # the same seed and actions gave the same episode
     varies: bool  # the same actions gave different episodes on different seeds
     seconds_per_turn: float
+    characters_per_episode: float  # that a model would read
 
 
 def random_episode(make_env: Callable[[], Env], seed: int, script: int, turns: int) -> Iterator[Event]:
@@ -58,11 +61,12 @@ def probe_seeds(make_env: Callable[[], Env]) -> SeedProbe:
     def differ(first: list[Event], second: list[Event]) -> bool:
         return any(one != other for one, other in zip(first, second, strict=False))
 
-    repeats, varies = True, False
+    repeats, varies, lengths = True, False, []
     for seed in range(MOST_SEEDS):
         first = transcript(seed, seed)
+        lengths.append(sum(len(text) + CHARACTERS_AROUND_A_TURN for text, _, _ in first))
         repeats = not differ(first, transcript(seed, seed, len(first) - 1))
         varies = varies or differ(first, transcript(seed + MOST_SEEDS, seed, len(first) - 1))
         if not repeats or (seed + 1 >= FEWEST_SEEDS and time.perf_counter() - started > BUDGET_S):
             break
-    return SeedProbe(repeats, varies, (time.perf_counter() - started) / max(played, 1))
+    return SeedProbe(repeats, varies, (time.perf_counter() - started) / max(played, 1), statistics.fmean(lengths))

@@ -9,6 +9,7 @@ import contextlib
 import datetime
 import os
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -33,9 +34,11 @@ def _join() -> PartialState:
 @contextlib.contextmanager
 def _started_followers(count: int) -> Iterator[None]:
     """Do as a launcher would, so that a run on one machine needs none."""
-    port = free_port()
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
-    shared["OMP_NUM_THREADS"] = threads = max(1, torch.get_num_threads() // count)
+    own_threads = torch.get_num_threads()
+    threads = max(1, own_threads // count)
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": loopback}
+    shared |= {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count, "OMP_NUM_THREADS": threads}
 
     def variables(rank: int) -> dict[str, str]:
         return {name: str(value) for name, value in {**shared, "RANK": rank, "LOCAL_RANK": rank}.items()}
@@ -48,11 +51,11 @@ def _started_followers(count: int) -> Iterator[None]:
     before = dict(os.environ)
     try:
         os.environ.update(variables(0))
-        _join()
-        os.environ.clear()
-        os.environ.update(before)
         yield
     finally:
+        os.environ.clear()
+        os.environ.update(before)
+        torch.set_num_threads(own_threads)
         for follower in followers:
             end_family(psutil.Process(follower.pid), grace_s=0)
             follower.wait()

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 CLIP_LOW = 0.8
+# Among more tokens than this, as in free text, an entropy bonus soon turns the model's words to noise.
+MAX_OPTIONS_FOR_BONUS = 2000
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Choices:
     entropy: Tensor
     when_sampled: Tensor  # the log-probability at that time
     advantage: Tensor
+    options: Tensor  # how many tokens were allowed
 
     @property
     def kl(self) -> Tensor:
@@ -40,4 +43,4 @@ class ClippedLoss:
     def __call__(self, choices: Choices) -> Tensor:
         ratio = (choices.log_probability - choices.when_sampled).exp()
         gain = torch.minimum(ratio * choices.advantage, ratio.clamp(CLIP_LOW, self.clip_high) * choices.advantage)
-        return -gain - self.entropy_bonus * choices.entropy
+        return -gain - self.entropy_bonus * choices.entropy * (choices.options <= MAX_OPTIONS_FOR_BONUS)

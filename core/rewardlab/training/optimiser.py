@@ -65,9 +65,13 @@ def _accumulate(policy: ModelPolicy, batch: Sequence[Experience], objective: Obj
     sums: Counter[str] = Counter()
     for part in policy.loaded.scorer.micro_batches([experience.sample.query for experience in batch]):
         log_probability, entropy = policy.score([experience.sample for experience in batch[part]])
-        rows = [(c.log_probability, each.advantage, each.weight) for each in batch[part] for c in each.sample.choices]
-        when_sampled, advantage, weight = torch.tensor(rows, device=entropy.device).T
-        choices = Choices(log_probability, entropy, when_sampled, advantage)
+        rows = [
+            (each.weight, choice.log_probability, each.advantage, len(choice.allowed))
+            for each in batch[part]
+            for choice in each.sample.choices
+        ]
+        weight, *recorded = torch.tensor(rows, device=entropy.device).T
+        choices = Choices(log_probability, entropy, *recorded)
         loss = (weight * objective(choices)).sum()
         loss.backward()
         sums.update(

@@ -1,6 +1,7 @@
 """Imitating good episodes before GRPO, so that its groups hold some successes to learn from."""
 
 import heapq
+import itertools
 import random
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -14,6 +15,7 @@ from rewardlab.training.optimiser import Optimiser
 from rewardlab.training.team import Team
 
 TURNS_PER_UPDATE = 32
+NEIGHBOURS_WITH_HISTORY = 4  # turns that stay together in the shuffle, so that their history is computed once
 MAX_IMITATED_EPISODES = 2000
 
 
@@ -46,10 +48,12 @@ def imitate(samples: Sequence[Sample], team: Team, config: RunConfig) -> Iterato
     """Maximise the likelihood of the samples' choices, yielding each update's loss."""
     optimiser, rng = Optimiser(team), random.Random(f"{config.seed}/warm start")
     updates = config.warm_start_updates
+    together = NEIGHBOURS_WITH_HISTORY if team.spec.needs_history else 1
+    runs = [samples[start : start + together] for start in range(0, len(samples), together)]
     queue: list[Sample] = []
     for update in range(updates):
         if len(queue) < TURNS_PER_UPDATE:
-            queue += rng.sample(samples, len(samples))
+            queue += itertools.chain(*rng.sample(runs, len(runs)))
         batch, queue = queue[:TURNS_PER_UPDATE], queue[TURNS_PER_UPDATE:]
         sums = optimiser.backward([Experience(sample, 1.0, 1 / len(batch)) for sample in batch], imitation_loss)
         rise, fall = (update + 1) / max(1, updates // 10), 1 - update / updates

@@ -33,7 +33,7 @@ class LaunchForm:
         self._add("env", env_choice(), "Or type file.py:Class, or an OpenEnv URL.")
         with gr.Column() as training:
             titles = [preset.title for preset in PRESETS.values()]
-            preset = gr.Dropdown(titles, value="Default", label="Preset", info=f"This is {hardware_in_brief()}.")
+            preset = gr.Dropdown(titles, value="Default", label="Preset", info=f"Found here: {hardware_in_brief()}.")
         with gr.Column(visible=False) as collecting:
             self._add("policy", choice("Policy", ["random", "expert"], "random"), "Or type a model id, a run or a URL.")
             self._add_setting("endpoint_model", CollectConfig)

@@ -19,6 +19,10 @@ _COMPARISONS = {
 _CONDITION = re.compile(rf"([\w.]+)\s*(?:({'|'.join(_COMPARISONS)})\s*(.+))?")
 
 
+# Random letters are nothing to imitate, and with every token a choice an update moves the model further.
+TEXT_TRAINING = {"warm_start": "none", "learning_rate": 2e-4}
+
+
 class TextOptions(Checked):
     NOUN = "option"
 

@@ -11,7 +11,7 @@ from reasoning_gym.utils import extract_answer
 
 from rewardlab.envs.contract import Env, EnvSpec, Observation, Result, Transition
 from rewardlab.envs.outside.actions import only
-from rewardlab.envs.outside.options import TextOptions, typed
+from rewardlab.envs.outside.options import TEXT_TRAINING, TextOptions, typed
 from rewardlab.episode import Action
 from rewardlab.errors import unknown
 
@@ -47,6 +47,6 @@ def factory(task: str, given: Mapping[str, Any]) -> Callable[[], Env]:
         max_turns=1,
         text_field="answer",
         max_text_tokens=options.max_tokens,
-        training_defaults={"warm_start": "none"},
+        training_defaults=TEXT_TRAINING,
     )
     return functools.partial(ReasoningTask, spec, reasoning_gym.create_dataset(task, **{"seed": 0, **arguments}))

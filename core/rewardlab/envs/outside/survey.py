@@ -10,7 +10,7 @@ from typing import Any
 from rewardlab.envs.contract import Env, EnvSpec, Schema
 from rewardlab.envs.outside import actions
 from rewardlab.envs.outside.adapter import OpenEnvAdapter, Setup
-from rewardlab.envs.outside.options import Condition, OpenEnvOptions, listed, prefixed, typed
+from rewardlab.envs.outside.options import TEXT_TRAINING, Condition, OpenEnvOptions, listed, prefixed, typed
 from rewardlab.envs.outside.source import Description, Source
 from rewardlab.envs.probing import SeedProbe, probe_seeds, random_episode
 from rewardlab.envs.schema import sample_value
@@ -19,6 +19,7 @@ from rewardlab.errors import RewardLabError, describe, unknown
 # Under this key of its action schema, a server may suggest options. `rewardlab serve` does.
 SUGGESTED_OPTIONS = "x-rewardlab-options"
 QUICK_TURN_S = 0.01
+LONG_EPISODE_CHARACTERS = 1000
 SIDE_BY_SIDE = 32
 
 
@@ -107,11 +108,13 @@ def _keeps_episodes_apart(make_env: Callable[[], Env], probe: SeedProbe) -> bool
 
 
 def _training_defaults(spec: EnvSpec, probe: SeedProbe, sessions: int) -> dict[str, Any]:
-    """Sized so that GRPO begins within minutes. Random letters are nothing to imitate."""
+    """Sized so that GRPO begins within minutes."""
     explored = 5000 if probe.seconds_per_turn < 0.001 else 500 if probe.seconds_per_turn < 0.05 else 50
     defaults: dict[str, Any] = {"explore_episodes": explored, "warm_start_updates": 40, "eval_episodes": 100}
     if spec.text_field:
-        defaults["warm_start"] = "none"
-    if sessions < 8:
+        defaults |= TEXT_TRAINING
+    if long := probe.characters_per_episode > LONG_EPISODE_CHARACTERS:
+        defaults |= {"warm_start_updates": 20, "steps": 30}
+    if long or sessions < 8:
         defaults |= {"eval_episodes": 40, "checkpoint_episodes": 16, "tasks_per_step": 4, "group_size": 4}
     return defaults

@@ -12,7 +12,7 @@ from textarena.envs.registration import ENV_REGISTRY
 from rewardlab.envs.contract import Env, EnvSpec, Observation, Result, Transition
 from rewardlab.envs.outside.actions import only
 from rewardlab.envs.outside.isolation import Isolation
-from rewardlab.envs.outside.options import TextOptions, typed
+from rewardlab.envs.outside.options import TEXT_TRAINING, TextOptions, typed
 from rewardlab.episode import Action
 from rewardlab.errors import RewardLabError, describe, unknown
 
@@ -72,7 +72,7 @@ def factory(game: str, given: Mapping[str, Any]) -> Callable[[], Env]:
         max_turns=options.max_turns,
         text_field="text",
         max_text_tokens=options.max_tokens,
-        training_defaults={"warm_start": "none", "eval_episodes": 100},
+        training_defaults=TEXT_TRAINING | {"eval_episodes": 60, "checkpoint_episodes": 24, "tasks_per_step": 4},
     )
     make_env = functools.partial(TextGame, spec, functools.partial(textarena.make, game, **arguments))
     try:
