@@ -140,6 +140,11 @@ class Orders(Corridor):
 
 
 class Column(Action):
+    """Take a column.
+
+    Each is taken once.
+    """
+
     column: int
 
 

@@ -65,8 +65,9 @@ def sample_value(schema: Schema, rng: random.Random) -> Any:
         return rng.choice(choices)
     if alternatives := branches(schema):
         return sample_value(rng.choice(alternatives), rng)
-    low = schema.get("minimum", min(0, schema.get("maximum", 0) - 100))
-    high = schema.get("maximum", low + 100)
+    # A number with no bounds is most often an index.
+    low = schema.get("minimum", min(0, schema.get("maximum", 100) - 100))
+    high = schema.get("maximum", low + (100 if "minimum" in schema else 9))
     match schema.get("type"):
         case "object":
             return {name: sample_value(field, rng) for name, field in schema.get("properties", {}).items()}

@@ -60,7 +60,9 @@ class LaunchForm:
         )
         edits = [component.change for component in inputs]
         gr.on([*edits, page.status.change], self.preview, inputs, preview, trigger_mode="always_last", **QUIET)
-        start.click(self.start, inputs, [message, page.run, folded, *fields], api_name="start", show_progress="hidden")
+        start.click(lambda: notice("Checking the settings…"), None, message, **QUIET).then(
+            self.start, inputs, [message, page.run, folded, *fields], api_name="start", show_progress="hidden"
+        )
 
     def _add(self, name: str, field: Any, hint: str) -> None:
         field.info, field.elem_id = hint, f"setting-{name}"

@@ -88,6 +88,7 @@ def test_a_schema_that_holds_itself_is_refused():
 def test_legal_actions_narrow_each_turns_grammar(tiny_model):
     for episode in episodes(make("Columns"), tiny_policy(tiny_model), count=4):
         assert sorted(step.action["column"] for step in episode.steps) == [3, 14, 159]
+        assert "Take a column. Each is taken once." in episode.steps[0].prompt
 
 
 def test_one_string_is_free_text_unless_its_choices_are_listed(tiny_model):

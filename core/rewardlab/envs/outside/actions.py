@@ -1,6 +1,7 @@
 """From the schemas that OpenEnv publishes to those that a grammar and random play can follow."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from rewardlab.envs.outside.options import listed, typed
 from rewardlab.envs.schema import branches
 from rewardlab.errors import RewardLabError, unknown
 
+MAX_DESCRIPTION = 600  # characters
 MAX_DEPTH = 12
 MAX_NODES = 20_000
 _KEPT = (
@@ -121,16 +123,17 @@ def only(name: str, field: Schema) -> Schema:
 
 
 def text_field(schema: Schema) -> str | None:
-    """The main field, if it is any text at all, and no other field is a real choice."""
-    if (name := main_field(schema)) is None or any("enum" in field for field in schema["properties"].values()):
+    """The action's only field, if that is any text at all."""
+    if len(fields := schema.get("properties", {})) != 1:
         return None
-    field = schema["properties"][name]
-    return name if field.get("type") == "string" and not {"const", "pattern"} & field.keys() else None
+    ((name, field),) = fields.items()
+    return name if field.get("type") == "string" and not {"const", "enum", "pattern"} & field.keys() else None
 
 
 def described_actions(schema: Schema) -> list[str]:
-    """What the schema's author wrote about the actions."""
+    """What the schema's author wrote about the actions. A class's docstring is often where its codes are explained."""
     if alternatives := branches(schema):
         return [first_paragraph(each["description"]) for each in alternatives if "description" in each]
-    fields = schema["properties"].items()
-    return [f"{name}: {first_paragraph(field['description'])}" for name, field in fields if "description" in field]
+    whole, fields = textwrap.shorten(schema.get("description", ""), MAX_DESCRIPTION), schema["properties"].items()
+    by_field = [f"{name}: {first_paragraph(field['description'])}" for name, field in fields if "description" in field]
+    return [whole, *by_field] if whole else by_field

@@ -20,6 +20,7 @@ from rewardlab.errors import RewardLabError, describe, unknown
 SUGGESTED_OPTIONS = "x-rewardlab-options"
 QUICK_TURN_S = 0.01
 LONG_EPISODE_CHARACTERS = 1000
+EXPLORING_S = 40
 SIDE_BY_SIDE = 32
 
 
@@ -59,8 +60,7 @@ def survey(source: Source, given: Mapping[str, Any]) -> Callable[[], Env]:
 
 
 def _draft(about: Description, schema: Schema, options: OpenEnvOptions) -> EnvSpec:
-    if text := actions.text_field(schema):
-        schema = actions.only(text, schema["properties"][text])
+    text = actions.text_field(schema)
     summary = "" if about.summary == f"{about.name} environment" else about.summary  # OpenEnv's default says nothing
     told = [summary or f"You are playing {about.name}. Earn the highest reward.", *actions.described_actions(schema)]
     return EnvSpec(
@@ -109,7 +109,8 @@ def _keeps_episodes_apart(make_env: Callable[[], Env], probe: SeedProbe) -> bool
 
 def _training_defaults(spec: EnvSpec, probe: SeedProbe, sessions: int) -> dict[str, Any]:
     """Sized so that GRPO begins within minutes."""
-    explored = 5000 if probe.seconds_per_turn < 0.001 else 500 if probe.seconds_per_turn < 0.05 else 50
+    episode_s = probe.seconds_per_turn * spec.max_turns
+    explored = next((count for count in (5000, 1000, 200, 50) if count * episode_s < EXPLORING_S), 10)
     defaults: dict[str, Any] = {"explore_episodes": explored, "warm_start_updates": 40, "eval_episodes": 100}
     if spec.text_field:
         defaults |= TEXT_TRAINING
