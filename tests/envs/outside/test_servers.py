@@ -109,7 +109,7 @@ def test_a_server_that_someone_else_holds_is_named(served, cli):
 
 
 def test_a_sleeping_server_is_waited_for_and_one_that_stays_asleep_is_named(host, cli):
-    app, naps = create_fastapi_app(outside.Corridor, outside.Walk, outside.Place), [503, 502]
+    app, naps = create_fastapi_app(outside.Corridor, outside.Walk, outside.Place), [200, 503, 502]
 
     @app.middleware("http")
     async def doze(request, answer):

@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -28,6 +28,12 @@ class TextOptions(Checked):
 
     instructions: str | None = None
     max_tokens: int = Field(default=64, ge=1, le=1024)  # of a reply in free text
+
+    @classmethod
+    def split(cls, given: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """Our own options, and the rest as arguments for the library."""
+        ours = {name: value for name, value in given.items() if name in cls.model_fields}
+        return cls.parse(ours), {name: typed(value) for name, value in given.items() if name not in ours}
 
 
 class OpenEnvOptions(TextOptions):

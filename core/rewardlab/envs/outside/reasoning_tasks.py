@@ -11,7 +11,7 @@ from reasoning_gym.utils import extract_answer
 
 from rewardlab.envs.contract import Env, EnvSpec, Observation, Result, Transition
 from rewardlab.envs.outside.actions import only
-from rewardlab.envs.outside.options import TEXT_TRAINING, TextOptions, typed
+from rewardlab.envs.outside.options import TEXT_TRAINING, TextOptions
 from rewardlab.episode import Action
 from rewardlab.errors import unknown
 
@@ -34,11 +34,9 @@ class ReasoningTask(Env):
 
 
 def factory(task: str, given: Mapping[str, Any]) -> Callable[[], Env]:
-    """Options that are not ours go to the task's configuration."""
     if task not in DATASETS:
         raise unknown("Reasoning Gym task", task, DATASETS)
-    options = TextOptions.parse({name: value for name, value in given.items() if name in TextOptions.model_fields})
-    arguments = {name: typed(value) for name, value in given.items() if name not in TextOptions.model_fields}
+    options, arguments = TextOptions.split(given)
     spec = EnvSpec(
         id=f"reasoning-gym-{importlib.metadata.version('reasoning-gym')}-{task}",
         instructions=options.instructions or "Reply with the answer alone.",

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -22,6 +23,7 @@ from rewardlab.errors import RewardLabError, describe
 
 FREED_WITHIN_S = 2.0  # a server frees a session a moment after it is closed
 LONGEST_PAUSE_S = 2.0
+_HOLDING = re.compile(r"\b(sleep|asleep|waking|starting|restarting|building|preparing)", re.IGNORECASE)
 
 
 class _Full(ConnectionError):
@@ -108,7 +110,7 @@ class RemoteSource:
                 raise RewardLabError(f"No server answers at {self.url} ({describe(error)}). Is it running?") from error
             with contextlib.suppress(ValueError, KeyError, TypeError):
                 return {name: dict(response.json()[name]) for name in ("action", "observation")}
-            holding_page = response.is_success and str(response.url.host).endswith(".hf.space")
+            holding_page = response.is_success and _HOLDING.search(response.text[:100_000])
             if not (holding_page or response.status_code in (429, 502, 503, 504)):
                 raise RewardLabError(
                     f"{self.url} is not an OpenEnv server: /schema gave no schema ({response.status_code})."

@@ -30,10 +30,8 @@ def own_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def survey(source: Source, given: Mapping[str, Any]) -> Callable[[], Env]:
     about = source.description
-    suggested = about.action.get(SUGGESTED_OPTIONS, {}).items()
-    options = OpenEnvOptions.parse(
-        {k: v for k, v in suggested if k in OpenEnvOptions.model_fields} | own_options(given)
-    )
+    suggested, _ = OpenEnvOptions.split(about.action.get(SUGGESTED_OPTIONS, {}))
+    options = OpenEnvOptions.parse(suggested.model_dump() | own_options(given))
     reset_arguments = {name: typed(value) for name, value in prefixed(given, "reset.").items()}
     success = Condition.parse(options.success) if options.success else None
     schema = actions.plain_schema(about.action)

@@ -12,7 +12,7 @@ from textarena.envs.registration import ENV_REGISTRY
 from rewardlab.envs.contract import Env, EnvSpec, Observation, Result, Transition
 from rewardlab.envs.outside.actions import only
 from rewardlab.envs.outside.isolation import Isolation
-from rewardlab.envs.outside.options import TEXT_TRAINING, TextOptions, typed
+from rewardlab.envs.outside.options import TEXT_TRAINING, TextOptions
 from rewardlab.episode import Action
 from rewardlab.errors import RewardLabError, describe, unknown
 
@@ -59,11 +59,9 @@ class TextGame(Env):
 
 
 def factory(game: str, given: Mapping[str, Any]) -> Callable[[], Env]:
-    """Options that are not ours go to the game."""
     if game not in ENV_REGISTRY:
         raise unknown("TextArena game", game, ENV_REGISTRY)
-    options = GameOptions.parse({name: value for name, value in given.items() if name in GameOptions.model_fields})
-    arguments = {name: typed(value) for name, value in given.items() if name not in GameOptions.model_fields}
+    options, arguments = GameOptions.split(given)
     spec = EnvSpec(
         id=f"textarena-{importlib.metadata.version('textarena')}-{game}",
         instructions=options.instructions or "Play the game. Reply with your move alone, in square brackets.",
