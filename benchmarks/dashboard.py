@@ -87,12 +87,12 @@ def serve_pages(run: Path) -> None:
                 rows = ask("charts", "run_rows", {"sources": [run.name], "cursors": cursors})["series"][run.name]
                 cursors = {run.name: {log: each["cursor"] for log, each in rows.items()}}
                 times.append(time.perf_counter() - started)
-                time.sleep(0.7)
+                time.sleep(2)
         return times[1:]
 
-    alone = statistics.median(open_page(8))
+    alone = statistics.median(open_page(6))
     with ThreadPoolExecutor(20) as pool:
-        crowded = [each for times in pool.map(open_page, [15] * 20) for each in times]
+        crowded = [each for times in pool.map(open_page, [8] * 20) for each in times]
     app.close()
     print(
         f"20 open pages: a refresh takes {1000 * statistics.median(crowded):.0f} ms (slowest {max(crowded):.2f} s), "

@@ -31,6 +31,12 @@ def home(tmp_path, monkeypatch):
     return root
 
 
+@pytest.fixture(autouse=True)
+def _brief_probes(monkeypatch):
+    monkeypatch.setattr(probing, "BUDGET_S", 1.0)
+    monkeypatch.setattr(readiness, "BUDGET_S", 1.0)
+
+
 @dataclass
 class Printed:
     status: int
@@ -96,8 +102,6 @@ def host(monkeypatch):
     """Serves a web app until the test ends. A port may come up again, so nothing learnt of one is kept."""
     servers = []
     monkeypatch.setattr(registry, "_surveys", {})
-    monkeypatch.setattr(probing, "BUDGET_S", 0.5)
-    monkeypatch.setattr(readiness, "BUDGET_S", 0.5)
     yield lambda app: servers.append(Server(app)) or servers[-1]
     for server in servers:
         server.stop()

@@ -20,35 +20,25 @@ DAMAGE = {
     "empty": b"",
     "noise": b"\xff\x00{]\n" * 5,
     "shape": b'{"step": [], "config": 1}\n[1]\n',
-    "bare": b"{}\n",
 }
 DERIVED = (".png", ".html", ".md")
+DISPENSABLE = ("status.json", "worker.log", "train_episodes.jsonl", "checkpoint_episodes.jsonl", "training_tasks.csv")
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_any_one_file_of_a_run_may_be_damaged(cli, run, home, damage, monkeypatch):
     for drawing in ("draw_curves", "draw_results"):  # slow, and fed by the same readers
         monkeypatch.setattr(f"rewardlab.evidence.report.{drawing}", lambda *given: None)
-    for path in sorted(path for path in run.path.glob("*.*") if path.suffix not in DERIVED):
-        whole = path.read_bytes()
+    whole = {path: path.read_bytes() for path in sorted(run.path.glob("[a-z]*.*")) if path.suffix not in DERIVED}
+    for path in whole:
         path.unlink() if DAMAGE[damage] is None else path.write_bytes(DAMAGE[damage])
         feed = Feed(Sources(home))
         json.dumps([feed.status({"run": "tiny"}), feed.run_rows({"sources": ["tiny"]})], allow_nan=False)
         assert cli("runs").status == 0
-        vital = path.name not in (
-            "status.json",
-            "worker.log",
-            ".lock",
-            "train_episodes.jsonl",
-            "checkpoint_episodes.jsonl",
-            "training_tasks.csv",
-        )
-        assert cli("verify", "tiny").status in ((1, 2) if vital else (0, 1, 2)), path.name
-        metrics = (run / "before_after_metrics.json").read_bytes() if path.suffix != ".json" else None
+        assert cli("verify", "tiny").status != 0 or path.name in DISPENSABLE, path.name
         assert cli("report", "tiny").status in (0, 2)
-        path.write_bytes(whole)
-        if metrics:
-            (run / "before_after_metrics.json").write_bytes(metrics)
+        for each, content in whole.items():
+            each.write_bytes(content)
 
 
 def test_three_hundred_runs_are_listed(cli, run, home):

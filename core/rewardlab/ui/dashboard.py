@@ -70,6 +70,9 @@ def build(sources: Sources, access: Access, warnings: list[str]) -> gr.Blocks:
         status.change(relist, run, run, trigger_mode="always_last", **QUIET)
         run.change(None, run, js="(run) => RewardLab.select({run})")
         page.on_run_change(stoppable, [run], [stop])
+    # Gradio looks at its empty queue a thousand times a second, on cores that training needs. These are its
+    # own settings for Windows.
+    blocks._queue.sleep_when_free, blocks._queue.progress_update_sleep_when_free = 0.05, 0.1
     return blocks
 
 

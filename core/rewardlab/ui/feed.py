@@ -1,4 +1,4 @@
-"""What the page's scripts ask for each second: the status, and the rows that they have not yet seen."""
+"""What the page's scripts keep asking for: the status, and the rows that they have not yet seen."""
 
 import contextlib
 import functools

@@ -1,6 +1,6 @@
 // The page's own state and its simple widgets. HTML from the server is already escaped.
 window.RewardLab = (() => {
-  const POLL_MS = 700;
+  const POLL_MS = 2000; // each request takes cores from training; a new selection is asked for at once
   const selection = { run: null, overlay: [], log: [] };
   const wakers = new Set();
   let plotly = null;
