@@ -154,6 +154,21 @@ def test_minibatches_hold_every_turn_once(tiny_model):
     assert [sum(each.weight for each in batch) for batch in batches] == pytest.approx([1, 1, 1])
 
 
+def test_with_history_an_update_computes_each_token_once_however_long_the_episode(tiny_model):
+    class Endless(Doors):
+        spec = dataclasses.replace(Doors.spec, max_turns=12)
+
+        def step(self, action):
+            return super().step({"move": "left"})
+
+    team, rows = Team(tiny_policy(tiny_model, micro_batch_tokens=256), Endless), []
+    mlp = team.policy.loaded.model.get_base_model().model.layers[-1].mlp
+    mlp.register_forward_hook(lambda _, given, __: rows.append(given[0].shape[1] * torch.is_grad_enabled()))
+    report = grpo_step(1, team, Optimiser(team), RunConfig(tasks_per_step=1, group_size=3))
+    longest = [len(team.policy.loaded.tokenizer.encode(each.steps[-1].prompt)) for each in report.episodes]
+    assert min(longest) > 500 and sum(longest) < sum(rows) < 1.3 * sum(longest)
+
+
 def test_lost_episodes_have_no_advantage_and_do_not_stop_the_step(tiny_model):
     team = Team(fresh_policy(tiny_model), Brittle)
     report = grpo_step(1, team, Optimiser(team), RunConfig(tasks_per_step=4, group_size=16))

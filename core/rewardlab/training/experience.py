@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rewardlab.policies.model.sample import Sample
 from rewardlab.training.team import Played
@@ -17,6 +17,7 @@ class Experience:
     sample: Sample
     advantage: float
     weight: float  # of each of its choices, in the loss of the whole batch
+    episode: int = 0  # its place in the step
 
 
 def experiences_of(
@@ -38,8 +39,8 @@ def experiences_of(
         "tokens": [sum(choices)] * len(episodes),
     }[variant.average_over]
     return [
-        Experience(sample, advantage, 1 / divisor)
-        for turns, divisor in zip(episodes, divisors, strict=True)
+        Experience(sample, advantage, 1 / divisors[episode], episode)
+        for episode, turns in enumerate(episodes)
         for sample, advantage in turns
     ]
 
@@ -53,20 +54,19 @@ def _credited_turns(played: Played, advantage: float) -> list[tuple[Sample, floa
     ]
 
 
-def minibatches(experiences: Sequence[Experience], count: int, rng: random.Random) -> list[list[Experience]]:
+def minibatches(
+    experiences: Sequence[Experience], count: int, rng: random.Random, with_history: bool = False
+) -> list[list[Experience]]:
     """Shuffled batches of like size, each weighted to stand for the whole.
 
-    Turns with one prompt stay together, so that it is computed once.
+    Turns with one prompt stay together, so that it is computed once; with history, so do those of one episode.
     """
-    by_prompt: dict[tuple[int, ...], list[Experience]] = defaultdict(list)
+    sharing: dict[object, list[Experience]] = defaultdict(list)
     for experience in experiences:
-        by_prompt[experience.sample.prompt].append(experience)
-    bundles = list(by_prompt.values())
+        sharing[experience.episode if with_history else experience.sample.prompt].append(experience)
+    bundles = list(sharing.values())
     rng.shuffle(bundles)
     batches: list[list[Experience]] = [[] for _ in range(min(count, len(bundles)))]
     for bundle in bundles:
         min(batches, key=len).extend(bundle)
-    return [
-        [Experience(each.sample, each.advantage, each.weight * len(experiences) / len(batch)) for each in batch]
-        for batch in batches
-    ]
+    return [[replace(each, weight=each.weight * len(experiences) / len(batch)) for each in batch] for batch in batches]

@@ -34,7 +34,8 @@ def grpo_step(step: int, team: Team, optimiser: Optimiser, config: RunConfig) ->
     variant = VARIANTS[config.loss]
     advantages = group_advantages([[played.episode for played in group] for group in groups], variant.spread)
     experiences = experiences_of(groups, advantages.by_group, variant, team.spec.max_turns)
-    batches = minibatches(experiences, config.updates_per_step, random.Random(f"{config.seed}/{step}"))
+    shuffling = random.Random(f"{config.seed}/{step}")
+    batches = minibatches(experiences, config.updates_per_step, shuffling, team.spec.needs_history)
 
     decay = 1 - (step - 1) / config.steps
     learning_rate, loss = config.learning_rate * decay, ClippedLoss(variant.clip_high, config.entropy_bonus * decay)

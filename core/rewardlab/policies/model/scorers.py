@@ -137,13 +137,16 @@ class TreeScorer:
         self._upper_done = set()
 
     def micro_batches(self, queries: Sequence[Query]) -> Iterator[slice]:
-        start, total = 0, 0.0
+        """Turns of one history are never split: the last alone would need as much."""
+        start, total, one_history = 0, 0.0, True
         for index, query in enumerate(queries):
-            shared = _common_length(queries[index - 1].tokens, query.tokens) if index else 0
+            previous = queries[index - 1].tokens if index else ()
+            shared = _common_length(previous, query.tokens)
             cost = max(len(query.tokens) - shared, len(query.tokens) / PATH_TOKENS_PER_TOKEN)
-            if index > start and total + cost > self.micro_batch_tokens:
+            one_history &= shared == len(previous)
+            if not one_history and total + cost > self.micro_batch_tokens:
                 yield slice(start, index)
-                start, total, cost = index, 0.0, len(query.tokens)
+                start, total, cost, one_history = index, 0.0, len(query.tokens), True
             total += cost
         if queries:
             yield slice(start, len(queries))
@@ -167,7 +170,7 @@ class TreeScorer:
             if self._lower:
                 self._fill(paths, self._lower, self._lower_done, self._lower_output)
         if torch.is_grad_enabled():
-            tree_pass = TreePass(_new_stretches(paths, set()), None, self._model.device)
+            tree_pass = TreePass(_new_stretches(_leaves(paths), set()), None, self._model.device)
             return self._forward(tree_pass, self._upper)[[tree_pass.row_of[node] for node in wanted]]
         self._fill(paths, self._upper, self._upper_done, self._upper_output)
         return self._upper_output[wanted]
@@ -229,6 +232,12 @@ class TreeScorer:
 def _common_length(first: Sequence[int], second: Sequence[int]) -> int:
     pairs = zip(first, second, strict=False)
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _leaves(paths: Sequence[Sequence[int]]) -> list[Sequence[int]]:
+    """Without the paths that the next one continues, so that a history is attended to in one piece."""
+    pairs = itertools.zip_longest(paths, paths[1:], fillvalue=())
+    return [path for path, following in pairs if following[len(path) - 1 : len(path)] != path[-1:]]
 
 
 def _new_stretches(paths: Sequence[Sequence[int]], done: set[int]) -> list[Stretch]:
