@@ -69,13 +69,13 @@ def test_a_rate_limit_is_waited_out(api, cli):
 
 def test_a_time_out_or_a_refusal_loses_one_episode_and_the_key_is_never_stored(api, cli, home, monkeypatch):
     monkeypatch.setattr(endpoint, "RETRIES", 0)
-    api.troubles += [400, 1.5]
-    limits = ("--timeout", 0.7, "--concurrency", 1, "--episodes", 3)
+    api.troubles += [400, 2.5]
+    limits = ("--timeout", 1.5, "--concurrency", 1, "--episodes", 3)
     assert (
         cli("collect", *DOORS, "--policy", api.url, *limits, "--out", home / "api", "--json").json["lost_episodes"] == 2
     )
     slow, refused, sound = (episode.error for episode in load_episodes(home / "api" / "episodes.jsonl"))
-    assert "timed out after 0.7 s" in slow and "Not with [token]" in refused and sound is None
+    assert "timed out after 1.5 s" in slow and "Not with [token]" in refused and sound is None
     assert not any(KEY in path.read_text() for path in (home / "api").iterdir())
 
 

@@ -109,7 +109,7 @@ class Asynchronous(Corridor):
 
 class Stalls(Corridor):
     def step(self, action: Walk) -> Place:
-        time.sleep(0.6 if self.at == 50 else 0)
+        time.sleep(2 if self.at == 50 else 0)
         return super().step(action)
 
     def reset(self, seed=None):

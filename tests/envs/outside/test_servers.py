@@ -97,8 +97,8 @@ def test_a_pause_longer_than_the_ping_time_out_keeps_the_session(served):
 
 
 def test_a_step_past_its_time_limit_loses_that_episode_alone(served):
-    played = episodes(env_factory(served(outside.Stalls).url, {"timeout": 0.4, "max_turns": 2}), seeds=[777, 1])
-    assert "no answer within 0.4 s" in played[0].error and played[1].error is None
+    played = episodes(env_factory(served(outside.Stalls).url, {"timeout": 1.2, "max_turns": 2}), seeds=[777, 1])
+    assert "no answer within 1.2 s" in played[0].error and played[1].error is None
 
 
 def test_a_server_that_someone_else_holds_is_named(served, cli):
