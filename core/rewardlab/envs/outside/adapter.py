@@ -51,8 +51,9 @@ class OpenEnvAdapter(Env):
         if not math.isfinite(reward := float(outcome.reward or 0)):
             raise ValueError(f"the reward is {reward}")
         self._total += reward
-        terms = {"grade" if outcome.done else "shaping": {"reward": reward}}
-        return Transition(self._observe(), done=outcome.done, violations=(), **terms)
+        if outcome.done:
+            return Transition(self._observe(), grade={"reward": reward}, done=True)
+        return Transition(self._observe(), shaping={"reward": reward})
 
     def result(self) -> Result:
         last, success = self._outcomes[-1], self._setup.success

@@ -1,7 +1,6 @@
 """Reasoning Gym's generated questions, each an episode of one turn."""
 
 import functools
-import importlib.metadata
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,8 +9,8 @@ from reasoning_gym.factory import DATASETS
 from reasoning_gym.utils import extract_answer
 
 from rewardlab.envs.contract import Env, EnvSpec, Observation, Result, Transition
-from rewardlab.envs.outside.actions import only
-from rewardlab.envs.outside.options import TEXT_TRAINING, TextOptions
+from rewardlab.envs.outside.options import TextOptions
+from rewardlab.envs.outside.text_spec import text_spec
 from rewardlab.episode import Action
 from rewardlab.errors import unknown
 
@@ -37,14 +36,6 @@ def factory(task: str, given: Mapping[str, Any]) -> Callable[[], Env]:
     if task not in DATASETS:
         raise unknown("Reasoning Gym task", task, DATASETS)
     options, arguments = TextOptions.split(given)
-    spec = EnvSpec(
-        id=f"reasoning-gym-{importlib.metadata.version('reasoning-gym')}-{task}",
-        instructions=options.instructions or "Reply with the answer alone.",
-        action_schema=only("answer", {"type": "string"}),
-        fallback_action={"answer": ""},
-        max_turns=1,
-        text_field="answer",
-        max_text_tokens=options.max_tokens,
-        training_defaults=TEXT_TRAINING,
-    )
+    told = "Reply with the answer alone."
+    spec = text_spec("reasoning-gym", task, options, field="answer", instructions=told, max_turns=1)
     return functools.partial(ReasoningTask, spec, reasoning_gym.create_dataset(task, **{"seed": 0, **arguments}))

@@ -1,7 +1,6 @@
 """TextArena's single-player games."""
 
 import functools
-import importlib.metadata
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,9 +9,9 @@ from pydantic import Field
 from textarena.envs.registration import ENV_REGISTRY
 
 from rewardlab.envs.contract import Env, EnvSpec, Observation, Result, Transition
-from rewardlab.envs.outside.actions import only
 from rewardlab.envs.outside.isolation import Isolation
-from rewardlab.envs.outside.options import TEXT_TRAINING, TextOptions
+from rewardlab.envs.outside.options import TextOptions
+from rewardlab.envs.outside.text_spec import text_spec
 from rewardlab.episode import Action
 from rewardlab.errors import RewardLabError, describe, unknown
 
@@ -62,16 +61,9 @@ def factory(game: str, given: Mapping[str, Any]) -> Callable[[], Env]:
     if game not in ENV_REGISTRY:
         raise unknown("TextArena game", game, ENV_REGISTRY)
     options, arguments = GameOptions.split(given)
-    spec = EnvSpec(
-        id=f"textarena-{importlib.metadata.version('textarena')}-{game}",
-        instructions=options.instructions or "Play the game. Reply with your move alone, in square brackets.",
-        action_schema=only("text", {"type": "string"}),
-        fallback_action={"text": ""},
-        max_turns=options.max_turns,
-        text_field="text",
-        max_text_tokens=options.max_tokens,
-        training_defaults=TEXT_TRAINING | {"eval_episodes": 60, "checkpoint_episodes": 24, "tasks_per_step": 4},
-    )
+    told = "Play the game. Reply with your move alone, in square brackets."
+    sizes = {"eval_episodes": 60, "checkpoint_episodes": 24, "tasks_per_step": 4}
+    spec = text_spec("textarena", game, options, field="text", instructions=told, max_turns=options.max_turns, **sizes)
     make_env = functools.partial(TextGame, spec, functools.partial(textarena.make, game, **arguments))
     try:
         make_env().reset(0)
