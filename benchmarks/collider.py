@@ -9,8 +9,8 @@ import pyhf
 from rewardlab.envs.collider.detector import CHANNELS, background_per_fb
 from rewardlab.envs.collider.env import Collider
 from rewardlab.envs.collider.statistics import Spectrum
-from rewardlab.policies.scripted import expert_policy
-from rewardlab.rollout import play
+from rewardlab.rollout.loop import play
+from rewardlab.rollout.policies.scripted import expert_policy
 
 EPISODES = 2000
 

@@ -15,11 +15,11 @@ import pandas as pd
 import psutil
 
 from rewardlab import play_episode
+from rewardlab.analysis.log_rows import TRAINING_COLUMNS
 from rewardlab.episode import episode_line
-from rewardlab.evidence.episode_index import EpisodeIndex, Filter
-from rewardlab.evidence.folder import RunFolder, RunRecord
-from rewardlab.evidence.logs import TRAINING_COLUMNS
-from rewardlab.evidence.tail import CsvTail
+from rewardlab.store.episode_index import EpisodeIndex, Filter
+from rewardlab.store.folder import RunFolder, RunRecord
+from rewardlab.store.tail import CsvTail
 from rewardlab.ui.access import Access
 from rewardlab.ui.dashboard import build
 from rewardlab.ui.sources import Sources

@@ -17,11 +17,11 @@ import psutil
 from playwright.sync_api import sync_playwright
 from scripts.ensure_browser import system_chromium
 
-from rewardlab.evidence import folder as names
-from rewardlab.evidence.figures import draw_curves
-from rewardlab.evidence.folder import RunFolder, list_runs
-from rewardlab.evidence.logs import read_rows
+from rewardlab.analysis.figures import draw_curves
 from rewardlab.processes import free_port, module_command
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder, list_runs
+from rewardlab.store.logs import read_rows
 
 
 def busy_s(*processes: psutil.Process) -> float:

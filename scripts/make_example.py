@@ -7,10 +7,10 @@ import shutil
 import sys
 from pathlib import Path
 
+from rewardlab.analysis.report import write_report
 from rewardlab.episode import load_episodes, save_episodes
-from rewardlab.evidence import folder as names
-from rewardlab.evidence.folder import RunFolder, find_run
-from rewardlab.evidence.report import write_report
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder, find_run
 
 KEPT_TRAINING_STEP = 1
 

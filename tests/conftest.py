@@ -6,10 +6,10 @@ import huggingface_hub.constants
 import pytest
 from hypothesis import settings
 
+from rewardlab.checks import readiness
 from rewardlab.cli import main
 from rewardlab.envs import probing, registry
-from rewardlab.evidence.folder import RunFolder
-from rewardlab.runs import readiness
+from rewardlab.store.folder import RunFolder
 from support.hub import TOKEN, StandInHub
 from support.servers import Server
 from support.tiny import as_flags, save_tiny_model, tiny_settings

@@ -11,20 +11,20 @@ import torch
 from benchmarks.training.workload import Recorded, Setup, Timing, environment
 from rewardlab import seeds
 from rewardlab.config import RunConfig
-from rewardlab.policies.model.loading import NewAdapter, load_model
-from rewardlab.policies.model.policy import ModelPolicy
-from rewardlab.policies.model.scorers import decoder_layers
-from rewardlab.policies.scripted import random_policy
-from rewardlab.rollout import play
+from rewardlab.model.loading import NewAdapter, load_model
+from rewardlab.model.scorers import decoder_layers
+from rewardlab.rollout.loop import play
+from rewardlab.rollout.policies.model import ModelPolicy
+from rewardlab.rollout.policies.scripted import random_policy
 from rewardlab.training.grpo import grpo_step
 from rewardlab.training.optimiser import Optimiser
-from rewardlab.training.team import Played, Team
+from rewardlab.training.replicas import Played, Replicas
 from rewardlab.training.warm_start import demonstrations, imitate, worth_imitating
 
 WEIGHTS = "trainable.safetensors"
 
 
-class Watched(Team):
+class Watched(Replicas):
     """Keeps the last step's episodes, and counts the operations of the layers' matmuls by stage."""
 
     def __init__(self, setup: Setup, env: str) -> None:
@@ -48,21 +48,21 @@ class Watched(Team):
 
 def warm_start(setup: Setup) -> None:
     """An untrained model quits at once. After the default warm start, episodes have their usual length."""
-    team, config = Watched(setup, "plain"), RunConfig()
-    explored = play(team.make_env, random_policy(), seeds.warm_start_seeds(0)[: config.explore_episodes])
-    samples = [sample for rollout in worth_imitating(explored) for sample in demonstrations(rollout, team.policy)]
-    list(imitate(samples, team, config))
-    team.policy.loaded.save_adapter(setup.adapter)
-    safetensors.torch.save_file(team.policy.loaded.copy_adapter(), setup.adapter / WEIGHTS)
+    replicas, config = Watched(setup, "plain"), RunConfig()
+    explored = play(replicas.make_env, random_policy(), seeds.warm_start_seeds(0)[: config.explore_episodes])
+    samples = [sample for rollout in worth_imitating(explored) for sample in demonstrations(rollout, replicas.policy)]
+    list(imitate(samples, replicas, config))
+    replicas.policy.loaded.save_adapter(setup.adapter)
+    safetensors.torch.save_file(replicas.policy.loaded.copy_adapter(), setup.adapter / WEIGHTS)
 
 
 def step(setup: Setup, env: str, tasks: int = 8, warm_up: bool = True) -> tuple[Timing, list[Recorded]]:
-    team, config = Watched(setup, env), RunConfig(tasks_per_step=tasks)
+    replicas, config = Watched(setup, env), RunConfig(tasks_per_step=tasks)
     if env != "plan":  # the warm start would cut a free plan short, after one action
-        team.policy.loaded.set_adapter(safetensors.torch.load_file(setup.adapter / WEIGHTS))
-    optimiser = Optimiser(team)
+        replicas.policy.loaded.set_adapter(safetensors.torch.load_file(setup.adapter / WEIGHTS))
+    optimiser = Optimiser(replicas)
     for number in (1, 2) if warm_up else (1,):
-        measures: Any = grpo_step(number, team, optimiser, config).measures
+        measures: Any = grpo_step(number, replicas, optimiser, config).measures
     episodes = [
         Recorded(
             played.episode.seed,
@@ -70,9 +70,15 @@ def step(setup: Setup, env: str, tasks: int = 8, warm_up: bool = True) -> tuple[
             [sample.reply for sample in played.samples],
             played.episode.total_reward,
         )
-        for group in team.groups
+        for group in replicas.groups
         for played in group
     ]
     replies = [reply for episode in episodes for reply in episode.replies]
-    counts = (len(replies), sum(map(len, replies)), setup.peak_gb(), team.flops["rollout"], team.flops["update"])
+    counts = (
+        len(replies),
+        sum(map(len, replies)),
+        setup.peak_gb(),
+        replicas.flops["rollout"],
+        replicas.flops["update"],
+    )
     return Timing(measures["rollout_s"], measures["update_s"], *counts), episodes

@@ -15,7 +15,7 @@ from rewardlab.config import Device
 from rewardlab.envs.prompts import chat_messages
 from rewardlab.envs.registry import EnvFactory, env_factory
 from rewardlab.episode import Action
-from rewardlab.policies.model.hardware import Hardware, find_hardware
+from rewardlab.model.hardware import Hardware, find_hardware
 
 PLAN_TOKENS = 64
 

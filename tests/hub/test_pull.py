@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from rewardlab.evidence.status import Worker
 from rewardlab.hub import pull
+from rewardlab.store.status import Worker
 
 
 def test_a_pulled_run_verifies_and_its_adapter_plays(cli, signed_in, run, home):

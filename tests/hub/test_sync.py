@@ -2,11 +2,11 @@ import shutil
 
 import pytest
 
-from rewardlab.evidence import logs
-from rewardlab.evidence.folder import RunFolder
-from rewardlab.evidence.status import read_status
 from rewardlab.hub import client, sync
-from rewardlab.runs.workers import delete_run
+from rewardlab.jobs.workers import delete_run
+from rewardlab.store import logs
+from rewardlab.store.folder import RunFolder
+from rewardlab.store.status import read_status
 from support.running import wait_for
 from support.tiny import as_flags, tiny_settings
 

@@ -1,8 +1,8 @@
 """A worker's body, in a module that a forked process can import."""
 
-from rewardlab.evidence.folder import RunFolder
-from rewardlab.runs.job import do_job
-from rewardlab.runs.progress import Progress
+from rewardlab.jobs.job import do_job
+from rewardlab.jobs.progress import Progress
+from rewardlab.store.folder import RunFolder
 
 
 def work(path):

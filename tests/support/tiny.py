@@ -8,10 +8,10 @@ from rewardlab import play_episode
 from rewardlab.envs.registry import env_factory, spec_of
 from rewardlab.envs.schema import list_values
 from rewardlab.files import compact_json
-from rewardlab.policies.model.hardware import Hardware
-from rewardlab.policies.model.loading import NewAdapter, load_model
-from rewardlab.policies.model.policy import ModelPolicy
-from rewardlab.rollout import first_observation
+from rewardlab.model.hardware import Hardware
+from rewardlab.model.loading import NewAdapter, load_model
+from rewardlab.rollout.loop import first_observation
+from rewardlab.rollout.policies.model import ModelPolicy
 
 CPU = Hardware("cpu", torch.float32, "test")
 CHAT = (

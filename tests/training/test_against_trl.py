@@ -11,7 +11,7 @@ from rewardlab.training.advantages import group_advantages
 from rewardlab.training.experience import experiences_of
 from rewardlab.training.loss import ClippedLoss
 from rewardlab.training.optimiser import Optimiser
-from rewardlab.training.team import Team
+from rewardlab.training.replicas import Replicas
 from rewardlab.training.variants import VARIANTS
 from support.tiny import tiny_policy
 from support.toys import Echo
@@ -56,11 +56,11 @@ def trl_trainer(model, adapter, played, settings):
 @pytest.mark.parametrize("name", AS_PUBLISHED)
 def test_advantages_loss_and_gradient_equal_trls(name, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
-    team, variant = Team(tiny_policy(tiny_model, temperature=TEMPERATURE), Echo), VARIANTS[name]
-    loaded = team.policy.loaded
+    replicas, variant = Replicas(tiny_policy(tiny_model, temperature=TEMPERATURE), Echo), VARIANTS[name]
+    loaded = replicas.policy.loaded
     loaded.model.generation_config.eos_token_id = list(range(0, 480, 12))  # so that replies differ in length
-    team = Team(type(team.policy)(loaded, temperature=TEMPERATURE), Echo)
-    groups = team.play_groups(TASKS, GROUP_SIZE)
+    replicas = Replicas(type(replicas.policy)(loaded, temperature=TEMPERATURE), Echo)
+    groups = replicas.play_groups(TASKS, GROUP_SIZE)
     played = [each for group in groups for each in group]
     assert len({len(each.samples[0].reply) for each in played}) > 3
     for each in played:  # TRL knows no fallback, and so credits an empty reply too
@@ -70,7 +70,7 @@ def test_advantages_loss_and_gradient_equal_trls(name, tiny_model, tmp_path, mon
 
     advantages = group_advantages([[each.episode for each in group] for group in groups], variant.spread).by_group
     batch = experiences_of(groups, advantages, variant, Echo.spec.max_turns)
-    sums = Optimiser(team).backward(batch, ClippedLoss(variant.clip_high, entropy_bonus=0.0))
+    sums = Optimiser(replicas).backward(batch, ClippedLoss(variant.clip_high, entropy_bonus=0.0))
 
     trainer = trl_trainer(tiny_model, tmp_path / "adapter", played, AS_PUBLISHED[name])
     trainer.model.train()

@@ -7,10 +7,10 @@ import safetensors.torch
 import torch
 
 from rewardlab import load_episodes
-from rewardlab.evidence.folder import RunFolder
-from rewardlab.evidence.logs import read_columns
-from rewardlab.evidence.status import read_status
 from rewardlab.processes import free_port, is_alive
+from rewardlab.store.folder import RunFolder
+from rewardlab.store.logs import read_columns
+from rewardlab.store.status import read_status
 from support.running import run_apart, wait_for
 from support.tiny import as_flags, tiny_settings
 

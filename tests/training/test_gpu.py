@@ -3,10 +3,10 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rewardlab.envs.collider.env import Collider
-from rewardlab.evidence.folder import RunFolder
-from rewardlab.policies.model.hardware import find_hardware
-from rewardlab.policies.model.scorers import TreeScorer
-from rewardlab.training.team import Team
+from rewardlab.model.hardware import find_hardware
+from rewardlab.model.scorers import TreeScorer
+from rewardlab.store.folder import RunFolder
+from rewardlab.training.replicas import Replicas
 from support.running import run_apart
 from support.tiny import as_flags, tiny_policy, tiny_settings
 
@@ -24,7 +24,7 @@ def scored(policy, samples):
 def samples(tiny_model):
     return [
         each
-        for (played,) in Team(tiny_policy(tiny_model), Collider).play_groups(range(8), 1)
+        for (played,) in Replicas(tiny_policy(tiny_model), Collider).play_groups(range(8), 1)
         for each in played.samples
     ]
 

@@ -9,16 +9,16 @@ import torch
 from rewardlab import Episode
 from rewardlab.config import RunConfig
 from rewardlab.envs.collider.env import Collider
-from rewardlab.policies.model.loading import NewAdapter, load_model
-from rewardlab.policies.model.policy import ModelPolicy
-from rewardlab.policies.scripted import random_policy
-from rewardlab.rollout import play
+from rewardlab.model.loading import NewAdapter, load_model
+from rewardlab.rollout.loop import play
+from rewardlab.rollout.policies.model import ModelPolicy
+from rewardlab.rollout.policies.scripted import random_policy
 from rewardlab.training.advantages import group_advantages
 from rewardlab.training.experience import Experience, experiences_of, minibatches
 from rewardlab.training.grpo import grpo_step
 from rewardlab.training.loss import Choices, ClippedLoss
 from rewardlab.training.optimiser import Optimiser
-from rewardlab.training.team import Team
+from rewardlab.training.replicas import Replicas
 from rewardlab.training.variants import VARIANTS
 from rewardlab.training.warm_start import demonstrations, imitate, worth_imitating
 from support.tiny import CPU, tiny_policy
@@ -30,12 +30,12 @@ def episode(reward, error=None):
 
 
 def experiences(policy, env=Collider, count=8):
-    groups = Team(policy, env).play_groups([0], count)
+    groups = Replicas(policy, env).play_groups([0], count)
     return experiences_of(groups, [[index - 3.5 for index in range(count)]], VARIANTS["balanced"], 8)
 
 
 def backward(policy, batch, entropy_bonus=0.1):
-    sums = Optimiser(Team(policy, Collider)).backward(batch, ClippedLoss(1.28, entropy_bonus))
+    sums = Optimiser(Replicas(policy, Collider)).backward(batch, ClippedLoss(1.28, entropy_bonus))
     return sums, [weight.grad for weight in policy.loaded.trainable.values()]
 
 
@@ -112,7 +112,7 @@ def test_the_gradient_is_the_same_however_the_batch_is_split_and_no_pass_outgrow
 
 
 def test_a_fallback_earns_the_model_no_credit(tiny_model):
-    groups = Team(tiny_policy(tiny_model), Doors).play_groups([0], 1)
+    groups = Replicas(tiny_policy(tiny_model), Doors).play_groups([0], 1)
     steps = groups[0][0].episode.steps
     steps[0] = steps[0].model_copy(update={"parsed_ok": False})
     credits = [experiences_of(groups, [[each]], VARIANTS["balanced"], 6)[0].advantage for each in (2.0, -2.0)]
@@ -120,7 +120,7 @@ def test_a_fallback_earns_the_model_no_credit(tiny_model):
 
 
 def test_only_dapo_drops_the_groups_whose_rewards_are_equal(tiny_model):
-    groups = Team(tiny_policy(tiny_model), Doors).play_groups([0, 1], 2)
+    groups = Replicas(tiny_policy(tiny_model), Doors).play_groups([0, 1], 2)
     for name, variant in VARIANTS.items():
         kept = {each.advantage for each in experiences_of(groups, [[0.0, 0.0], [1.0, -1.0]], variant, 6)}
         assert kept == ({1, -1} if name == "dapo" else {0, 1, -1})
@@ -161,17 +161,17 @@ def test_with_history_an_update_computes_each_token_once_however_long_the_episod
         def step(self, action):
             return super().step({"move": "left"})
 
-    team, rows = Team(tiny_policy(tiny_model, micro_batch_tokens=256), Endless), []
-    mlp = team.policy.loaded.model.get_base_model().model.layers[-1].mlp
+    replicas, rows = Replicas(tiny_policy(tiny_model, micro_batch_tokens=256), Endless), []
+    mlp = replicas.policy.loaded.model.get_base_model().model.layers[-1].mlp
     mlp.register_forward_hook(lambda _, given, __: rows.append(given[0].shape[1] * torch.is_grad_enabled()))
-    report = grpo_step(1, team, Optimiser(team), RunConfig(tasks_per_step=1, group_size=3))
-    longest = [len(team.policy.loaded.tokenizer.encode(each.steps[-1].prompt)) for each in report.episodes]
+    report = grpo_step(1, replicas, Optimiser(replicas), RunConfig(tasks_per_step=1, group_size=3))
+    longest = [len(replicas.policy.loaded.tokenizer.encode(each.steps[-1].prompt)) for each in report.episodes]
     assert min(longest) > 500 and sum(longest) < sum(rows) < 1.3 * sum(longest)
 
 
 def test_lost_episodes_have_no_advantage_and_do_not_stop_the_step(tiny_model):
-    team = Team(fresh_policy(tiny_model), Brittle)
-    report = grpo_step(1, team, Optimiser(team), RunConfig(tasks_per_step=4, group_size=16))
+    replicas = Replicas(fresh_policy(tiny_model), Brittle)
+    report = grpo_step(1, replicas, Optimiser(replicas), RunConfig(tasks_per_step=4, group_size=16))
     assert {(each.error is None, each.advantage is None) for each in report.episodes} == {(True, False), (False, True)}
 
 
@@ -180,10 +180,10 @@ def test_grpo_alone_teaches_a_tiny_model(tiny_model):
         fresh_policy(tiny_model),
         RunConfig(steps=12, learning_rate=5e-3, tasks_per_step=4, updates_per_step=2),
     )
-    team = Team(policy, AlwaysGold)
-    before, optimiser = success(AlwaysGold, policy), Optimiser(team)
+    replicas = Replicas(policy, AlwaysGold)
+    before, optimiser = success(AlwaysGold, policy), Optimiser(replicas)
     for step in range(1, config.steps + 1):
-        grpo_step(step, team, optimiser, config)
+        grpo_step(step, replicas, optimiser, config)
     assert before < 0.4 and success(AlwaysGold, policy) > 0.8
 
 
@@ -192,7 +192,7 @@ def test_imitating_the_best_of_random_play_teaches_a_tiny_model(tiny_model):
     assert chosen and all(rollout.episode.success for rollout in chosen)
     before, samples = (success(AlwaysGold, policy), [s for rollout in chosen for s in demonstrations(rollout, policy)])
     config = RunConfig(warm_start_updates=25, warm_start_learning_rate=1e-2)
-    losses = list(imitate(samples, Team(policy, AlwaysGold), config))
+    losses = list(imitate(samples, Replicas(policy, AlwaysGold), config))
     assert losses[-1] < losses[0] and success(AlwaysGold, policy) > before + 0.3
 
 

@@ -5,9 +5,9 @@ import zipfile
 import psutil
 from playwright.sync_api import expect
 
-from rewardlab.evidence.folder import RunFolder
-from rewardlab.evidence.logs import read_rows
-from rewardlab.evidence.status import read_status
+from rewardlab.store.folder import RunFolder
+from rewardlab.store.logs import read_rows
+from rewardlab.store.status import read_status
 from support import TOYS
 from support.hub import TOKEN
 from support.running import wait_for

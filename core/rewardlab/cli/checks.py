@@ -40,8 +40,8 @@ def compare(
 
     Example: rewardlab compare pre_eval.jsonl post_eval.jsonl
     """
+    from rewardlab.analysis.importers.pairing import compare_files
     from rewardlab.cli.results import print_comparison
-    from rewardlab.evidence.foreign.pairing import compare_files
 
     result = compare_files(pre, post, reward_column, pair_on or [])
     if as_json:
@@ -61,7 +61,7 @@ def inspect(
 
     Example: rewardlab inspect trainer_state.json
     """
-    from rewardlab.evidence.foreign.curve import inspect_log
+    from rewardlab.analysis.importers.curve import inspect_log
 
     found = inspect_log(file, step_column, reward_column)
     if as_json:
@@ -79,9 +79,9 @@ def report(run: Run, as_json: Json = False) -> None:
 
     Example: rewardlab report example-collider
     """
+    from rewardlab.analysis.report import write_report
     from rewardlab.cli.results import print_outcome, print_repeats
-    from rewardlab.evidence.folder import REPEATS, find_run, folder_with
-    from rewardlab.evidence.report import write_report
+    from rewardlab.store.folder import REPEATS, find_run, folder_with
 
     if group := folder_with(REPEATS, run):
         print_repeats(group, as_json)
@@ -101,8 +101,8 @@ def verify(
 
     Example: rewardlab verify example-collider
     """
-    from rewardlab.evidence.folder import find_run
-    from rewardlab.runs import verification
+    from rewardlab.checks import verification
+    from rewardlab.store.folder import find_run
 
     result = verification.verify(find_run(run), env, regenerate, tracked)
     problems = result.problems
@@ -138,9 +138,9 @@ def audit(
 
     Example: rewardlab audit --env my_env.py:MyEnv
     """
+    from rewardlab.analysis.wording import amount
+    from rewardlab.checks.audit import Audit
     from rewardlab.envs.registry import env_factory
-    from rewardlab.evidence.wording import amount
-    from rewardlab.runs.audit import Audit
 
     make_env = env_factory(env, parse_options(options or []))
     with progress_bar() as bar:

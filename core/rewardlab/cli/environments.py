@@ -35,8 +35,8 @@ def check(env: Env = "collider", options: Options = None, as_json: Json = False)
 
     Example: rewardlab check --env http://localhost:8000
     """
+    from rewardlab.checks.readiness import check_environment
     from rewardlab.envs.registry import env_factory
-    from rewardlab.runs.readiness import check_environment
 
     with progress_bar() as bar:
         bar.add_task("Playing at random", total=None)
@@ -64,7 +64,7 @@ def serve(
     """
     import uvicorn
 
-    from rewardlab.envs.outside.server import openenv_app
+    from rewardlab.envs.adapters.openenv.server import openenv_app
     from rewardlab.envs.registry import env_factory
 
     app = openenv_app(env_factory(env, parse_options(options or [])), sessions)

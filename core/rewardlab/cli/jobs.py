@@ -13,7 +13,7 @@ from rewardlab.errors import RewardLabError
 from rewardlab.processes import is_follower, launched_processes
 
 if TYPE_CHECKING:
-    from rewardlab.evidence.folder import RunFolder
+    from rewardlab.store.folder import RunFolder
 
 commands = typer.Typer()
 
@@ -39,9 +39,9 @@ def _settings(file: Path | None, options: list[str] | None, flags: dict[str, Any
 
 
 def _work_here(folder: "RunFolder", sync_to: str | None) -> None:
-    from rewardlab.evidence.wording import duration
-    from rewardlab.runs.job import do_job
-    from rewardlab.runs.progress import Progress
+    from rewardlab.analysis.wording import duration
+    from rewardlab.jobs.job import do_job
+    from rewardlab.jobs.progress import Progress
 
     say(f"Writing to {folder.path}", error=True)
     try:
@@ -84,7 +84,7 @@ def train(
     Example: rewardlab train --env collider --option difficulty=easy --out evidence/first
     """
     from rewardlab.cli.results import print_repeats
-    from rewardlab.runs.preparation import prepare_repeats, prepare_training, preset_settings, training_config
+    from rewardlab.jobs.preparation import prepare_repeats, prepare_training, preset_settings, training_config
 
     if is_follower():
         return follow()
@@ -107,7 +107,7 @@ def collect(out: Out = None, options: Options = None, as_json: Json = False, **f
 
     Example: rewardlab collect --env collider --policy expert --episodes 100 --out evidence/expert
     """
-    from rewardlab.runs.preparation import prepare_collection
+    from rewardlab.jobs.preparation import prepare_collection
 
     _run_here(prepare_collection(CollectConfig.parse(_settings(None, options, flags)), out), as_json)
 
@@ -118,8 +118,8 @@ def runs(as_json: Json = False) -> None:
 
     Example: rewardlab runs --json
     """
-    from rewardlab.evidence.folder import evidence_root, list_runs
-    from rewardlab.evidence.overview import overview
+    from rewardlab.analysis.overview import overview
+    from rewardlab.store.folder import evidence_root, list_runs
 
     rows = [overview(folder) for folder in list_runs(evidence_root())]
     if as_json:
@@ -137,8 +137,8 @@ def stop(run: Run) -> None:
 
     Example: rewardlab stop collider-1
     """
-    from rewardlab.evidence.folder import find_run
-    from rewardlab.runs.workers import stop_worker
+    from rewardlab.jobs.workers import stop_worker
+    from rewardlab.store.folder import find_run
 
     stop_worker(find_run(run))
     say(f"Stopped {run}.")
@@ -150,8 +150,8 @@ def resume(run: Run, env: TrustedEnv = None, sync: SyncRepo = None, as_json: Jso
 
     Example: rewardlab resume collider-1
     """
-    from rewardlab.evidence.folder import find_run
-    from rewardlab.runs.workers import check_resumable
+    from rewardlab.jobs.workers import check_resumable
+    from rewardlab.store.folder import find_run
 
     if is_follower():
         return follow()
@@ -162,10 +162,10 @@ def resume(run: Run, env: TrustedEnv = None, sync: SyncRepo = None, as_json: Jso
 @commands.command(hidden=True)
 def work(folder: Path) -> None:
     """The dashboard's worker: do a prepared run, after those before it in the queue."""
-    from rewardlab.evidence.folder import RunFolder
     from rewardlab.hub.sync import sync_repo
-    from rewardlab.runs.job import do_job
-    from rewardlab.runs.progress import Progress
+    from rewardlab.jobs.job import do_job
+    from rewardlab.jobs.progress import Progress
+    from rewardlab.store.folder import RunFolder
 
     sys.stdin.read()
     do_job(RunFolder(folder), Progress(RunFolder(folder)), queue=True, sync_to=sync_repo())
@@ -174,6 +174,6 @@ def work(folder: Path) -> None:
 @commands.command(hidden=True)
 def follow() -> None:
     """One of a run's further processes: do a share of what the first one asks."""
-    from rewardlab.runs.assembly import join_team
+    from rewardlab.jobs.replica_setup import join_replicas
 
-    join_team()
+    join_replicas()

@@ -36,7 +36,7 @@ def _one_file(completion_file: Path | None, action_plan_file: Path | None) -> Pa
 
 def _publish(kind: str, folder: Path, record: dict[str, Any], spec: Any, as_json: bool) -> None:
     """Save and print a record; end with status 1 if an episode could not be played."""
-    from rewardlab.runs import plans
+    from rewardlab.jobs import plans
 
     path = plans.save_stamped(kind, folder, record)
     entries = record.get("episodes", [record])
@@ -64,7 +64,7 @@ def prompt(
 
     Example: rewardlab prompt --seed 0 --output-file prompt.json
     """
-    from rewardlab.runs.plans import prompt_record
+    from rewardlab.jobs.plans import prompt_record
 
     record = prompt_record(_environment(env, options)[0], seed)
     if output_file:
@@ -90,7 +90,7 @@ def replay(
 
     Example: rewardlab replay --seed 0 --completion-file reply.txt
     """
-    from rewardlab.runs import plans
+    from rewardlab.jobs import plans
 
     source, (make_env, spec) = _one_file(completion_file, action_plan_file), _environment(env, options)
     plan, folder = plans.read_plan(source, spec), plans.output_folder("llm_rollout", output_dir)
@@ -112,7 +112,7 @@ def monitor(
 
     Example: rewardlab monitor --seeds 0,1,2 --action-plan-file plan.json
     """
-    from rewardlab.runs import plans
+    from rewardlab.jobs import plans
 
     source, chosen = _one_file(completion_file, action_plan_file), plans.parse_seeds(seeds)
     make_env, spec = _environment(env, options)
@@ -147,10 +147,10 @@ def evaluate(
 
     Example: rewardlab evaluate --seeds 0-9 --completion-command 'python ask_my_model.py'
     """
-    from rewardlab.policies.choice import make_policy, trained_mode
-    from rewardlab.policies.command import CommandPolicy
-    from rewardlab.rollout import Policy, play
-    from rewardlab.runs import plans
+    from rewardlab.jobs import plans
+    from rewardlab.rollout.loop import Policy, play
+    from rewardlab.rollout.policies.choice import make_policy, trained_mode
+    from rewardlab.rollout.policies.command import CommandPolicy
 
     if bool(completion_command) == bool(policy):
         raise RewardLabError("Give one of --completion-command and --policy.")

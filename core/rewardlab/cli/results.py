@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from rewardlab.analysis import wording
+from rewardlab.analysis.overview import collection_summary
+from rewardlab.analysis.repeats import spread_sentence, spread_table, write_repeats_report
 from rewardlab.cli.terminal import print_json, print_table, say
-from rewardlab.evidence import folder as names
-from rewardlab.evidence import wording
-from rewardlab.evidence.folder import RunFolder
-from rewardlab.evidence.overview import collection_summary
-from rewardlab.evidence.repeats import spread_sentence, spread_table, write_repeats_report
 from rewardlab.files import read_json
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder
 
 
 def print_comparison(metrics: dict[str, Any], notes: list[str]) -> None:

@@ -49,8 +49,8 @@ def push(
 
     Example: rewardlab push collider-1 --repo my-name/collider-grpo
     """
-    from rewardlab.evidence.folder import find_run
     from rewardlab.hub.push import push_run
+    from rewardlab.store.folder import find_run
 
     _announce("url", push_run(find_run(run), repo, public=public), as_json)
 

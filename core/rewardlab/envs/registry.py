@@ -20,8 +20,8 @@ BUILT_IN = {
     "stellarator": "rewardlab.envs.stellarator.env:Stellarator",
 }
 LIBRARIES = {  # the name before the colon, which is also the extra's -> the adapter
-    "textarena": "rewardlab.envs.outside.text_games",
-    "reasoning-gym": "rewardlab.envs.outside.reasoning_tasks",
+    "textarena": "rewardlab.envs.adapters.textarena",
+    "reasoning-gym": "rewardlab.envs.adapters.reasoning_gym",
 }
 SURVEY_LASTS_S = 30  # starting a job asks several times, but a server may have changed by the next job
 
@@ -69,7 +69,7 @@ def _builder(name: str) -> Callable[[Mapping[str, Any]], EnvFactory]:
     """Adapters are imported here, since OpenEnv alone takes seconds to load."""
     prefix, colon, task = name.partition(":")
     if is_address(name):
-        from rewardlab.envs.outside.remote import remote_factory
+        from rewardlab.envs.adapters.openenv.remote import remote_factory
 
         return functools.partial(_surveyed, name, functools.partial(remote_factory, name))
     if colon and (library := prefix.lower().replace("_", "-")) in LIBRARIES:
@@ -79,7 +79,7 @@ def _builder(name: str) -> Callable[[Mapping[str, Any]], EnvFactory]:
             raise RewardLabError(f"{name} needs a package that is not installed: pip install {library}") from error
     if issubclass(env_class := _env_class(name), Env):
         return functools.partial(_with_options, name, env_class)
-    from rewardlab.envs.outside.local import local_factory
+    from rewardlab.envs.adapters.openenv.local import local_factory
 
     return functools.partial(_surveyed, name, functools.partial(local_factory, env_class))
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import yaml
 
-from rewardlab.evidence import folder as names
-from rewardlab.evidence import wording
-from rewardlab.evidence.folder import RunFolder
-from rewardlab.evidence.overview import collection_summary
-from rewardlab.evidence.templating import render
-from rewardlab.evidence.verdict import verdict_view
+from rewardlab.analysis import wording
+from rewardlab.analysis.overview import collection_summary
+from rewardlab.analysis.templating import render
+from rewardlab.analysis.verdict import verdict_view
 from rewardlab.files import read_json
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder
 
 
 def _card(metadata: dict[str, Any], template: str, **values: Any) -> str:

@@ -11,10 +11,10 @@ from huggingface_hub import HfApi, errors
 from huggingface_hub.hf_api import RepoFile
 
 from rewardlab.errors import RewardLabError
-from rewardlab.evidence import folder as names
-from rewardlab.evidence.folder import RunFolder, evidence_root, is_published, require_empty
-from rewardlab.evidence.status import status_as_written, write_status
 from rewardlab.hub.client import hub, repo_id
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder, evidence_root, is_published, require_empty
+from rewardlab.store.status import status_as_written, write_status
 
 MAX_RUN_BYTES = 20_000_000_000
 

@@ -3,10 +3,10 @@
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
 from rewardlab.errors import RewardLabError
-from rewardlab.evidence.folder import RunFolder, is_published
-from rewardlab.evidence.status import read_status
 from rewardlab.hub.card import dataset_card, model_card
 from rewardlab.hub.client import hub, repo_id, require_token
+from rewardlab.store.folder import RunFolder, is_published
+from rewardlab.store.status import read_status
 
 
 def push_run(folder: RunFolder, repo: str, *, public: bool = False, token: str | None = None) -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, SpaceHardware
 from packaging.requirements import Requirement
 
+from rewardlab.analysis.templating import render
 from rewardlab.envs.registry import env_factory, is_built_in
 from rewardlab.errors import RewardLabError, unknown
-from rewardlab.evidence.templating import render
 from rewardlab.files import MEGABYTE, read_text
 from rewardlab.hub.client import hub, repo_id, require_token
 

@@ -14,10 +14,10 @@ import huggingface_hub
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
 from rewardlab.errors import RewardLabError, describe
-from rewardlab.evidence import folder as names
-from rewardlab.evidence.folder import RunFolder, list_runs
 from rewardlab.hub.client import HubError, hub, repo_id, require_token
 from rewardlab.hub.pull import Snapshot
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder, list_runs
 
 INTERVAL_S = 300.0  # 12 commits an hour; users report that the Hub allows about 128
 RETRY_DELAYS_S = (10.0, 40.0, 120.0)

@@ -1,4 +1,4 @@
-"""A team of several processes, on one machine or many, joined through accelerate.
+"""Replicas in several processes, on one machine or many, joined through accelerate.
 
 The first process leads: it alone has the optimiser and writes the run. The others keep nothing but
 the model, and take the adapter's weights with each order, so resuming and choosing a checkpoint need
@@ -21,7 +21,7 @@ from torch.nn.utils import parameters_to_vector
 
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.processes import child_environment, end_family, free_port, launched_processes, module_command
-from rewardlab.training.team import Item, Outcome, Team
+from rewardlab.training.replicas import Item, Outcome, Replicas
 
 # The others wait while the leader explores or evaluates a slow environment.
 PATIENCE = datetime.timedelta(days=7)
@@ -62,15 +62,15 @@ def _started_followers(count: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def leading(alone: Team, processes: int, briefing: Any) -> Iterator[Team]:
-    """A launcher's processes, else `processes` on this machine. `follow` builds each one's team from `briefing`."""
+def leading(alone: Replicas, processes: int, setup: Any) -> Iterator[Replicas]:
+    """A launcher's processes, else `processes` on this machine. `follow` builds each replica from `setup`."""
     if max(processes, launched_processes()) == 1:
         yield alone
         return
     with contextlib.nullcontext() if launched_processes() > 1 else _started_followers(processes):
         state = _join()
         try:
-            broadcast_object_list([briefing])
+            broadcast_object_list([setup])
             _results(None)
             yield Leader(alone, state.num_processes)
             broadcast_object_list([None])
@@ -79,12 +79,12 @@ def leading(alone: Team, processes: int, briefing: Any) -> Iterator[Team]:
             PartialState._reset_state()
 
 
-class Leader(Team):
-    def __init__(self, alone: Team, size: int) -> None:
+class Leader(Replicas):
+    def __init__(self, alone: Replicas, size: int) -> None:
         super().__init__(alone.policy, alone.make_env)
         self.size = size
 
-    def divide(self, work: Callable[[Team, Sequence[Item]], Outcome], items: Sequence[Item]) -> list[Outcome]:
+    def divide(self, work: Callable[[Replicas, Sequence[Item]], Outcome], items: Sequence[Item]) -> list[Outcome]:
         cuts = [len(items) * rank // self.size for rank in range(self.size + 1)]
         order = (work, [items[cuts[rank] : cuts[rank + 1]] for rank in range(self.size)])
         try:
@@ -94,19 +94,19 @@ class Leader(Team):
             raise RewardLabError(f"Another training process has gone ({describe(error)}).") from error
 
 
-def follow(make_team: Callable[[Any], Team]) -> None:
+def follow(make_replicas: Callable[[Any], Replicas]) -> None:
     """Carry out the leader's orders until there are no more. The leader reports every failure."""
     state = _join()
     with contextlib.suppress(RuntimeError, RewardLabError):
-        team = _attempt(make_team, broadcast_object_list([None])[0])
-        _results(team if isinstance(team, Exception) else None)
+        replicas = _attempt(make_replicas, broadcast_object_list([None])[0])
+        _results(replicas if isinstance(replicas, Exception) else None)
         while order := broadcast_object_list([None])[0]:
-            _carry_out(team, order, state.process_index)
+            _carry_out(replicas, order, state.process_index)
     state.destroy_process_group()
 
 
-def _carry_out(team: Team, order: Any, rank: int) -> list[Any]:
-    loaded = team.policy.loaded
+def _carry_out(replicas: Replicas, order: Any, rank: int) -> list[Any]:
+    loaded = replicas.policy.loaded
     weights = list(loaded.trainable.values())
     sizes = [weight.numel() for weight in weights]
     own = parameters_to_vector(weights).detach().cpu()
@@ -116,7 +116,7 @@ def _carry_out(team: Team, order: Any, rank: int) -> list[Any]:
 
     loaded.model.zero_grad()
     work, shares = order
-    results = _results((_attempt(work, team, shares[rank]), weights[0].grad is not None))
+    results = _results((_attempt(work, replicas, shares[rank]), weights[0].grad is not None))
     if any(has_gradient for _, has_gradient in results):
         gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
         total = reduce(parameters_to_vector(gradients).cpu(), "sum")

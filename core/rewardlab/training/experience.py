@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from rewardlab.policies.model.sample import Sample
-from rewardlab.training.team import Played
+from rewardlab.sampling.sample import Sample
+from rewardlab.training.replicas import Played
 from rewardlab.training.variants import Variant
 
 

@@ -8,18 +8,18 @@ import torch
 from torch import Tensor
 
 from rewardlab.errors import RewardLabError
-from rewardlab.policies.model.policy import ModelPolicy
+from rewardlab.rollout.policies.model import ModelPolicy
 from rewardlab.training.experience import Experience
 from rewardlab.training.loss import Choices, Objective
-from rewardlab.training.team import Team
+from rewardlab.training.replicas import Replicas
 
 MAX_GRADIENT_NORM = 1.0
 
 
 class Optimiser:
-    def __init__(self, team: Team) -> None:
-        self._team = team
-        self._weights = list(team.policy.loaded.trainable.values())
+    def __init__(self, replicas: Replicas) -> None:
+        self._replicas = replicas
+        self._weights = list(replicas.policy.loaded.trainable.values())
         self._adamw = torch.optim.AdamW(self._weights, weight_decay=0.0, fused=True)
 
     def backward(self, batch: Sequence[Experience], objective: Objective) -> Counter[str]:
@@ -29,7 +29,7 @@ class Optimiser:
         """
         in_order = sorted(batch, key=lambda experience: experience.sample.tokens)  # shared prefixes meet
         sums: Counter[str] = Counter()
-        for share in self._team.divide(functools.partial(_backward, objective=objective), in_order):
+        for share in self._replicas.divide(functools.partial(_backward, objective=objective), in_order):
             sums.update(share)
         return sums
 
@@ -41,7 +41,7 @@ class Optimiser:
         self._adamw.param_groups[0]["lr"] = learning_rate
         self._adamw.step()
         self._adamw.zero_grad()
-        self._team.policy.loaded.scorer.weights_changed()
+        self._replicas.policy.loaded.scorer.weights_changed()
         return float(norm)
 
     def state(self) -> dict[str, Tensor]:
@@ -56,8 +56,8 @@ class Optimiser:
         self._adamw.load_state_dict({**self._adamw.state_dict(), "state": by_weight})
 
 
-def _backward(team: Team, batch: Sequence[Experience], objective: Objective) -> Counter[str]:
-    return team.policy.loaded.memory.fit(lambda: _accumulate(team.policy, batch, objective))
+def _backward(replicas: Replicas, batch: Sequence[Experience], objective: Objective) -> Counter[str]:
+    return replicas.policy.loaded.memory.fit(lambda: _accumulate(replicas.policy, batch, objective))
 
 
 def _accumulate(policy: ModelPolicy, batch: Sequence[Experience], objective: Objective) -> Counter[str]:

@@ -6,13 +6,13 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 
 from rewardlab.config import RunConfig
-from rewardlab.policies.model.policy import ModelPolicy
-from rewardlab.policies.model.sample import Sample
-from rewardlab.rollout import Rollout
+from rewardlab.rollout.loop import Rollout
+from rewardlab.rollout.policies.model import ModelPolicy
+from rewardlab.sampling.sample import Sample
 from rewardlab.training.experience import Experience
 from rewardlab.training.loss import imitation_loss
 from rewardlab.training.optimiser import Optimiser
-from rewardlab.training.team import Team
+from rewardlab.training.replicas import Replicas
 
 TURNS_PER_UPDATE = 32
 NEIGHBOURS_WITH_HISTORY = 4  # turns that stay together in the shuffle, so that their history is computed once
@@ -44,11 +44,11 @@ def demonstrations(rollout: Rollout, policy: ModelPolicy) -> list[Sample]:
     return [sample for sample in samples if sample and sample.choices]
 
 
-def imitate(samples: Sequence[Sample], team: Team, config: RunConfig) -> Iterator[float]:
+def imitate(samples: Sequence[Sample], replicas: Replicas, config: RunConfig) -> Iterator[float]:
     """Maximise the likelihood of the samples' choices, yielding each update's loss."""
-    optimiser, rng = Optimiser(team), random.Random(f"{config.seed}/warm start")
+    optimiser, rng = Optimiser(replicas), random.Random(f"{config.seed}/warm start")
     updates = config.warm_start_updates
-    together = NEIGHBOURS_WITH_HISTORY if team.spec.needs_history else 1
+    together = NEIGHBOURS_WITH_HISTORY if replicas.spec.needs_history else 1
     runs = [samples[start : start + together] for start in range(0, len(samples), together)]
     queue: list[Sample] = []
     for update in range(updates):

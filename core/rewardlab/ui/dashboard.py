@@ -11,12 +11,12 @@ from urllib.parse import quote
 
 import gradio as gr
 
+from rewardlab.analysis.importers.reader import MAX_BYTES
 from rewardlab.errors import RewardLabError, describe
-from rewardlab.evidence.folder import evidence_root
-from rewardlab.evidence.foreign.reader import MAX_BYTES
-from rewardlab.evidence.status import read_status
 from rewardlab.hub.space import ZERO_GPU, on_zero_gpu
 from rewardlab.hub.sync import restore_runs, sync_repo
+from rewardlab.store.folder import evidence_root
+from rewardlab.store.status import read_status
 from rewardlab.ui import logs_tab, play_tab, results_tab, runs_tab, train_tab
 from rewardlab.ui.access import Access
 from rewardlab.ui.feed import Feed
@@ -26,7 +26,7 @@ from rewardlab.ui.trajectories_tab import Trajectories
 
 PLOTLY = Path(str(importlib.resources.files("plotly") / "package_data" / "plotly.min.js"))
 _SCRIPTS = ("page.js", "series.js", "charts.js")
-_STYLES = (Path(__file__).parents[1] / "evidence" / "templates" / "report.css", STATIC / "page.css")
+_STYLES = (Path(__file__).parents[1] / "analysis" / "templates" / "report.css", STATIC / "page.css")
 DAY_S = 86_400
 
 

@@ -6,15 +6,15 @@ import time
 from pathlib import Path
 from typing import Any
 
+from rewardlab.analysis.comparison import scores_of, summarise
+from rewardlab.analysis.health import diagnose
+from rewardlab.analysis.overview import overview
+from rewardlab.analysis.palette import COLOURS, PLAYER_COLOURS
 from rewardlab.episode import iter_episodes
 from rewardlab.errors import RewardLabError
-from rewardlab.evidence import folder as names
-from rewardlab.evidence.comparison import scores_of, summarise
-from rewardlab.evidence.folder import RunFolder
-from rewardlab.evidence.health import diagnose
-from rewardlab.evidence.overview import overview
-from rewardlab.evidence.palette import COLOURS, PLAYER_COLOURS
-from rewardlab.evidence.status import last_lines, read_status
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder
+from rewardlab.store.status import last_lines, read_status
 from rewardlab.ui.parts import failure, render
 from rewardlab.ui.sources import Sources
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import gradio as gr
 
+from rewardlab.analysis import wording
 from rewardlab.config import CollectConfig, RunConfig, Settings, parse_options
 from rewardlab.envs.registry import env_factory, is_built_in, spec_of
 from rewardlab.errors import RewardLabError, blaming
-from rewardlab.evidence import wording
-from rewardlab.evidence.folder import RunFolder, named_folder
-from rewardlab.runs.preparation import prepare_collection, prepare_training, preset_settings, training_config
-from rewardlab.runs.presets import PRESETS, hardware_in_brief
-from rewardlab.runs.stages import estimate_time
-from rewardlab.runs.workers import start_worker
+from rewardlab.jobs.preparation import prepare_collection, prepare_training, preset_settings, training_config
+from rewardlab.jobs.presets import PRESETS, hardware_in_brief
+from rewardlab.jobs.stages import estimate_time
+from rewardlab.jobs.workers import start_worker
+from rewardlab.store.folder import RunFolder, named_folder
 from rewardlab.ui.parts import QUIET, Page, choice, env_choice, failure, notice, option_lines, panel, render
 
 SAME_PRESS_S = 3.0

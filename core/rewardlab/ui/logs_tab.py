@@ -5,9 +5,9 @@ from typing import Any
 
 import gradio as gr
 
+from rewardlab.analysis import wording
+from rewardlab.analysis.importers.pairing import compare_files
 from rewardlab.errors import RewardLabError
-from rewardlab.evidence import wording
-from rewardlab.evidence.foreign.pairing import compare_files
 from rewardlab.ui.feed import Feed
 from rewardlab.ui.parts import QUIET, Page, choice, explained, panel, render, widget
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import gradio as gr
 
+from rewardlab.analysis import templating, wording
 from rewardlab.envs.registry import BUILT_IN
 from rewardlab.errors import RewardLabError, describe
-from rewardlab.evidence import templating, wording
 from rewardlab.files import redact
 from rewardlab.ui.access import Access
 from rewardlab.ui.sources import Sources

@@ -12,9 +12,9 @@ from rewardlab.envs.schema import branches
 from rewardlab.episode import Action
 from rewardlab.errors import RewardLabError
 from rewardlab.files import compact_json
-from rewardlab.policies.scripted import picture_after
-from rewardlab.runs.plans import parse_seeds, why_no_plan
-from rewardlab.runs.sandbox import play_by_hand, play_with_run
+from rewardlab.jobs.plans import parse_seeds, why_no_plan
+from rewardlab.jobs.single_episode import play_by_hand, play_with_run
+from rewardlab.rollout.policies.scripted import picture_after
 from rewardlab.ui.parts import QUIET, Page, env_choice, explained, notice, option_lines, panel, render
 
 _UNSEEDED = "This environment ignores seeds, so each move here replays your actions on a new task."

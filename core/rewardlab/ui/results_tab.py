@@ -2,14 +2,14 @@
 
 import gradio as gr
 
+from rewardlab.analysis import wording
+from rewardlab.analysis.overview import collection_summary
+from rewardlab.analysis.verdict import inline_figures, verdict_view
 from rewardlab.errors import RewardLabError
-from rewardlab.evidence import folder as names
-from rewardlab.evidence import wording
-from rewardlab.evidence.overview import collection_summary
-from rewardlab.evidence.status import read_status
-from rewardlab.evidence.verdict import inline_figures, verdict_view
 from rewardlab.files import read_json
 from rewardlab.hub.push import push_run
+from rewardlab.store import folder as names
+from rewardlab.store.status import read_status
 from rewardlab.ui.parts import Page, explained, notice, panel, render
 
 

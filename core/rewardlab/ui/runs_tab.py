@@ -7,10 +7,10 @@ from typing import Any
 
 import gradio as gr
 
-from rewardlab.evidence.overview import overview
+from rewardlab.analysis.overview import overview
 from rewardlab.hub.pull import pull_run
-from rewardlab.runs.preparation import prepare_again
-from rewardlab.runs.workers import check_resumable, delete_run, start_worker, stop_worker
+from rewardlab.jobs.preparation import prepare_again
+from rewardlab.jobs.workers import check_resumable, delete_run, start_worker, stop_worker
 from rewardlab.ui.parts import QUIET, Page, explained, notice, panel, render
 
 

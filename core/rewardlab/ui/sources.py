@@ -8,11 +8,11 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
+from rewardlab.analysis.importers.follow import FollowedLog, find_logs
 from rewardlab.errors import RewardLabError
-from rewardlab.evidence.episode_index import EpisodeIndex
-from rewardlab.evidence.folder import RunFolder, list_runs
-from rewardlab.evidence.foreign.follow import FollowedLog, find_logs
-from rewardlab.evidence.tail import CsvTail
+from rewardlab.store.episode_index import EpisodeIndex
+from rewardlab.store.folder import RunFolder, list_runs
+from rewardlab.store.tail import CsvTail
 
 MAX_UPLOADS = 200
 LISTING_AGE_S = 1.0

@@ -4,13 +4,13 @@ from typing import Any
 
 import gradio as gr
 
+from rewardlab.analysis.importers.table import number
 from rewardlab.envs.registry import env_factory, is_built_in, spec_of
 from rewardlab.errors import RewardLabError
-from rewardlab.evidence import folder as names
-from rewardlab.evidence.episode_index import EpisodeIndex, Filter
-from rewardlab.evidence.folder import RunFolder
-from rewardlab.evidence.foreign.table import number
-from rewardlab.policies.scripted import picture_after
+from rewardlab.rollout.policies.scripted import picture_after
+from rewardlab.store import folder as names
+from rewardlab.store.episode_index import EpisodeIndex, Filter
+from rewardlab.store.folder import RunFolder
 from rewardlab.ui.parts import QUIET, Page, choice, explained, failure, notice, panel, render
 
 PAGE_SIZE = 12

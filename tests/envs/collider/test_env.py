@@ -7,8 +7,8 @@ import pytest
 from rewardlab.envs.collider.detector import parton_luminosity
 from rewardlab.envs.collider.env import Collider
 from rewardlab.envs.registry import env_factory, spec_of
-from rewardlab.policies.scripted import expert_policy, play_scripts, random_policy
-from rewardlab.rollout import play
+from rewardlab.rollout.loop import play
+from rewardlab.rollout.policies.scripted import expert_policy, play_scripts, random_policy
 
 FIT, SPIN, NULL = ({"action_type": name} for name in ("fit_mass", "measure_spin", "report_null"))
 BEAM = {"action_type": "configure_beam", "energy_tev": 13}

@@ -8,8 +8,8 @@ from rewardlab.envs.registry import env_factory
 from rewardlab.envs.stellarator.env import SPEC, Stellarator
 from rewardlab.envs.stellarator.solver import shared_solver
 from rewardlab.envs.stellarator.starts import FIXED, REPAIRED, start_of, starts
-from rewardlab.policies.scripted import expert_policy, play_scripts
-from rewardlab.rollout import play
+from rewardlab.rollout.loop import play
+from rewardlab.rollout.policies.scripted import expert_policy, play_scripts
 
 SUBMIT, RESTORE = {"intent": "submit"}, {"intent": "restore_best"}
 NOT_CONVERGING = {"aspect_ratio": 3.8, "elongation": 1.8, "rotational_transform": 1.9, "triangularity_scale": 0.7}

@@ -1,0 +1,52 @@
+"""How the rows of a run's CSV logs are computed from episodes."""
+
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+
+from rewardlab.analysis.comparison import REWARD, SUCCESS, intervals, mean_or_none, scores_of, summarise
+from rewardlab.episode import Episode
+from rewardlab.store.logs import Row
+
+TRAINING_COLUMNS = (
+    *("step", "epoch", "loss", "reward", "reward_std", "kl", "grad_norm", "learning_rate", "wall_time_s"),
+    *("entropy", "equal_reward_groups", "tokens", "rollout_s", "update_s", "lost_episodes"),
+)
+
+
+def _played(episodes: Iterable[Episode]) -> list[Episode]:
+    return [episode for episode in episodes if episode.error is None]
+
+
+def reward_cells(episodes: Sequence[Episode]) -> Row:
+    """The cells of training_log.csv that follow from the step's episodes."""
+    rewards = [episode.total_reward for episode in _played(episodes)]
+    return {
+        "reward": mean_or_none(rewards),
+        "reward_std": statistics.pstdev(rewards) if rewards else None,
+        "lost_episodes": len(episodes) - len(rewards),
+    }
+
+
+def components_row(step: int, episodes: Sequence[Episode], rate_names: Mapping[str, str]) -> Row:
+    played = _played(episodes)
+    return {
+        "step": step,
+        "n": len(played),
+        "mean_cumulative": mean_or_none(episode.cumulative_reward for episode in played),
+        "mean_terminal": mean_or_none(episode.terminal_reward for episode in played),
+        "mean_step_shaping": mean_or_none(episode.total_reward - episode.terminal_reward for episode in played),
+        **{name: mean_or_none(e.outcomes.get(key) for e in played) for key, name in rate_names.items()},
+        "parsed_rate": mean_or_none(turn.parsed_ok for episode in played for turn in episode.steps),
+        "mean_n_steps": mean_or_none(len(episode.steps) for episode in played),
+        SUCCESS: mean_or_none(episode.success for episode in played),
+    }
+
+
+def checkpoint_row(step: int, steps: int, episodes: Sequence[Episode], rate_names: Mapping[str, str]) -> Row:
+    scores = scores_of(episodes, rate_names)
+    summary, bounds = summarise(scores, [SUCCESS, *rate_names.values()]), intervals(scores)
+    row = {"step": step, "fraction_done": step / steps, "episodes": summary["n"], REWARD: summary[REWARD]}
+    row |= {name: summary[name] for name in (SUCCESS, *rate_names.values())}
+    for name in (REWARD, SUCCESS):
+        row[f"{name}_ci_low"], row[f"{name}_ci_high"] = bounds.get(name) or (None, None)
+    return row

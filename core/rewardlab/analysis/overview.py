@@ -1,0 +1,34 @@
+"""A run at a glance, for lists."""
+
+import contextlib
+from typing import Any
+
+from rewardlab.analysis.comparison import intervals, scores_of, summarise
+from rewardlab.episode import iter_episodes
+from rewardlab.errors import RewardLabError
+from rewardlab.files import read_json
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder
+from rewardlab.store.status import read_status
+
+
+def overview(folder: RunFolder) -> dict[str, Any]:
+    """A damaged run is still listed, with whatever can be read."""
+    status = read_status(folder)
+    row: dict[str, Any] = {"name": folder.name, "path": str(folder.path), "state": status.state}
+    row |= {
+        "progress": status.progress,
+        **dict.fromkeys(["kind", "env", "model", "created_at_utc", "example", "verdict"]),
+    }
+    with contextlib.suppress(RewardLabError, KeyError, TypeError):
+        record = folder.record()
+        row.update(kind=record.kind, env=record.env_id, model=record.model_id or record.config.get("policy"))
+        row.update(created_at_utc=record.created_at_utc, example=record.example)
+        row.update(verdict=str(read_json(folder / names.METRICS)["comparison"]["verdict"]))
+    return row
+
+
+def collection_summary(folder: RunFolder) -> dict[str, Any]:
+    scores = scores_of(iter_episodes(folder / names.COLLECTED_EPISODES), folder.record().evaluation_rates)
+    lost = len(folder.record().seed_range("collected")) - len(scores)
+    return {**summarise(scores), "lost_episodes": lost, "intervals": intervals(scores)}

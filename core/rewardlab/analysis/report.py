@@ -1,0 +1,28 @@
+"""Rebuilding everything that a run derives from its episodes and logs."""
+
+from typing import Any
+
+from rewardlab.analysis.figures import draw_curves, draw_results
+from rewardlab.analysis.health import health_notes
+from rewardlab.analysis.metrics import compute_metrics, load_evaluations
+from rewardlab.analysis.samples import RULE, choose_samples
+from rewardlab.analysis.templating import render
+from rewardlab.analysis.verdict import inline_figures, verdict_view
+from rewardlab.files import write_atomically, write_json
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder
+
+
+def write_report(folder: RunFolder) -> dict[str, Any]:
+    """Write the metrics, the figures, the samples and report.html; return the metrics."""
+    evaluations = load_evaluations(folder)
+    metrics = compute_metrics(folder, evaluations)
+    write_json(folder / names.METRICS, metrics)
+    draw_curves(folder)
+    draw_results(folder, metrics, evaluations)
+    samples = {"samples": choose_samples(evaluations), "rule": RULE}
+    write_atomically(folder / names.SAMPLES, render(__package__, "samples.md", **samples))
+    view = verdict_view(folder.record(), metrics)
+    extras = {"name": folder.name, "figures": inline_figures(folder), "notes": health_notes(folder)}
+    write_atomically(folder / names.REPORT, render(__package__, "report.html", **view, **samples, **extras))
+    return metrics

@@ -1,0 +1,48 @@
+"""What the report, the dashboard and the model card all show of a finished run."""
+
+import base64
+from typing import Any
+
+from rewardlab.analysis import wording
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder, RunRecord
+
+
+def describe_setup(record: RunRecord) -> dict[str, str]:
+    config, final = record.config, record.seed_range("final")
+    options = ", ".join(f"{name}={value}" for name, value in config.get("options", {}).items())
+    asked = "a whole plan" if config.get("mode") == "plan" else "one action"
+    return {
+        "Environment": record.env_id + (f" ({options})" if options else ""),
+        "Model": f"{record.model_id}" + (f" at {record.model_revision[:10]}" if record.model_revision else ""),
+        "Adapter": f"LoRA of rank {config.get('lora_rank')} on the top {config.get('adapted_layers')} layers",
+        "Warm start": record.warm_start_source,
+        "GRPO": "{steps} steps of {tasks_per_step} tasks × {group_size} episodes".format(**config)
+        + (f", with the {config['loss']} loss" if "loss" in config else ""),
+        "Decoding": f"Sampled at temperature {config.get('temperature')}, {asked} a reply, held to the action schema",
+        "Held-out seeds": f"{final.start:,} to {final.stop - 1:,}",
+        "Hardware": ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in record.hardware.items()),
+        "Packages": ", ".join(f"{name} {version}" for name, version in record.packages.items()),
+    }
+
+
+def verdict_view(record: RunRecord, metrics: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "verdict": metrics["comparison"]["verdict"],
+        "sentence": wording.verdict_sentence(metrics["comparison"]),
+        "method": metrics["comparison"]["method"],
+        "caveats": wording.caveats(metrics, record),
+        "table": wording.results_table(metrics),
+        "setup": describe_setup(record),
+        "command": wording.command_line(record.kind, record.config),
+        "example": record.example,
+    }
+
+
+def inline_figures(folder: RunFolder) -> list[tuple[str, str]]:
+    """Each figure's caption and data URL."""
+    return [
+        (caption, "data:image/png;base64," + base64.b64encode((folder / name).read_bytes()).decode())
+        for name, caption in names.CAPTIONS.items()
+        if (folder / name).is_file()
+    ]

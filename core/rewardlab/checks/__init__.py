@@ -1,0 +1,1 @@
+"""Testing an environment or a run: check, audit and verify."""

@@ -1,0 +1,276 @@
+"""Checking a run as a sceptic would: replay its episodes, recompute its figures, compare its seeds."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rewardlab import seeds
+from rewardlab.analysis import log_rows
+from rewardlab.analysis.metrics import compute_metrics
+from rewardlab.config import Settings
+from rewardlab.envs.contract import EnvSpec
+from rewardlab.envs.registry import EnvFactory, env_factory, is_built_in, spec_of
+from rewardlab.envs.replies import ReplyReader
+from rewardlab.episode import Episode, load_episodes
+from rewardlab.errors import RewardLabError
+from rewardlab.files import read_json
+from rewardlab.model.source import trained_model
+from rewardlab.rollout.policies.choice import model_policy
+from rewardlab.rollout.policies.scripted import replay_all
+from rewardlab.store import folder as names
+from rewardlab.store import logs
+from rewardlab.store.folder import RunFolder, RunRecord
+from rewardlab.store.status import read_status
+
+EXACT = 1e-7  # the logs keep eight digits
+
+Track = Callable[[str, Iterable[Any], int], Iterable[Any]]
+
+
+@dataclass
+class Verification:
+    problems: list[str] = field(default_factory=list)  # each names its place
+    checked: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    replayed: bool = False
+
+
+def differences(recorded: Any, found: Any, tolerance: float, place: str = "") -> Iterator[str]:
+    """Every place where two JSON values differ."""
+    if isinstance(recorded, dict) and isinstance(found, dict):
+        for name in dict.fromkeys([*recorded, *found]):
+            yield from differences(recorded.get(name), found.get(name), tolerance, f"{place}.{name}".lstrip("."))
+    elif isinstance(recorded, list) and isinstance(found, list):
+        if len(recorded) != len(found):
+            yield f"{place} has {len(recorded)} entries, but should have {len(found)}"
+        for index, pair in enumerate(zip(recorded, found, strict=False)):
+            yield from differences(*pair, tolerance, f"{place}[{index}]")
+    elif type(recorded) in (int, float) and type(found) in (int, float):
+        if not math.isclose(recorded, found, rel_tol=tolerance, abs_tol=tolerance):
+            yield f"{place} is {recorded}, but should be {found}"
+    elif recorded != found:
+        yield f"{place} is {recorded!r:.80}, but should be {found!r:.80}"
+
+
+def _replayable(record: RunRecord, named_env: str | None) -> EnvFactory | str:
+    """The environment, or why it cannot replay. Code is never run only because run.json names it."""
+    name = named_env or str(record.config.get("env"))
+    if not (named_env or is_built_in(name)):
+        return f"the environment is outside code; if you trust it, add --env {name}"
+    try:
+        make_env = env_factory(name, record.config.get("options"))
+    except RewardLabError as error:
+        if named_env:
+            raise
+        return str(error).rstrip(".")
+    spec = spec_of(make_env)
+    if spec.id != record.env_id:
+        return f"the run used {record.env_id}, and this is {spec.id}"
+    return make_env if spec.seeded else "the environment ignores seeds"
+
+
+def _sum_problems(episode: Episode) -> Iterator[str]:
+    yield from differences(episode.total_reward, sum(step.reward for step in episode.steps), EXACT, "total_reward")
+    for index, step in enumerate(episode.steps):
+        yield from differences(step.reward, sum(step.reward_terms.values()), EXACT, f"steps[{index}].reward")
+
+
+def _reply_problems(episode: Episode, spec: EnvSpec, reader: ReplyReader) -> Iterator[str]:
+    """Whether the actions are those that the recorded replies hold."""
+    whole = reader.plan(episode.steps[0].completion) if episode.steps else None
+    in_plan = whole is not None and not any(step.completion for step in episode.steps[1:])
+    for index, step in enumerate(episode.steps):
+        said = reader.action(step.completion)
+        if whole and in_plan and index < len(whole.actions) and step.action == whole.actions[index]:
+            continue
+        if step.action != (said if step.parsed_ok else spec.fallback_action):
+            yield f"steps[{index}].action is not what the reply says"
+
+
+def _as_replayed(episode: Episode) -> dict[str, Any]:
+    """A record less what only the policy or the trainer knows."""
+    record = {k: value for k, value in episode.to_dict().items() if k not in ("step", "group", "advantage")}
+    private = ("prompt", "completion", "parsed_ok", "tokens")
+    return record | {"steps": [{k: v for k, v in step.items() if k not in private} for step in record["steps"]]}
+
+
+def _replay_problems(make_env: EnvFactory, name: str, episodes: Sequence[Episode], track: Track) -> Iterator[str]:
+    spec = spec_of(make_env)
+    reader = ReplyReader(spec)
+    again = track(f"Replaying {name}", replay_all(make_env, episodes), len(episodes))
+    for line, (episode, rollout) in enumerate(zip(episodes, again, strict=True), start=1):
+        place = f"{name}, line {line} (seed {episode.seed})"
+        if episode.error is not None:
+            if rollout.error is None and rollout.steps[-1].done and episode.steps:
+                yield f"{place}: it is marked as lost, but plays to its end"
+            elif is_built_in(spec.id.rpartition("-")[0]):
+                yield f"{place}: it is marked as lost, but this environment loses no episodes"
+            continue
+        found = differences(_as_replayed(episode), _as_replayed(rollout.episode), spec.replay_tolerance)
+        if first := next(found, None) or next(_reply_problems(episode, spec, reader), None):
+            yield f"{place}: on replay, {first}"
+
+
+def _seed_problems(name: str, episodes: Sequence[Episode], expected: range) -> Iterator[str]:
+    counts = Counter(episode.seed for episode in episodes)
+    yield from (f"{name}: the episode of seed {seed} is missing" for seed in expected if seed not in counts)
+    for seed, count in counts.items():
+        if seed not in expected or count > 1:
+            yield f"{name}: seed {seed} " + ("comes more than once" if seed in expected else "is not one of its seeds")
+
+
+def _overlap_problems(folder: RunFolder, record: RunRecord, trained: Sequence[Episode]) -> Iterator[str]:
+    config = record.config
+    for purpose, rule, setting in (("final", seeds.FINAL, "eval"), ("checkpoint", seeds.CHECKPOINT, "checkpoint")):
+        if record.seed_range(purpose) != rule[: config.get(f"{setting}_episodes")]:
+            yield f"{names.RUN}: the {purpose} seeds are not the first {setting}_episodes of those held out"
+    for purpose in ("warm_start", "training"):
+        span = record.seed_range(purpose)
+        if span and span.start < seeds.CHECKPOINT.stop and span.stop > seeds.FINAL.start:
+            yield f"{names.RUN}: the {purpose} seeds overlap the held-out ones"
+    listed = [logs.to_number(row.get("seed")) for row in logs.read_rows(folder / names.TRAINING_TASKS)]
+    used = {
+        names.TRAINING_TASKS: [int(seed) for seed in listed if seed],
+        names.TRAIN_EPISODES: [e.seed for e in trained],
+    }
+    for name, training_seeds in used.items():
+        for seed in dict.fromkeys(training_seeds):
+            if (split := seeds.split_of(seed)) != "training":
+                yield f"{name}: training seed {seed} overlaps the {split} seeds"
+
+
+def _by_step(episodes: Iterable[Episode]) -> dict[int, list[Episode]]:
+    steps = defaultdict(list)
+    for episode in episodes:
+        steps[episode.step or 0].append(episode)
+    return steps
+
+
+def _row_problems(folder: RunFolder, name: str, recomputed: Mapping[int, logs.Row]) -> Iterator[str]:
+    rows = {logs.to_number(row.get("step")): row for row in logs.read_rows(folder / name)}
+    for step, cells in recomputed.items():
+        written = {column: logs.to_number(rows.get(step, {}).get(column)) for column in cells}
+        yield from (f"{name}, step {step}: {problem}" for problem in differences(written, cells, EXACT))
+
+
+def _check_logs(folder: RunFolder, record: RunRecord, files: Mapping[str, list[Episode]], result: Verification) -> None:
+    total = record.config.get("steps", 1)
+    trained, checkpoints = (_by_step(files.get(name, ())) for name in (names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES))
+    recomputed = {
+        names.TRAINING_LOG: {step: log_rows.reward_cells(each) for step, each in trained.items()},
+        names.REWARD_COMPONENTS: {
+            s: log_rows.components_row(s, each, record.training_rates) for s, each in trained.items()
+        },
+        names.CHECKPOINT_EVALS: {
+            step: log_rows.checkpoint_row(step, total, each, record.evaluation_rates)
+            for step, each in checkpoints.items()
+        },
+    }
+    for name, rows in recomputed.items():
+        result.problems += _row_problems(folder, name, rows)
+        written = [row.get("step") for row in logs.read_rows(folder / name)]
+        if name != names.CHECKPOINT_EVALS and written != [str(step) for step in range(1, total + 1)]:
+            result.problems.append(f"{name}: it should have one row for each of steps 1 to {total}")
+        if rows:
+            result.checked.append(f"{name}: {len(rows)} of {len(written)} rows recomputed from their episodes")
+        if len(rows) < len(written):
+            result.unchecked.append(f"{name}: {len(written) - len(rows)} rows, whose episodes were not kept")
+
+
+def _check_metrics(folder: RunFolder, files: Mapping[str, list[Episode]], result: Verification) -> None:
+    evaluations = {who: files[name] for who, name in names.EVALUATIONS.items() if name in files}
+    try:
+        recorded = read_json(folder / names.METRICS)
+    except RewardLabError as error:
+        result.problems.append(str(error))
+        return
+    if {"pre", "post"} <= evaluations.keys():
+        found = differences(recorded, compute_metrics(folder, evaluations), 1e-9)
+        result.problems += (f"{names.METRICS}: {problem}" for problem in found)
+        result.checked.append(f"{names.METRICS}: every figure recomputed")
+
+
+def _regenerate(
+    folder: RunFolder, make_env: EnvFactory, recorded: Sequence[Episode], count: int, result: Verification
+) -> None:
+    """Rounding depends on what shares a batch, so the run's own batches are played whole."""
+    from rewardlab.training.replicas import Replicas
+
+    record = folder.record()
+    precision = record.hardware.get("precision", "auto")
+    settings = Settings.parse(
+        {name: record.config[name] for name in ("mode", "temperature")} | {"precision": precision}
+    )
+    policy = model_policy(trained_model(folder), settings, record.config.get("micro_batch_tokens"))
+    replicas = Replicas(policy, make_env)
+    replicas.forget()
+    found = []
+    for episode, again in zip(recorded[:count], replicas.evaluate([each.seed for each in recorded]), strict=False):
+        said = [[{"prompt": s.prompt, "completion": s.completion} for s in each.steps] for each in (episode, again)]
+        if first := next(differences(said[0], said[1], EXACT, "steps"), None):
+            found.append(f"{names.EVALUATIONS['post']}, seed {episode.seed}: played again by the adapter, {first}")
+    count = min(count, len(recorded))
+    result.checked.append(f"{count} episodes played again by the saved adapter")
+    elsewhere = record.hardware != policy.loaded.hardware.describe() | {"processes": 1}
+    if precision == "bfloat16" and elsewhere and len(found) <= math.ceil(count / 4) < count:
+        result.unchecked += (f"{line}; bfloat16 rounds differently on other hardware" for line in found)
+    else:
+        result.problems += found
+
+
+def _load_files(folder: RunFolder, record: RunRecord, result: Verification) -> dict[str, list[Episode]]:
+    if record.kind == "collect":
+        required, optional = [names.COLLECTED_EPISODES], []
+    else:
+        required = [names.EVALUATIONS["pre"], names.EVALUATIONS["post"]]
+        optional = [*names.EVALUATIONS.values(), names.CHECKPOINT_EPISODES, names.TRAIN_EPISODES]
+    files = {}
+    for name in dict.fromkeys([*required, *(name for name in optional if (folder / name).exists())]):
+        try:
+            files[name] = load_episodes(folder / name)
+        except RewardLabError as error:
+            result.problems.append(str(error))
+    return files
+
+
+def verify(
+    folder: RunFolder, named_env: str | None = None, regenerate: int = 0, track: Track = lambda _, items, __: items
+) -> Verification:
+    record, result = folder.record(), Verification()
+    if record.kind == "external":
+        raise RewardLabError(f"The run {folder.name} holds another trainer's log, and no episodes to verify.")
+    if (state := read_status(folder).state) != "finished" and not (folder / names.METRICS).exists():
+        raise RewardLabError(f"The run {folder.name} is {state}; only a finished run can be verified.")
+    make_env = _replayable(record, named_env)
+    if regenerate:
+        trained_model(folder)
+        if isinstance(make_env, str):
+            raise RewardLabError(f"Cannot regenerate episodes: {make_env}.")
+
+    files = _load_files(folder, record, result)
+    for name, episodes in files.items():
+        for line, episode in enumerate(episodes, start=1):
+            result.problems += (f"{name}, line {line} (seed {episode.seed}): {p}" for p in _sum_problems(episode))
+        if name in (*names.EVALUATIONS.values(), names.COLLECTED_EPISODES):
+            result.problems += _seed_problems(
+                name, episodes, record.seed_range("collected") or record.seed_range("final")
+            )
+        if lost := sum(episode.error is not None for episode in episodes):
+            result.unchecked.append(f"{name}: {lost} episodes are marked as lost to errors, which cannot be repeated")
+        if name != names.TRAIN_EPISODES and not isinstance(make_env, str):
+            result.problems += _replay_problems(make_env, name, episodes, track)
+            result.checked.append(f"{name}: {len(episodes)} episodes replayed from their seeds and actions")
+    if isinstance(make_env, str):
+        result.unchecked.append(f"Episodes were recomputed, not replayed: {make_env}")
+    else:
+        result.replayed = True
+    if record.kind == "train":
+        _check_metrics(folder, files, result)
+        _check_logs(folder, record, files, result)
+        result.problems += _overlap_problems(folder, record, files.get(names.TRAIN_EPISODES, []))
+        result.checked.append("Training, checkpoint and final seeds compared")
+    if regenerate and not isinstance(make_env, str):
+        _regenerate(folder, make_env, files.get(names.EVALUATIONS["post"], []), regenerate, result)
+    return result

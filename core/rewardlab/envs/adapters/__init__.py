@@ -1,0 +1,1 @@
+"""Environments written to other contracts, one module or folder for each kind."""

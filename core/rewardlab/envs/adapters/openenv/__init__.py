@@ -1,0 +1,1 @@
+"""OpenEnv classes and servers, and our environments served as OpenEnv."""

@@ -1,1 +1,0 @@
-"""Environments written to other contracts: OpenEnv, TextArena and Reasoning Gym."""

@@ -1,0 +1,28 @@
+"""A collection: episodes from one policy, written as they finish."""
+
+from rewardlab.config import CollectConfig
+from rewardlab.envs.registry import env_factory, spec_of
+from rewardlab.errors import every_episode_lost
+from rewardlab.jobs.progress import Progress
+from rewardlab.rollout.loop import play
+from rewardlab.rollout.policies.choice import make_policy
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder
+from rewardlab.store.logs import append_episodes
+
+STAGE = "Collecting episodes"
+
+
+def collect(folder: RunFolder, progress: Progress) -> None:
+    record = folder.record()
+    config, seeds = CollectConfig.parse(record.config), record.seed_range("collected")
+    make_env = env_factory(config.env, config.options)
+    policy = make_policy(config.policy, spec_of(make_env), config)
+    (folder / names.COLLECTED_EPISODES).write_bytes(b"")  # a resumed collection starts over
+    progress.plan({STAGE: 1})
+    played = 0
+    for rollout in progress.track(STAGE, play(make_env, policy, seeds), len(seeds)):
+        append_episodes(folder / names.COLLECTED_EPISODES, [rollout.episode])
+        played += rollout.error is None
+    if not played:
+        raise every_episode_lost(rollout.error)

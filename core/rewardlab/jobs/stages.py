@@ -1,0 +1,47 @@
+"""The stages of a training run, and how long each is expected to take."""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rewardlab.config import RunConfig
+from rewardlab.envs.contract import EnvSpec
+from rewardlab.errors import RewardLabError
+from rewardlab.store.folder import PLAYERS, RunFolder
+from rewardlab.store.status import read_status
+
+EVALUATING = {who: f"Evaluating: {title.lower()}" for who, title in PLAYERS.items()}
+COLLECTING, IMITATING, GRPO = "Collecting episodes to imitate", "Warm start", "GRPO"
+
+
+def expected_work(config: RunConfig, spec: EnvSpec) -> dict[str, float]:
+    """Rough costs by stage, in order. The unit is one evaluation episode played by the model."""
+    held_out = config.eval_episodes
+    scripted = 0.5 if spec.is_slow else 0.01
+    work = {EVALUATING["pre"]: held_out / 2, EVALUATING["random"]: scripted * held_out}
+    work[EVALUATING["expert"]] = scripted * held_out
+    if config.warm_start != "none":
+        work[COLLECTING] = scripted * config.warm_start_episodes
+        work[IMITATING] = config.warm_start_updates * (3 if spec.is_slow else 8)
+        work[EVALUATING["warm_start"]] = held_out
+    per_step = 1.2 * config.tasks_per_step * config.group_size + config.checkpoint_episodes / config.eval_every_steps
+    return work | {GRPO: config.steps * per_step, EVALUATING["post"]: held_out}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    basis: str
+
+
+def estimate_time(config: RunConfig, spec: EnvSpec, earlier: Iterable[RunFolder]) -> Estimate | None:
+    """Scaled from the first finished run in `earlier` with the same environment and model."""
+    for folder in earlier:
+        with contextlib.suppress(RewardLabError):
+            record, status = folder.record(), read_status(folder)
+            alike = record.kind == "train" and record.env_id == spec.id and config.model in (None, record.model_id)
+            if alike and status.state == "finished":
+                work = [sum(expected_work(each, spec).values()) for each in (config, RunConfig.parse(record.config))]
+                hardware = f"{record.hardware.get('name')}, {record.hardware.get('threads')} threads"
+                return Estimate(status.elapsed_s * work[0] / work[1], f"{folder.name} ({hardware})")
+    return None

@@ -1,0 +1,190 @@
+"""A whole training run: evaluate, collect, warm start, GRPO with checkpoints, evaluate, report."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from rewardlab.analysis import log_rows, wording
+from rewardlab.analysis.comparison import REWARD, SUCCESS, scores_of, summarise
+from rewardlab.analysis.figures import draw_curves
+from rewardlab.analysis.health import health_notes
+from rewardlab.analysis.metrics import selected_step
+from rewardlab.analysis.report import write_report
+from rewardlab.config import RunConfig
+from rewardlab.episode import Episode, save_episodes
+from rewardlab.errors import RewardLabError, every_episode_lost
+from rewardlab.files import MEGABYTE
+from rewardlab.jobs.preparation import warm_start_episodes
+from rewardlab.jobs.progress import Progress
+from rewardlab.jobs.stages import COLLECTING, EVALUATING, GRPO, IMITATING, expected_work
+from rewardlab.rollout.loop import Policy, Rollout, play
+from rewardlab.rollout.policies.scripted import expert_policy, random_policy, replay_all
+from rewardlab.store import folder as names
+from rewardlab.store import logs
+from rewardlab.store.folder import RunFolder
+from rewardlab.training.checkpoint import Checkpoint, Weights
+from rewardlab.training.grpo import grpo_step
+from rewardlab.training.optimiser import Optimiser
+from rewardlab.training.replicas import Replicas
+from rewardlab.training.warm_start import demonstrations, imitate, worth_imitating
+
+# Past this size, train_episodes.jsonl keeps only the steps that have a checkpoint evaluation.
+THIN_AFTER_BYTES = 200 * MEGABYTE
+REDRAW_S = 30.0  # the curves are drawn at checkpoints, but no more often than this
+
+_APPENDED = (
+    *(names.TRAINING_LOG, names.REWARD_COMPONENTS, names.CHECKPOINT_EVALS),
+    *(names.TRAINING_TASKS, names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES),
+)
+
+
+class TrainingRun:
+    """The run is a list of stages, with a checkpoint after each. A resumed run repeats only the stage it was in."""
+
+    def __init__(self, folder: RunFolder, progress: Progress, replicas: Replicas) -> None:
+        self._folder, self._progress, self._replicas = folder, progress, replicas
+        self._record = folder.record()
+        self._config = RunConfig.parse(self._record.config)
+        self._make_env, self._spec, self._model = replicas.make_env, replicas.spec, replicas.policy.loaded
+        self._optimiser = Optimiser(replicas)
+        self._best: Weights = {}
+        self._told: set[str] = set()
+        self._figure_thread = ThreadPoolExecutor(1)
+        self._drawn_at = progress.elapsed_s
+
+    def run(self) -> None:
+        config = self._config
+        steps = range(1, config.steps + 1)
+        stages: list[Callable[[], None]] = [self._evaluate_before, self._warm_start]
+        for start in range(0, config.steps, config.eval_every_steps):
+            stages.append(functools.partial(self._train, steps[start : start + config.eval_every_steps]))
+        self._progress.plan(expected_work(config, self._spec))
+        with self._figure_thread:
+            for index in range(self._restore(), len(stages)):
+                self._replicas.forget()
+                stages[index]()
+                self._save(stages_done=index + 1)
+        self._conclude()
+
+    def _evaluate(self, who: str, scripted: Policy | None = None) -> None:
+        seeds = self._record.seed_range("final")
+        playing = (
+            (r.episode for r in play(self._make_env, scripted, seeds)) if scripted else self._replicas.evaluate(seeds)
+        )
+        episodes = list(self._progress.track(EVALUATING[who], playing, len(seeds)))
+        if all(episode.error for episode in episodes):
+            raise every_episode_lost(episodes[0].error)
+        save_episodes(episodes, self._folder / names.EVALUATIONS[who])
+        self._progress.log(f"  {_in_brief(episodes)}")
+
+    def _evaluate_before(self) -> None:
+        self._evaluate("pre")
+        self._evaluate("random", random_policy())
+        if self._spec.expert:
+            self._evaluate("expert", expert_policy(self._spec))
+
+    def _episodes_to_imitate(self) -> Iterable[Rollout]:
+        if path := self._config.warm_start_file:
+            episodes = warm_start_episodes(path, self._spec)
+            return self._progress.track(COLLECTING, replay_all(self._make_env, episodes), len(episodes))
+        policy = expert_policy(self._spec) if self._config.warm_start == "expert" else random_policy()
+        seeds = self._record.seed_range("warm_start")
+        return self._progress.track(COLLECTING, play(self._make_env, policy, seeds), len(seeds))
+
+    def _warm_start(self) -> None:
+        if self._config.warm_start != "none":
+            chosen = worth_imitating(self._episodes_to_imitate())
+            samples = [sample for rollout in chosen for sample in demonstrations(rollout, self._replicas.policy)]
+            if samples:
+                self._progress.log(f"  kept {len(chosen)} episodes, with {len(samples)} replies to imitate")
+                self._log_tasks("warm_start", [rollout.episode for rollout in chosen])
+                updates = imitate(samples, self._replicas, self._config)
+                list(self._progress.track(IMITATING, updates, self._config.warm_start_updates))
+                self._evaluate("warm_start")
+            else:
+                self._progress.log("  none was good enough to imitate, so GRPO starts from the untrained model")
+                self._folder.write_record(self._record.model_copy(update={"warm_start_source": "none"}))
+        self._evaluate_checkpoint(0)
+
+    def _train(self, steps: range) -> None:
+        config, folder = self._config, self._folder
+        for step in steps:
+            self._progress.advance(GRPO, (step - 1) / config.steps, f"step {step} of {config.steps}")
+            report = grpo_step(step, self._replicas, self._optimiser, config)
+            kept = folder / names.TRAIN_EPISODES
+            if step == steps[-1] or not kept.exists() or kept.stat().st_size < THIN_AFTER_BYTES:
+                logs.append_episodes(kept, report.episodes)
+            self._log_tasks("grpo", report.episodes[:: config.group_size])
+            components = log_rows.components_row(step, report.episodes, self._record.training_rates)
+            logs.append_rows(folder / names.REWARD_COMPONENTS, [components])
+            cells: logs.Row = {"step": step, "epoch": step / config.steps, "wall_time_s": self._progress.elapsed_s}
+            cells |= report.measures | log_rows.reward_cells(report.episodes)
+            logs.append_rows(folder / names.TRAINING_LOG, [{name: cells[name] for name in log_rows.TRAINING_COLUMNS}])
+            self._progress.log(f"Step {step}: {_in_brief(report.episodes)}")
+        self._evaluate_checkpoint(steps[-1])
+        for note in health_notes(folder):
+            if note.name not in self._told:
+                self._told.add(note.name)
+                self._progress.log(f"Note: {note.finding} {note.advice}")
+        if self._progress.elapsed_s - self._drawn_at > REDRAW_S:
+            self._drawn_at = self._progress.elapsed_s
+            self._figure_thread.submit(draw_curves, folder)
+
+    def _evaluate_checkpoint(self, step: int) -> None:
+        config = self._config
+        self._progress.advance(GRPO, step / config.steps, f"checkpoint at step {step}")
+        played = self._replicas.evaluate(self._record.seed_range("checkpoint"))
+        episodes = [episode.model_copy(update={"step": step}) for episode in played]
+        logs.append_episodes(self._folder / names.CHECKPOINT_EPISODES, episodes)
+        row = log_rows.checkpoint_row(step, config.steps, episodes, self._record.evaluation_rates)
+        logs.append_rows(self._folder / names.CHECKPOINT_EVALS, [row])
+        self._progress.log(f"Checkpoint at step {step}: {_in_brief(episodes)}")
+        if selected_step(self._folder) == step:
+            self._best = self._model.copy_adapter()
+
+    def _conclude(self) -> None:
+        self._replicas.forget()
+        self._model.set_adapter(self._best or self._model.copy_adapter())
+        self._model.save_adapter(self._folder / names.ADAPTER)
+        self._evaluate("post")
+        self._progress.advance(EVALUATING["post"], 1)
+        self._progress.enter("Writing the report")
+        comparison = write_report(self._folder)["comparison"]
+        self._progress.log(f"Verdict: {comparison['verdict']}. {wording.verdict_sentence(comparison)}", show=False)
+        (self._folder / names.CHECKPOINT).unlink()
+
+    def _log_tasks(self, stage: str, episodes: Sequence[Episode]) -> None:
+        rows = [{"stage": stage, "seed": episode.seed, "task": episode.task} for episode in episodes]
+        logs.append_rows(self._folder / names.TRAINING_TASKS, rows)
+
+    def _save(self, stages_done: int) -> None:
+        sizes = {name: path.stat().st_size for name in _APPENDED if (path := self._folder / name).exists()}
+        weights = {"adapter": self._model.copy_adapter(), "best": self._best, "optimiser": self._optimiser.state()}
+        place = {"legs_done": stages_done, "sizes": sizes, "elapsed_s": self._progress.elapsed_s}
+        Checkpoint(weights, place).save(self._folder / names.CHECKPOINT)
+
+    def _restore(self) -> int:
+        """Go back to the last checkpoint, cutting the logs to where they stood; return the stages done."""
+        place: dict[str, Any] = {"legs_done": 0, "sizes": {}}
+        if (path := self._folder / names.CHECKPOINT).exists():
+            checkpoint = Checkpoint.load(path)
+            self._model.set_adapter(checkpoint.weights["adapter"])
+            self._optimiser.restore(checkpoint.weights.get("optimiser", {}))
+            self._best, place = checkpoint.weights.get("best", {}), checkpoint.place
+            self._progress.restart_clock(checkpoint.place["elapsed_s"])
+            self._progress.log("Resuming from the last checkpoint.")
+        for name in _APPENDED:
+            log, size = self._folder / name, place["sizes"].get(name, 0)
+            if size > (log.stat().st_size if log.exists() else 0):
+                raise RewardLabError(f"{log} has lost rows since the checkpoint, so the run cannot resume.")
+            if log.exists():
+                os.truncate(log, size)
+        return int(place["legs_done"])
+
+
+def _in_brief(episodes: Sequence[Episode]) -> str:
+    summary = summarise(scores_of(episodes, {}))
+    success = "" if summary[SUCCESS] is None else f", success {summary[SUCCESS]:.0%}"
+    return f"reward {wording.amount(REWARD, summary[REWARD])}{success}"

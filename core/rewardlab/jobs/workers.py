@@ -1,0 +1,70 @@
+"""Starting, stopping and resuming jobs in processes of their own, which outlive whoever started them."""
+
+import shutil
+import subprocess
+import threading
+
+from rewardlab.envs.registry import is_built_in
+from rewardlab.errors import RewardLabError
+from rewardlab.hub.sync import forget_run, sync_repo
+from rewardlab.jobs.preparation import refuse_recorded_endpoint
+from rewardlab.processes import child_environment, end_family, module_command
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder
+from rewardlab.store.status import Status, Worker, read_status, write_status
+
+GRACE_S = 5.0
+
+
+def start_worker(folder: RunFolder) -> None:
+    """The worker waits until this function closes its input, so its first status is never overwritten."""
+    with (folder / names.WORKER_LOG).open("ab") as log:
+        process = subprocess.Popen(
+            module_command("rewardlab", "work", str(folder.path.absolute())),
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            env=child_environment() | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"},
+            start_new_session=True,
+        )
+    try:
+        write_status(folder, Status(state="queued", stage="Starting", worker=Worker.of(process.pid)))
+    finally:
+        threading.Thread(target=process.communicate, daemon=True).start()
+
+
+def check_resumable(folder: RunFolder, named_env: str | None = None) -> None:
+    state, env = read_status(folder).state, folder.record().config.get("env")
+    if folder.record().kind == "external":
+        raise RewardLabError(f"The run {folder.name} belongs to another trainer. Resume it there.")
+    if state not in ("stopped", "failed"):
+        raise RewardLabError(f"The run {folder.name} is {state}; only a stopped or failed run can resume.")
+    refuse_recorded_endpoint(folder.record())
+    if not is_built_in(env) and env != named_env:
+        raise RewardLabError(f"This run's environment is outside code. If you trust it, resume with --env {env}")
+
+
+def stop_worker(folder: RunFolder) -> None:
+    """Ask the worker to stop; then end it, and every process under it."""
+    status = read_status(folder)
+    if not status.active:
+        raise RewardLabError(f"The run {folder.name} is not running: it is {status.state}.")
+    if folder.record().kind == "external":
+        raise RewardLabError(f"The run {folder.name} belongs to another trainer. Stop it there.")
+    if not (status.worker and (process := status.worker.process())):
+        raise RewardLabError(f"The run {folder.name} has no worker on this machine.")
+    end_family(process, GRACE_S)
+    if (status := read_status(folder)).state != "finished":
+        ended = {"state": "stopped", "last_error": None, "time_left_s": None, "worker": None}
+        write_status(folder, status.model_copy(update=ended))
+
+
+def delete_run(folder: RunFolder) -> None:
+    if read_status(folder).active:
+        raise RewardLabError(f"Stop the run {folder.name} before deleting it.")
+    if repo := sync_repo():
+        forget_run(repo, folder)
+    if folder.path.is_symlink():
+        folder.path.unlink()
+    else:
+        shutil.rmtree(folder.path)

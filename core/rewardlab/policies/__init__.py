@@ -1,1 +1,0 @@
-"""Whatever can answer a turn: scripts, functions, commands and language models."""

@@ -1,0 +1,1 @@
+"""The loop that plays episodes, and the policies that answer it."""

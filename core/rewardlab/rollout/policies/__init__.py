@@ -1,0 +1,1 @@
+"""Whatever can answer a turn: scripts, functions, commands, endpoints and language models."""

@@ -1,0 +1,69 @@
+"""Policies that need no model. They read no prompt, so their records hold the observation instead."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rewardlab.config import Mode
+from rewardlab.envs.contract import EnvSpec, Figure
+from rewardlab.envs.registry import EnvFactory
+from rewardlab.envs.schema import sample_value
+from rewardlab.episode import Action, Episode
+from rewardlab.errors import RewardLabError
+from rewardlab.files import compact_json
+from rewardlab.rollout.loop import Reply, Rollout, Turn, play
+
+
+@dataclass(frozen=True)
+class ScriptedPolicy:
+    """`choose` returns an action, or in plan mode a list of them."""
+
+    choose: Callable[[Turn], Any]
+    mode: Mode = "turns"
+
+    def reply(self, turns: Sequence[Turn]) -> list[Reply]:
+        return [Reply(turn.observations[-1].text, compact_json(self.choose(turn))) for turn in turns]
+
+
+def _random_plan(turn: Turn) -> list[Action]:
+    plan: list[Action] = []
+    while len(plan) < turn.spec.max_turns and not (plan and turn.spec.is_final(plan[-1])):
+        plan.append(sample_value(turn.menu, turn.rng))
+    return plan
+
+
+def random_policy(mode: Mode = "turns") -> ScriptedPolicy:
+    if mode == "plan":
+        return ScriptedPolicy(_random_plan, mode)
+    return ScriptedPolicy(lambda turn: sample_value(turn.menu, turn.rng))
+
+
+def expert_policy(spec: EnvSpec) -> ScriptedPolicy:
+    """An expert reads each observation, so it plays turn by turn in either mode."""
+    if (expert := spec.expert) is None:
+        raise RewardLabError(f"The environment {spec.id} has no expert.")
+    return ScriptedPolicy(lambda turn: expert(turn.observations))
+
+
+def play_scripts(make_env: EnvFactory, seeds: Sequence[int], scripts: Sequence[Sequence[Action]]) -> Iterator[Rollout]:
+    """Play each list of actions on its seed, blind to what it observes."""
+
+    def next_action(turn: Turn) -> Action | None:
+        script = scripts[turn.index]
+        return script[len(turn.completions)] if script else None
+
+    return play(make_env, ScriptedPolicy(next_action), seeds, max_steps=[max(len(script), 1) for script in scripts])
+
+
+def replay_all(make_env: EnvFactory, episodes: Sequence[Episode]) -> Iterator[Rollout]:
+    scripts = [[step.action for step in episode.steps] for episode in episodes]
+    return play_scripts(make_env, [episode.seed for episode in episodes], scripts)
+
+
+def picture_after(make_env: EnvFactory, seed: int, actions: Sequence[Action]) -> list[Figure]:
+    with contextlib.closing(make_env()) as env:
+        env.reset(seed)
+        for action in actions:
+            env.step(dict(action))
+        return env.picture()

@@ -1,1 +1,0 @@
-"""Whole jobs: training runs, collections, their workers, and the checks on them."""

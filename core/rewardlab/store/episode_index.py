@@ -1,0 +1,111 @@
+"""Filtering and paging an episode file of any size, also while it grows."""
+
+import json
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rewardlab.episode import Episode, parse_episode
+from rewardlab.errors import RewardLabError
+from rewardlab.files import decode
+from rewardlab.store.tail import LineTail
+
+
+class Entry(NamedTuple):
+    """What a list shows of an episode, and where the rest of it is."""
+
+    offset: int
+    seed: int
+    scenario: str | None
+    reward: float
+    turns: int
+    outcomes: frozenset[str]  # those that hold, with "success" or "no success", "unparsed reply" and "lost"
+    step: int | None
+    group: int | None
+    advantage: float | None
+
+
+@dataclass(frozen=True)
+class Filter:
+    outcome: str | None = None
+    scenario: str | None = None
+    min_reward: float | None = None
+    max_reward: float | None = None
+    step: float | None = None
+    text: str = ""
+
+    def admits(self, entry: Entry) -> bool:
+        return (
+            (not self.outcome or self.outcome in entry.outcomes)
+            and (not self.scenario or self.scenario == entry.scenario)
+            and (self.min_reward is None or entry.reward >= self.min_reward)
+            and (self.max_reward is None or entry.reward <= self.max_reward)
+            and (self.step is None or entry.step == self.step)
+        )
+
+
+def _entry(offset: int, record: dict[str, Any]) -> Entry:
+    holding = {name for name, value in record.items() if value is True}
+    marks = {
+        "no success": record.get("success") is False,
+        "unparsed reply": not all(step["parsed_ok"] for step in record["steps"]),
+        "rule violation": any(step["rule_violations"] for step in record["steps"]),
+        "lost": bool(record.get("error")),
+    }
+    outcomes = frozenset(holding | {name for name, holds in marks.items() if holds})
+    training = (record.get(name) for name in ("step", "group", "advantage"))
+    scenario = record.get("scenario") and str(record["scenario"])
+    return Entry(
+        offset, int(record["seed"]), scenario, float(record["total_reward"]), len(record["steps"]), outcomes, *training
+    )
+
+
+class EpisodeIndex:
+    def __init__(self, path: Path) -> None:
+        self._lines, self._lock = LineTail(path), threading.Lock()
+        self._entries: list[Entry] = []
+        self._searched: tuple[Any, set[int]] = (None, set())
+        self.unreadable = 0
+
+    def entries(self) -> list[Entry]:
+        with self._lock:
+            for offset, chunk in self._lines.new_chunks():
+                if offset == 0:
+                    self._entries, self.unreadable = [], 0
+                for line in chunk.split(b"\n")[:-1]:
+                    try:
+                        self._entries.append(_entry(offset, json.loads(line)))
+                    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+                        self.unreadable += bool(line.strip())
+                    offset += len(line) + 1
+            return self._entries
+
+    def matching(self, wanted: Filter) -> list[Entry]:
+        found = list(filter(wanted.admits, self.entries()))
+        if text := wanted.text.strip():
+            offsets = self._holding(text)
+            found = [entry for entry in found if entry.offset in offsets]
+        return found
+
+    def _holding(self, text: str) -> set[int]:
+        """Offsets of the lines with `text`. The last search is kept, so that turning its pages reads nothing."""
+        key = (text, self._lines.generation, len(self._entries))
+        if self._searched[0] != key and self._entries:
+            needle = json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="replace").lower()
+            offsets, offset = set(), 0
+            with self._lines.path.open("rb") as file:
+                for line in file:
+                    if needle in line.lower():
+                        offsets.add(offset)
+                    offset += len(line)
+            self._searched = (key, offsets)
+        return self._searched[1]
+
+    def read(self, offset: int) -> Episode:
+        try:
+            with self._lines.path.open("rb") as file:
+                file.seek(offset)
+                return parse_episode(decode(file.readline()))
+        except (OSError, ValueError) as error:
+            raise RewardLabError("That episode can no longer be read: its file has changed.") from error

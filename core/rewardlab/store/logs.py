@@ -1,0 +1,49 @@
+"""Appending to a run's CSV logs and episode files, and reading the logs."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rewardlab.episode import Episode, episode_line
+from rewardlab.files import read_text
+
+Row = dict[str, Any]
+
+
+def append_rows(path: Path, rows: Sequence[Row]) -> None:
+    """Add whole lines in one write, after a header if the file is new."""
+    if not rows:
+        return
+    with path.open("a", encoding="utf-8", newline="") as file:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+        if file.tell() == 0:
+            writer.writeheader()
+        writer.writerows({k: f"{v:.8g}" if isinstance(v, float) else v for k, v in row.items()} for row in rows)
+        file.write(text.getvalue())
+
+
+def append_episodes(path: Path, episodes: Iterable[Episode]) -> None:
+    with path.open("a", encoding="utf-8", errors="replace", newline="") as file:
+        file.write("".join(map(episode_line, episodes)))
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    """The whole lines of one of our logs, as text; none if the file is not there yet."""
+    if not path.exists():
+        return []
+    return list(csv.DictReader(read_text(path).split("\n")[:-1], restval=""))
+
+
+def to_number(cell: str | None) -> float | None:
+    try:
+        return float(cell or "")
+    except ValueError:
+        return None
+
+
+def read_columns(path: Path) -> dict[str, list[float | None]]:
+    rows = read_rows(path)
+    return {name: [to_number(row[name]) for row in rows] for name in (rows[0] if rows else ()) if name}

@@ -1,0 +1,104 @@
+"""status.json: what a run's worker is doing, and whether it still lives."""
+
+import contextlib
+import hashlib
+import socket
+import time
+from typing import Literal
+
+import psutil
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from rewardlab.errors import RewardLabError
+from rewardlab.files import decode, read_json, write_json
+from rewardlab.processes import is_alive
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder
+
+State = Literal["queued", "running", "finished", "stopped", "failed"]
+
+# A worker on another machine, or one that has not yet reported, is dead after this much silence.
+SILENCE_S = 60.0
+
+
+def _machine() -> str:
+    return hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]
+
+
+class Worker(BaseModel):
+    """A process id alone can come to mean another process; with the start time it cannot."""
+
+    model_config = ConfigDict(frozen=True)
+
+    pid: int
+    started: float  # seconds after boot, which setting the clock does not move
+    machine: str
+
+    @classmethod
+    def of(cls, pid: int) -> "Worker":
+        return cls(
+            pid=pid, started=round(psutil.Process(pid).create_time() - psutil.boot_time(), 2), machine=_machine()
+        )
+
+    @property
+    def is_local(self) -> bool:
+        return self.machine == _machine()
+
+    def process(self) -> psutil.Process | None:
+        with contextlib.suppress(psutil.Error, ValueError, OverflowError):
+            if self.is_local and abs(Worker.of(self.pid).started - self.started) < 1.5:
+                process = psutil.Process(self.pid)
+                return process if is_alive(process) else None
+        return None
+
+
+class Status(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    state: State
+    stage: str = ""
+    progress: float = 0.0  # of the whole run, from 0 to 1
+    elapsed_s: float = 0.0
+    time_left_s: float | None = None
+    heartbeat: float = 0.0  # Unix time
+    last_error: str | None = None
+    worker: Worker | None = None
+    sync: str | None = None  # how the last upload to the Hub went
+
+    @property
+    def active(self) -> bool:
+        return self.state in ("queued", "running")
+
+
+def write_status(folder: RunFolder, status: Status) -> None:
+    write_json(folder / names.STATUS, {**status.model_dump(), "heartbeat": round(time.time(), 1)})
+
+
+def status_as_written(folder: RunFolder) -> Status:
+    try:
+        return Status.model_validate(read_json(folder / names.STATUS))
+    except (RewardLabError, ValidationError):
+        return Status(state="failed", last_error=f"{names.STATUS} is missing or damaged.")
+
+
+def read_status(folder: RunFolder) -> Status:
+    """The status as written, except that a run whose worker has died is failed."""
+    status = status_as_written(folder)
+    if not status.active:
+        return status
+    worker = status.worker
+    if worker.process() if worker and worker.is_local else time.time() - status.heartbeat < SILENCE_S:
+        return status
+    if (again := status_as_written(folder)) != status:  # it wrote its last word between the two looks
+        return again
+    reason = "The worker died without a word; it may have been killed for lack of memory."
+    return status.model_copy(update={"state": "failed", "time_left_s": None, "last_error": reason})
+
+
+def last_lines(folder: RunFolder, count: int = 40) -> str:
+    try:
+        with (folder / names.WORKER_LOG).open("rb") as log:
+            log.seek(max(0, log.seek(0, 2) - 400 * count))
+            return "\n".join(decode(log.read()).splitlines()[-count:])
+    except OSError:
+        return ""

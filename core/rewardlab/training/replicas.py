@@ -1,0 +1,68 @@
+"""The processes that train one policy, and the playing of episodes that they share."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from rewardlab.envs.contract import EnvSpec
+from rewardlab.envs.registry import EnvFactory, spec_of
+from rewardlab.episode import Episode
+from rewardlab.rollout.loop import play
+from rewardlab.rollout.policies.model import ModelPolicy
+from rewardlab.sampling.sample import Sample
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+EVALUATED_AT_ONCE = 64  # by each process
+
+
+@dataclass(frozen=True)
+class Played:
+    episode: Episode
+    samples: list[Sample]  # one for each reply
+
+
+class Replicas:
+    """One process. In `distributed.Leader`, other processes do their share of the same work."""
+
+    size = 1
+
+    def __init__(self, policy: ModelPolicy, make_env: EnvFactory) -> None:
+        self.policy, self.make_env = policy, make_env
+        self.spec: EnvSpec = spec_of(make_env)
+
+    def divide(self, work: Callable[["Replicas", Sequence[Item]], Outcome], items: Sequence[Item]) -> list[Outcome]:
+        """Each process does `work` on a run of neighbouring items. Gradients that it leaves are added up here."""
+        return [work(self, items)]
+
+    def forget(self) -> None:
+        """What is cached decides how tokens are batched, and so the last bits of every sum."""
+        self.divide(_forget, [])
+
+    def play_groups(self, tasks: Sequence[int], group_size: int) -> list[list[Played]]:
+        work = functools.partial(_play_groups, group_size=group_size)
+        numbered = list(enumerate(tasks))
+        # A server's sessions are counted for one process, so the first takes them all.
+        shares = [work(self, numbered)] if self.spec.remote else self.divide(work, numbered)
+        return [group for share in shares for group in share]
+
+    def evaluate(self, seeds: Sequence[int]) -> Iterator[Episode]:
+        at_once = min(self.spec.max_open, EVALUATED_AT_ONCE) * self.size
+        for start in range(0, len(seeds), at_once):
+            yield from (played.episode for (played,) in self.play_groups(seeds[start : start + at_once], 1))
+
+
+def _forget(replicas: Replicas, nothing: Sequence[None]) -> None:
+    replicas.policy.loaded.scorer.forget()
+
+
+def _play_groups(replicas: Replicas, numbered: Sequence[tuple[int, int]], group_size: int) -> list[list[Played]]:
+    """An episode's randomness follows from its place among all groups, whichever process plays it."""
+    replicas.policy.loaded.scorer.make_room()
+    seeds = [task for _, task in numbered for _ in range(group_size)]
+    places = [number * group_size + member for number, _ in numbered for member in range(group_size)]
+    rollouts = play(replicas.make_env, replicas.policy, seeds, draws=places if group_size > 1 else None)
+    played = [Played(rollout.episode, [reply.sample for reply in rollout.replies]) for rollout in rollouts]
+    return [played[start : start + group_size] for start in range(0, len(played), group_size)]

@@ -1,0 +1,178 @@
+"""Real OpenEnv servers on loopback, through the real client."""
+
+import contextlib
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+from fastapi import FastAPI, Response
+from openenv.core.env_server import CallToolAction, CallToolObservation, create_fastapi_app
+from openenv.core.generic_client import GenericEnvClient
+
+from rewardlab import load_episodes
+from rewardlab.envs.adapters.openenv.server import openenv_app
+from rewardlab.envs.registry import env_factory, spec_of
+from rewardlab.rollout.loop import play
+from rewardlab.rollout.policies.scripted import ScriptedPolicy, expert_policy, random_policy
+from rewardlab.store.logs import read_columns
+from rewardlab.training.optimiser import Optimiser
+from support import outside
+from support.running import wait_for
+
+
+@pytest.fixture
+def served(host):
+    outside.Corridor.open_now.clear()
+    return lambda env, sessions=None: host(create_fastapi_app(env, outside.Walk, outside.Place, sessions))
+
+
+def episodes(make_env, policy=None, seeds=range(8)):
+    return [rollout.episode for rollout in play(make_env, policy or random_policy(), seeds)]
+
+
+@pytest.mark.parametrize("sessions", [1, 3])
+def test_a_server_gives_the_classs_episodes_on_as_many_sessions_as_it_allows_and_all_are_closed(served, sessions):
+    make_env = env_factory(served(outside.Corridor, sessions).url.removeprefix("http://") + "/")
+    wait_for(lambda: not outside.Corridor.open_now)
+    outside.Corridor.most_open = 0
+    remote = episodes(make_env)
+    assert spec_of(make_env).max_open == sessions <= outside.Corridor.most_open
+    wait_for(lambda: not outside.Corridor.open_now, seconds=5)
+    assert remote == episodes(env_factory("support.outside:Corridor"))
+
+
+def test_a_run_on_a_server_that_ignores_seeds_is_unpaired_and_outlives_a_restart_during_an_update(
+    served, train, cli, monkeypatch
+):
+    server, update, restarts = served(outside.IgnoresSeed, 4), Optimiser.step, []
+
+    def update_during_a_restart(*given):
+        if not restarts:
+            server.stop()
+            restarts.append(threading.Timer(1, server.start))
+            restarts[0].start()
+        return update(*given)
+
+    monkeypatch.setattr(Optimiser, "step", update_during_a_restart)
+    run, metrics = train("--env", server.url, "--option", "max_turns=4", warm_start="none", steps=2)
+    assert restarts and read_columns(run / "training_log.csv")["lost_episodes"] == [0, 0]
+    assert not metrics["comparison"]["paired"] and "ignores seeds" in (run / "report.html").read_text()
+    assert "recomputed, not replayed" in cli("verify", run.path).out
+    assert (
+        "ignores seeds" in cli("train", "--env", server.url, "--warm-start-file", run / "train_episodes.jsonl").refusal
+    )
+
+
+def dropping_once(server):
+    """Walks to the right, and has the server restart before the second turn."""
+
+    def choose(turn):
+        if (turn.index, len(turn.completions)) == (0, 1):
+            server.stop()
+            server.start()
+        return {"way": "right"}
+
+    return ScriptedPolicy(choose)
+
+
+def test_an_episode_that_loses_its_connection_is_replayed_to_where_it_was(served):
+    server = served(outside.Corridor, 4)
+    make_env = env_factory(server.url, {"max_turns": 4, "reset.start": -5})
+    undisturbed = episodes(make_env, ScriptedPolicy(lambda turn: {"way": "right"}), range(4))
+    assert episodes(make_env, dropping_once(server), range(4)) == undisturbed
+
+
+def test_one_that_cannot_be_replayed_is_lost_and_never_goes_on_in_a_fresh_session(served):
+    server = served(outside.IgnoresSeed, 2)
+    played = episodes(env_factory(server.url, {"max_turns": 3, "reset.start": -9}), dropping_once(server), range(4))
+    assert [episode.error for episode in played] == ["Dropped: the connection to the server dropped"] * 2 + [None] * 2
+
+
+def test_a_pause_longer_than_the_ping_time_out_keeps_the_session(served):
+    make_env = env_factory(served(outside.IgnoresSeed).url, {"max_turns": 1})
+    (episode,) = episodes(make_env, ScriptedPolicy(lambda turn: time.sleep(1.5) or {"way": "left"}), [0])
+    assert episode.error is None
+
+
+def test_a_step_past_its_time_limit_loses_that_episode_alone(served):
+    played = episodes(env_factory(served(outside.Stalls).url, {"timeout": 1.2, "max_turns": 2}), seeds=[777, 1])
+    assert "no answer within 1.2 s" in played[0].error and played[1].error is None
+
+
+def test_a_server_that_someone_else_holds_is_named(served, cli):
+    url = served(outside.Corridor).url
+    with GenericEnvClient(url).sync() as other:
+        other.reset()
+        assert "no session to spare" in cli("check", "--env", url, "--option", "wait=0").refusal
+
+
+def test_a_sleeping_server_is_waited_for_and_one_that_stays_asleep_is_named(host, cli):
+    app, naps = create_fastapi_app(outside.Corridor, outside.Walk, outside.Place), [200, 503, 502]
+
+    @app.middleware("http")
+    async def doze(request, answer):
+        return Response("<html>Starting…</html>", naps.pop()) if naps else await answer(request)
+
+    url = host(app).url
+    assert "still asleep" in cli("check", "--env", url, "--option", "wait=0").refusal
+    assert cli("check", "--env", url, "--json").json["ok"] and not naps
+
+
+def test_an_address_that_is_no_openenv_server_is_named(host, cli, home):
+    server = host(FastAPI())
+    assert "is not an OpenEnv server" in cli("train", "--env", server.url).refusal
+    server.stop()
+    assert "No server answers" in cli("train", "--env", server.url).refusal
+    refusal = cli("train", "--env", server.url.replace("//", "//me:secret@")).refusal
+    assert "no password" in refusal and "secret" not in refusal and not home.exists()
+
+
+def test_an_mcp_server(host):
+    make_env = env_factory(host(create_fastapi_app(outside.Tools, CallToolAction, CallToolObservation)).url)
+    remote = episodes(make_env, seeds=range(8))
+    assert {episode.total_reward for episode in remote} == {0, 1}
+    assert remote == episodes(env_factory("support.outside:Tools"), seeds=range(8))
+
+
+def test_ours_served_give_the_real_client_the_same_episodes(host):
+    make_env = env_factory("collider", {"difficulty": "medium"})
+    url = host(openenv_app(make_env)).url
+    for rollout in play(make_env, expert_policy(spec_of(make_env)), range(3)):
+        with GenericEnvClient(url).sync() as client:
+            assert client.reset(seed=rollout.seed).observation["text"] == rollout.observations[0].text
+            with pytest.raises(RuntimeError, match="VALIDATION_ERROR"):
+                client.step({"action_type": "fly"})
+            answers = [client.step(step.action) for step in rollout.steps]
+            with pytest.raises(RuntimeError, match="reset first"):
+                client.step(rollout.steps[0].action)
+        expected = [(each.observation.data, each.reward, each.done) for each in rollout.transitions]
+        assert [(each.observation["data"], each.reward, each.done) for each in answers] == expected
+        assert answers[-1].observation["success"] is rollout.episode.success and "truth" not in str(answers)
+
+
+def test_the_serve_command_needs_no_option_on_our_own_side(cli, home):
+    with contextlib.closing(serving("--port", "0")) as said:
+        url = next(said).split()[-1]
+        assert "Choose another --port" in cli("serve", "--port", url.rpartition(":")[2]).refusal
+        for name, env in (("far", url), ("near", "collider")):
+            cli("collect", "--env", env, "--episodes", 20, "--out", home / name)
+    far, near = (
+        [
+            (e.success, [(s.prompt, s.action, s.reward) for s in e.steps])
+            for e in load_episodes(home / name / "episodes.jsonl")
+        ]
+        for name in ("far", "near")
+    )
+    assert far == near
+
+
+def serving(*flags):
+    with subprocess.Popen(
+        [sys.executable, "-m", "rewardlab", "serve", *flags], stderr=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            yield from server.stderr
+        finally:
+            server.kill()

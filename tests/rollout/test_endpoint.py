@@ -1,0 +1,112 @@
+import asyncio
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+
+from rewardlab import load_episodes
+from rewardlab.processes import free_port
+from rewardlab.rollout.policies import endpoint
+from support import TOYS
+from support.running import wait_until_up
+
+KEY = "sk-test-0123456789abcdef"
+DOORS = ("--env", f"{TOYS}:Doors")
+
+
+@pytest.fixture
+def api(host, monkeypatch):
+    """A chat API that plays Doors well. `troubles` are met first, one by each request."""
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    app = FastAPI()
+    app.troubles, app.times, app.busy, app.busiest, app.models = [], [], 0, 0, ["doorman"]
+
+    @app.get("/v1/models")
+    def models():
+        return {"data": [{"id": name} for name in app.models]}
+
+    @app.post("/v1/chat/completions")
+    async def chat(request: Request):
+        asked, trouble = await request.json(), app.troubles.pop() if app.troubles else None
+        app.times.append(time.monotonic())
+        if request.headers["authorization"] != f"Bearer {KEY}":
+            return JSONResponse({"error": "bad key"}, 401)
+        if isinstance(trouble, int):
+            return JSONResponse({"error": f"Not with {KEY}"}, trouble, headers={"Retry-After": "0.3"})
+        app.busy += 1
+        app.busiest = max(app.busiest, app.busy)
+        await asyncio.sleep(trouble or 0.1)
+        app.busy -= 1
+        move = asked["messages"][-1]["content"].partition("behind ")[2].strip(".") or "look"
+        return {"choices": [{"message": {"content": f"I say {json.dumps({'move': move})}, {asked['model']}."}}]}
+
+    app.url = host(app).url
+    return app
+
+
+def test_an_endpoint_plays_side_by_side_and_its_episodes_seed_a_warm_start(api, cli, train, home):
+    printed = cli(
+        "collect", *DOORS, "--policy", api.url, "--episodes", 10, "--concurrency", 4, "--out", home / "api", "--json"
+    )
+    assert printed.json["success_rate"] == 1 and api.busiest == 4
+    assert json.loads((home / "api" / "run.json").read_text())["model_id"] == "doorman"
+    run, _ = train(*DOORS, "--warm-start-file", "api", warm_start="file", steps=1)
+    assert "kept 10 episodes, with 20 replies" in (run / "worker.log").read_text()
+
+
+def test_a_rate_limit_is_waited_out(api, cli):
+    api.troubles += [429, 429]
+    summary = cli("evaluate", *DOORS, "--policy", f"{api.url}/v1/", "--mode", "turns", "--seeds", 0, "--json").json[
+        "summary"
+    ]
+    assert summary["success_rate"] == 1 and api.times[2] - api.times[0] >= 0.6
+
+
+def test_a_time_out_or_a_refusal_loses_one_episode_and_the_key_is_never_stored(api, cli, home, monkeypatch):
+    monkeypatch.setattr(endpoint, "RETRIES", 0)
+    api.troubles += [400, 2.5]
+    limits = ("--timeout", 1.5, "--concurrency", 1, "--episodes", 3)
+    assert (
+        cli("collect", *DOORS, "--policy", api.url, *limits, "--out", home / "api", "--json").json["lost_episodes"] == 2
+    )
+    slow, refused, sound = (episode.error for episode in load_episodes(home / "api" / "episodes.jsonl"))
+    assert "timed out after 1.5 s" in slow and "Not with [token]" in refused and sound is None
+    assert not any(KEY in path.read_text() for path in (home / "api").iterdir())
+
+
+def test_a_bad_key_or_an_unnamed_model_ends_the_job_and_a_recorded_endpoint_gets_no_key(api, cli, monkeypatch):
+    api.models += ["other"]
+    assert "--endpoint-model. It offers: doorman, other" in cli("collect", "--policy", api.url).refusal
+    monkeypatch.setenv("OPENAI_API_KEY", "wrong")
+    assert "Set OPENAI_API_KEY" in cli("collect", "--policy", api.url, "--endpoint-model", "other").err
+    assert "used an endpoint" in cli("resume", "collider-episodes-1").refusal
+
+
+def test_a_real_inference_server(cli, tiny_model, home, tmp_path):
+    port = free_port()
+    command = [
+        Path(sys.executable).with_name("transformers"),
+        "serve",
+        tiny_model,
+        "--host=127.0.0.1",
+        f"--port={port}",
+    ]
+    with (
+        (tmp_path / "log").open("w") as log,
+        subprocess.Popen([*command, "--device=cpu"], stdout=log, stderr=log) as server,
+    ):
+        try:
+            wait_until_up(f"http://127.0.0.1:{port}/health", server, tmp_path / "log")
+            policy = ("--policy", f"http://127.0.0.1:{port}/v1", "--endpoint-model", tiny_model, "--max-tokens", 8)
+            printed = cli(
+                "collect", "--env", f"{TOYS}:Echo", *policy, "--episodes", 3, "--out", home / "real", "--json"
+            )
+        finally:
+            server.kill()
+    assert (printed.json["n"], printed.json["lost_episodes"]) == (3, 0)
+    assert all(episode.steps[0].completion for episode in load_episodes(home / "real" / "episodes.jsonl"))
