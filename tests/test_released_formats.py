@@ -6,8 +6,10 @@ import shutil
 import pytest
 
 from rewardlab import load_episodes
+from rewardlab.analysis.log_rows import TRAINING_COLUMNS
 from rewardlab.config import RunConfig, read_config_file
 from rewardlab.episode import episode_line
+from rewardlab.store.logs import append_rows, read_rows
 from rewardlab.ui.feed import Feed
 from rewardlab.ui.sources import Sources
 from support import ROOT
@@ -31,3 +33,9 @@ def test_format_1_verifies_with_its_adapter_and_its_report_rebuilds(cli, old):
     assert cli("verify", "old", "--regenerate", 2, "--json").json.items() >= {"ok": True, "replayed": True}.items()
     stored = json.loads((old / "before_after_metrics.json").read_text())
     assert cli("report", "old", "--json").json["comparison"] == pytest.approx(stored["comparison"])
+
+
+def test_a_log_of_format_1_goes_on_with_the_columns_that_it_has(old):
+    before = read_rows(log := old / "training_log.csv")
+    append_rows(log, [dict.fromkeys(TRAINING_COLUMNS, 3)])
+    assert read_rows(log) == [*before, dict.fromkeys(before[0], "3")] and len(before[0]) < len(TRAINING_COLUMNS)

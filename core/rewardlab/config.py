@@ -16,7 +16,7 @@ from rewardlab.files import MEGABYTE, read_text
 Mode = Literal["turns", "plan"]
 Loss = Literal["balanced", "grpo", "dr_grpo", "dapo"]
 Device = Literal["auto", "cuda", "mps", "cpu"]
-Precision = Literal["auto", "bfloat16", "float32"]
+Precision = Literal["auto", "bfloat16", "float16", "float32", "4bit"]
 
 _IN_BRIEF = reprlib.Repr()  # a few lines of YAML can stand for a billion items
 _IN_BRIEF.maxlevel, _IN_BRIEF.maxstring = 2, 100
@@ -55,8 +55,13 @@ class Settings(Checked):
     options: dict[str, str | int | float | bool] = Field(default_factory=dict)
     mode: Mode = Field(default="turns", description="One reply a turn, or one reply for the whole plan.")
     device: Device = Field(default="auto", description="Where the model runs: CUDA, else MPS, else CPU.")
-    precision: Precision = Field(default="auto", description="Of the model: bfloat16 where it is native.")
+    precision: Precision = Field(
+        default="auto", description="Of the model. auto: bfloat16 where it is native, and float16 on older GPUs."
+    )
     temperature: float = Field(default=1.0, ge=0.01, le=10, description="Sampling temperature.")
+    max_tokens: int | None = Field(
+        default=None, ge=1, description="Where a reply is cut. Default: the environment's or the endpoint's limit."
+    )
 
 
 class PolicySettings(Settings):
@@ -65,7 +70,6 @@ class PolicySettings(Settings):
     endpoint_model: str | None = Field(default=None, description="For an endpoint. Default: its only model.")
     concurrency: int | None = Field(default=None, ge=1, le=256, description="Requests to it at once. Default: 8.")
     timeout: float | None = Field(default=None, gt=0, description="Seconds for each request. Default: 120.")
-    max_tokens: int | None = Field(default=None, ge=1, description="In each of its replies. Default: its own limit.")
 
 
 class CollectConfig(PolicySettings):
@@ -89,13 +93,14 @@ class RunConfig(Settings):
     updates_per_step: int = Field(default=6, ge=1, le=256, description="Minibatches in a GRPO step.")
     learning_rate: float = Field(default=4e-4, gt=0, le=1, description="At the first step; falls to zero.")
     entropy_bonus: float = Field(default=0.02, ge=0, le=10, description="At the first step; falls to zero.")
+    kl: float = Field(default=0.0, ge=0, le=100, description="Penalty for leaving the model that GRPO starts from.")
 
     lora_rank: int = Field(default=16, ge=1, le=1024, description="Rank of the adapter.")
     adapted_layers: int | None = Field(
         default=None, ge=1, description="Top layers with an adapter. Default: a third, or all on CUDA."
     )
     micro_batch_tokens: int | None = Field(
-        default=None, ge=1, description="Tokens in one pass; bounds memory. Default: 1024, or on CUDA what fits."
+        default=None, ge=1, description="Tokens in one pass; bounds memory. Default: what fits."
     )
     processes: int | None = Field(
         default=None, ge=1, le=64, description="Processes on this machine. Default: one for each GPU."

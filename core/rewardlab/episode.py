@@ -31,6 +31,7 @@ class Step(BaseModel):
     reward_terms: dict[str, float] = Field(default_factory=dict)
     # Training episodes only: each token's text and probability, which is None if the grammar forced it.
     tokens: list[tuple[str, float | None]] | None = None
+    cut: bool = False  # the reply reached the limit on its length; written only where it did
 
 
 class Episode(BaseModel):
@@ -66,12 +67,19 @@ class Episode(BaseModel):
         for step in record["steps"]:
             if step["tokens"] is None:
                 del step["tokens"]
+            if not step["cut"]:
+                del step["cut"]
         return record
 
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> "Episode":
         outcomes = {name: value for name, value in record.items() if name not in cls.model_fields}
         return cls.model_validate({**record, "outcomes": outcomes})
+
+
+def replies(episodes: Iterable[Episode]) -> list[Step]:
+    """The steps that hold a reply, which in whole-plan mode is only the first."""
+    return [step for episode in episodes for step in episode.steps if step.prompt or not step.step]
 
 
 def episode_line(episode: Episode) -> str:

@@ -27,3 +27,8 @@ def warm_start_seeds(run_seed: int) -> range:
 def grpo_seeds(run_seed: int) -> range:
     start = (2 * run_seed + 2) * _PER_STAGE
     return range(start, start + _PER_STAGE)
+
+
+def spare_seeds(run_seed: int, first: int, count: int) -> list[int]:
+    """For groups that replace others: a run's GRPO seeds, counted from their far end."""
+    return [grpo_seeds(run_seed)[-1 - index % _PER_STAGE] for index in range(first, first + count)]

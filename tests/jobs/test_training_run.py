@@ -5,11 +5,12 @@ import shlex
 import pytest
 
 from rewardlab import load_episodes, seeds
-from rewardlab.jobs import training_run
+from rewardlab.jobs import preparation, training_run
 from rewardlab.model.hardware import DEFAULT_MODELS
 from rewardlab.store.logs import read_rows
 from rewardlab.store.status import read_status
 from support import TOYS
+from support.tiny import CHAT, save_tiny_model
 from support.toys import HOSTILE
 
 FIGURES = [
@@ -157,6 +158,38 @@ def test_the_stellarator_trains_in_both_modes(cli, train, mode):
         bool(s.completion) == (mode == "turns") for s in later
     )
     assert cli("verify", run.path, "--regenerate", 1).status == 0
+
+
+def test_cut_replies_are_counted_logged_and_named_in_the_report(cli, train):
+    run, metrics = train("--env", f"{TOYS}:Echo", "--max-tokens", 7, warm_start="none", steps=2, kl=0.1)
+    cut = sum(episode.steps[0].cut for episode in load_episodes(run / "post_eval.jsonl"))
+    assert metrics["cut_replies"]["post"] == {"cut": cut, "replies": 8} and cut > 4
+    assert f"{cut} of 8 (trained)" in (run / "report.html").read_text()
+    first, second = read_rows(run / "training_log.csv")
+    assert first["max_reply_tokens"] == "7" and float(first["cut_replies"]) > 0.5 and float(second["kl_to_start"]) > 0
+    assert cli("verify", run.path, "--env", f"{TOYS}:Echo", "--regenerate", 8).status == 0
+    (run / "post_eval.jsonl").write_text((run / "post_eval.jsonl").read_text().replace(',"cut":true', "", 1))
+    assert "cut_replies.post.cut" in cli("verify", run.path).out
+
+
+def test_a_run_whose_template_prints_the_date_plays_the_same_on_a_later_day(cli, train, tmp_path, monkeypatch):
+    model = save_tiny_model(tmp_path / "dated", chat_template="{{ strftime_now('%Y-%m-%d') }}" + CHAT)
+    with monkeypatch.context() as patch:
+        stamp = preparation.new_record
+        long_ago = {"created_at_utc": "2020-02-29T12:00:00+00:00"}
+        patch.setattr(preparation, "new_record", lambda **fields: stamp(**fields).model_copy(update=long_ago))
+        run, _ = train("--model", model, warm_start="none", steps=1)
+    assert load_episodes(run / "post_eval.jsonl")[0].steps[0].prompt.startswith("2020-02-29")
+    assert cli("verify", run.path, "--regenerate", 2).status == 0
+
+
+def test_the_real_model_trains_in_free_text_and_verifies(cli, train):
+    sizes = {"steps": 1, "tasks_per_step": 1, "eval_episodes": 2, "checkpoint_episodes": 2, "max_tokens": 6}
+    run, _ = train(
+        "--model", DEFAULT_MODELS["cpu"], "--env", f"{TOYS}:Echo", warm_start="none", precision="auto", **sizes
+    )
+    assert float(read_rows(run / "training_log.csv")[0]["grad_norm"]) > 0
+    assert cli("verify", run.path, "--env", f"{TOYS}:Echo", "--regenerate", 2).status == 0
 
 
 def test_the_real_model_trains_and_its_adapter_plays_the_same_again(cli, train):

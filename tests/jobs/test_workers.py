@@ -7,6 +7,7 @@ import pytest
 
 from rewardlab import RewardLabError
 from rewardlab.config import CollectConfig
+from rewardlab.jobs import training_run
 from rewardlab.jobs.preparation import prepare_collection, prepare_training, training_config
 from rewardlab.jobs.progress import Progress
 from rewardlab.jobs.workers import start_worker, stop_worker
@@ -14,6 +15,7 @@ from rewardlab.processes import is_alive
 from rewardlab.store import logs
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import last_lines, read_status
+from support import TOYS
 from support.hub import TOKEN
 from support.jobs import work
 from support.running import wait_for
@@ -100,6 +102,17 @@ def test_a_run_killed_at_twenty_moments_equals_an_unbroken_one(tiny_model, home)
         (worker := forking.Process(target=work, args=(folder.path,))).start()
         worker.join()
     assert evidence(broken) == evidence(whole)
+
+
+def test_a_free_text_run_with_a_kl_penalty_resumes_as_if_unbroken(cli, tiny_model, home, monkeypatch):
+    flags = as_flags(tiny_settings(tiny_model, env=f"{TOYS}:Echo", warm_start="none", kl=0.5, loss="dapo"))
+    step = training_run.grpo_step
+    with monkeypatch.context() as patch:
+        patch.setattr(training_run, "grpo_step", lambda number, *rest: 1 / (4 - number) and step(number, *rest))
+        assert "division by zero" in cli("train", *flags, "--out", home / "broken").err
+    assert cli("resume", "broken", "--env", f"{TOYS}:Echo").status == 0
+    assert cli("train", *flags, "--out", home / "whole").status == 0
+    assert evidence(RunFolder(home / "broken")) == evidence(RunFolder(home / "whole"))
 
 
 def test_a_full_disk_ends_with_advice_and_the_run_resumes(cli, tiny_model, original_run, home, monkeypatch):

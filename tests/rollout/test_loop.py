@@ -1,4 +1,6 @@
+import dataclasses
 import json
+import threading
 
 import pytest
 
@@ -68,6 +70,51 @@ def test_every_episode_replays_from_its_record(difficulty):
     make_env = env_factory("collider", {"difficulty": difficulty})
     episodes = [rollout.episode for rollout in play(make_env, random_policy(), range(40))]
     assert [rollout.episode for rollout in replay_all(make_env, episodes)] == episodes
+
+
+def test_a_slow_step_holds_up_no_other_episode():
+    others_done, finished = threading.Event(), []
+
+    class Uneven(Doors):
+        spec = dataclasses.replace(Doors.spec, threads=4, max_open=4)
+
+        def reset(self, seed):
+            self.seed = seed
+            return super().reset(seed)
+
+        def step(self, action):
+            if self.seed == 0 and not others_done.wait(30):
+                raise TimeoutError("the others waited for this step")
+            return super().step({"move": "left"})
+
+        def result(self):
+            finished.append(self.seed)
+            if len(finished) == 11:
+                others_done.set()
+            return super().result()
+
+    episodes = [rollout.episode for rollout in play(Uneven, random_policy(), range(12))]
+    assert [(each.seed, each.error, len(each.steps)) for each in episodes] == [(seed, None, 6) for seed in range(12)]
+    assert finished[-1] == 0
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_no_more_episodes_are_open_than_allowed_and_leaving_early_closes_them(threads):
+    opened, most = set(), []
+
+    class Limited(Doors):
+        spec = dataclasses.replace(Doors.spec, threads=threads, max_open=5)
+
+        def reset(self, seed):
+            opened.add(self)
+            most.append(len(opened))
+            return super().reset(seed)
+
+        def close(self):
+            opened.discard(self)
+
+    assert next(rollout for rollout in play(Limited, random_policy(), range(100)) if rollout.seed == 30)
+    assert (max(most), opened) == (5, set())
 
 
 def test_a_broken_environment_costs_one_episode_and_every_instance_is_closed():

@@ -4,13 +4,15 @@ import math
 from collections import Counter
 
 import pytest
-import torch
 
 from rewardlab.envs.collider.env import Collider
-from rewardlab.model.hardware import find_hardware
 from rewardlab.rollout.loop import play
-from support.tiny import save_tiny_model, tiny_policy
-from support.toys import Doors
+from rewardlab.sampling.chat import Prompt
+from rewardlab.training.demonstrations import demonstration
+from rewardlab.training.grpo import token_probabilities
+from rewardlab.training.scoring import score
+from support.tiny import VOCABULARY, recorded, save_tiny_model, tiny_policy
+from support.toys import Doors, Echo
 
 OPEN_FIELDS = {
     "move": {"const": "quit"},
@@ -53,20 +55,20 @@ def test_replies_are_drawn_with_the_probabilities_that_are_recorded(tiny_model):
 def test_only_real_choices_carry_weight(tiny_model):
     policy = tiny_policy(tiny_model)
     turn = next(play(Collider, policy, [0])).turn("turns", after=0)
-    sample = policy.demonstration(turn, {"action_type": "claim", "channel": "four_lepton", "spin": 2})
-    pieces = policy.token_probabilities(sample)
+    sample = demonstration(policy, turn, {"action_type": "claim", "channel": "four_lepton", "spin": 2})
+    pieces = token_probabilities(sample, policy.loaded.tokenizer)
     assert "".join(text for text, _ in pieces) == '{"action_type":"claim","channel":"four_lepton","spin":2}'
     assert [text for text, probability in pieces if probability is not None] == ["claim", "four", "2"]
     assert min(choice.index for choice in sample.choices) > sample.prompt_length
-    assert len(policy.score([sample])[0]) == 3
+    assert len(score(policy, [sample])[0]) == 3
 
 
 def test_a_plan_can_be_demonstrated_and_an_action_off_the_menu_cannot(tiny_model):
     policy = tiny_policy(tiny_model, "plan")
     rollout = next(play(Doors, policy, [0]))
-    sample = policy.demonstration(rollout.turn("plan", after=0), [{"move": "look"}, {"move": "gold"}])
+    sample = demonstration(policy, rollout.turn("plan", after=0), [{"move": "look"}, {"move": "gold"}])
     assert policy.loaded.tokenizer.decode(sample.tokens[sample.prompt_length :]) == '[{"move":"look"},{"move":"gold"}]'
-    assert [policy.demonstration(rollout.turn(mode, after=0), [{"move": "fly"}]) for mode in ("plan", "turns")] == [
+    assert [demonstration(policy, rollout.turn(mode, after=0), [{"move": "fly"}]) for mode in ("plan", "turns")] == [
         None,
         None,
     ]
@@ -88,15 +90,33 @@ def test_no_chat_template_shifts_what_is_trained_on(tmp_path, template):
     assert len(replies) > 12 and all(Doors.spec.instructions in reply.prompt for reply in replies)
     assert all(decode(r.sample.tokens) == r.prompt + r.completion for r in replies)
     sampled = [choice.log_probability for reply in replies for choice in reply.sample.choices]
-    assert policy.score([reply.sample for reply in replies])[0].tolist() == pytest.approx(sampled, abs=1e-4)
+    assert score(policy, [reply.sample for reply in replies])[0].tolist() == pytest.approx(sampled, abs=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("cuda", "mps", "expected"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")]
-)
-def test_the_device_is_cuda_else_mps_else_the_cpu(monkeypatch, cuda, mps, expected):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a GPU")
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert find_hardware().device == expected
+def test_a_reply_may_fill_the_context_and_one_that_is_cut_says_so(tmp_path):
+    policy = tiny_policy(save_tiny_model(tmp_path, max_position_embeddings=1200), max_tokens=5000)
+    policy.chat.stop_tokens.clear()
+    (rollout,) = play(Echo, policy, [0])
+    sample = rollout.replies[0].sample
+    assert (len(sample.tokens), sample.stop) == (1200, "length") and len(sample.reply) > 1100
+    assert rollout.episode.to_dict()["steps"][0]["cut"] is True
+
+
+def test_only_the_replies_that_reach_the_limit_are_marked_as_cut(tiny_model):
+    policy = tiny_policy(tiny_model)
+    policy.chat.stop_tokens.extend(range(2, 40))
+    rollouts = list(play(Echo, policy, range(24)))
+    ended = [rollout.replies[0].sample.tokens[-1] in policy.chat.stop_tokens for rollout in rollouts]
+    assert ["cut" not in rollout.episode.to_dict()["steps"][0] for rollout in rollouts] == ended
+    assert 4 < sum(ended) < 20
+
+
+@pytest.mark.parametrize("env", [Echo, OpenEnded])
+@pytest.mark.parametrize("head", [430, 600])
+def test_only_tokens_that_the_tokenizer_and_the_head_both_know_are_drawn(tmp_path, env, head):
+    policy = tiny_policy(save_tiny_model(tmp_path, vocab_size=head), temperature=5)
+    assert policy.loaded.network.vocabulary == min(head, VOCABULARY)
+    policy.chat.prompt = lambda messages: Prompt("", [5, 6, 7])  # the real prompt holds tokens past a short head
+    samples = [rollout.replies[0].sample for rollout in play(env, policy, range(16))]
+    assert 400 < max(max(sample.tokens) for sample in samples) < min(head, VOCABULARY)
+    assert score(policy, samples)[0].tolist() == pytest.approx(recorded(samples), abs=1e-4)

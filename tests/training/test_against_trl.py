@@ -11,6 +11,7 @@ from rewardlab.training.advantages import group_advantages
 from rewardlab.training.experience import experiences_of
 from rewardlab.training.loss import ClippedLoss
 from rewardlab.training.optimiser import Optimiser
+from rewardlab.training.reference import with_reference
 from rewardlab.training.replicas import Replicas
 from rewardlab.training.variants import VARIANTS
 from support.tiny import tiny_policy
@@ -53,26 +54,29 @@ def trl_trainer(model, adapter, played, settings):
     )
 
 
-@pytest.mark.parametrize("name", AS_PUBLISHED)
-def test_advantages_loss_and_gradient_equal_trls(name, tiny_model, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("name", "kl"), [*((name, 0.0) for name in AS_PUBLISHED), ("grpo", 0.3)])
+def test_advantages_loss_and_gradient_equal_trls(name, kl, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
     replicas, variant = Replicas(tiny_policy(tiny_model, temperature=TEMPERATURE), Echo), VARIANTS[name]
     loaded = replicas.policy.loaded
-    loaded.model.generation_config.eos_token_id = list(range(0, 480, 12))  # so that replies differ in length
-    replicas = Replicas(type(replicas.policy)(loaded, temperature=TEMPERATURE), Echo)
+    replicas.policy.chat.stop_tokens.extend(range(12, 480, 12))  # so that replies differ in length
     groups = replicas.play_groups(TASKS, GROUP_SIZE)
     played = [each for group in groups for each in group]
     assert len({len(each.samples[0].reply) for each in played}) > 3
     for each in played:  # TRL knows no fallback, and so credits an empty reply too
         each.episode.steps[0] = each.episode.steps[0].model_copy(update={"parsed_ok": True})
-    loaded.set_adapter({key: 0.85 * weight for key, weight in loaded.copy_adapter().items()})  # as after an update
-    loaded.save_adapter(tmp_path / "adapter")
+    starting = {key: 0.5 * weight for key, weight in loaded.copy_adapter().items()}
+    loaded.set_adapter(starting)
+    loaded.save_adapter(tmp_path / "adapter")  # TRL's reference is the adapter that it is given
+    loaded.set_adapter({key: 1.7 * weight for key, weight in starting.items()})  # as after an update
 
     advantages = group_advantages([[each.episode for each in group] for group in groups], variant.spread).by_group
     batch = experiences_of(groups, advantages, variant, Echo.spec.max_turns)
-    sums = Optimiser(replicas).backward(batch, ClippedLoss(variant.clip_high, entropy_bonus=0.0))
+    batch = with_reference(batch, replicas, starting)
+    sums = Optimiser(replicas).backward(batch, ClippedLoss(variant.clip_high, kl_penalty=kl))
 
-    trainer = trl_trainer(tiny_model, tmp_path / "adapter", played, AS_PUBLISHED[name])
+    trainer = trl_trainer(tiny_model, tmp_path / "adapter", played, AS_PUBLISHED[name] | {"beta": kl})
+    trainer.model.load_state_dict(loaded.copy_adapter(), strict=False)
     trainer.model.train()
     trainer.current_gradient_accumulation_steps = 1
     inputs = trainer._generate_and_score_completions([{"prompt": "-"}] * len(played))
@@ -81,7 +85,8 @@ def test_advantages_loss_and_gradient_equal_trls(name, tiny_model, tmp_path, mon
     loss = trainer.compute_loss(trainer.model, inputs)
     loss.backward()
 
-    assert 0.02 < trainer._metrics["train"]["clip_ratio/region_mean"][-1] < 0.5
+    assert 0.02 < (clipped := trainer._metrics["train"]["clip_ratio/region_mean"][-1]) < 0.5
+    assert sums["clip_fraction"] / sums["choices"] == pytest.approx(clipped)
     assert inputs["advantages"].tolist() == pytest.approx([each for group in advantages for each in group], abs=1e-5)
     assert sums["loss"] == pytest.approx(loss.item(), abs=1e-5)
     theirs = {key: weight.grad for key, weight in trainer.model.named_parameters() if weight.requires_grad}

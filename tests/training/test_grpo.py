@@ -1,28 +1,30 @@
 import dataclasses
-import math
 import random
 from statistics import fmean, pstdev
 
 import pytest
 import torch
 
-from rewardlab import Episode
+from rewardlab import Episode, seeds
 from rewardlab.config import RunConfig
 from rewardlab.envs.collider.env import Collider
-from rewardlab.model.loading import NewAdapter, load_model
+from rewardlab.model.loading import load_model
+from rewardlab.model.lora import NewAdapter
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.model import ModelPolicy
 from rewardlab.rollout.policies.scripted import random_policy
 from rewardlab.training.advantages import group_advantages
+from rewardlab.training.demonstrations import demonstrations
 from rewardlab.training.experience import Experience, experiences_of, minibatches
 from rewardlab.training.grpo import grpo_step
-from rewardlab.training.loss import Choices, ClippedLoss
+from rewardlab.training.loss import ClippedLoss
 from rewardlab.training.optimiser import Optimiser
 from rewardlab.training.replicas import Replicas
+from rewardlab.training.scoring import score
 from rewardlab.training.variants import VARIANTS
-from rewardlab.training.warm_start import demonstrations, imitate, worth_imitating
+from rewardlab.training.warm_start import imitate, worth_imitating
 from support.tiny import CPU, tiny_policy
-from support.toys import AlwaysGold, Brittle, Doors
+from support.toys import AlwaysGold, Brittle, Doors, Echo
 
 
 def episode(reward, error=None):
@@ -56,36 +58,12 @@ def test_advantages_compare_within_a_group_and_scale_by_the_batch():
     assert found.equal_groups == 0.5
 
 
-@pytest.mark.parametrize(
-    ("ratio", "advantage", "loss", "moves"),
-    [
-        (1, 2, -2, True),
-        (1.2, 1, -1.2, True),
-        (1.5, 1, -1.28, False),
-        (0.5, 1, -0.5, True),
-        (0.5, -1, 0.8, False),
-        (2, -1, 2, True),
-    ],
-)
-def test_the_loss_is_clipped_only_in_the_direction_that_it_pushes(ratio, advantage, loss, moves):
-    log_probability = torch.tensor(math.log(0.2 * ratio), requires_grad=True)
-    found = ClippedLoss(1.28, 0.0)(Choices(log_probability, *torch.tensor([0, math.log(0.2), advantage, 2])))
-    found.backward()
-    assert (found.item(), log_probability.grad.item()) == pytest.approx((loss, loss if moves else 0))
-
-
-def test_entropy_earns_a_bonus_among_a_few_actions_but_not_in_free_text():
-    zero = torch.zeros(2)
-    choices = Choices(zero, torch.tensor([1.0, 1.0]), zero, zero, options=torch.tensor([5, 49_000]))
-    assert ClippedLoss(1.28, entropy_bonus=0.5)(choices).tolist() == [-0.5, 0]
-
-
 @pytest.mark.parametrize(("mode", "temperature"), [("turns", 0.5), ("turns", 1.7), ("plan", 1.0)])
 def test_on_the_first_update_the_importance_ratio_is_one(tiny_model, mode, temperature):
     policy = tiny_policy(tiny_model, mode, temperature)
     samples = [each.sample for each in experiences(policy)]
     sampled = [choice.log_probability for sample in samples for choice in sample.choices]
-    assert policy.score(samples)[0].tolist() == pytest.approx(sampled, abs=1e-4)
+    assert score(policy, samples)[0].tolist() == pytest.approx(sampled, abs=1e-4)
 
 
 def test_the_ids_trained_on_are_those_sampled_even_where_the_text_would_tokenise_otherwise(tiny_model):
@@ -126,9 +104,16 @@ def test_only_dapo_drops_the_groups_whose_rewards_are_equal(tiny_model):
         assert kept == ({1, -1} if name == "dapo" else {0, 1, -1})
 
 
-def test_running_out_of_memory_halves_the_micro_batch_then_recomputes_and_keeps_the_gradient(tiny_model, caplog):
-    batch = experiences(tiny_policy(tiny_model), count=16)
-    policy, failures = tiny_policy(tiny_model), [torch.OutOfMemoryError("CUDA out of memory")] * 3
+@pytest.mark.parametrize(
+    "failure",
+    [torch.OutOfMemoryError("CUDA out of memory"), RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)")],
+    ids=["cuda", "mps"],
+)
+def test_running_out_of_memory_halves_the_micro_batch_then_recomputes_and_keeps_the_gradient(
+    tiny_model, caplog, failure
+):
+    batch = experiences(tiny_policy(tiny_model), count=64)
+    policy, failures = tiny_policy(tiny_model), [failure] * 3
     passes = []
 
     def run_out(*given):
@@ -142,16 +127,65 @@ def test_running_out_of_memory_halves_the_micro_batch_then_recomputes_and_keeps_
     torch.testing.assert_close(backward(policy, batch)[1], expected, atol=1e-5, rtol=1e-3)
     remedies = [message.partition("with ")[2] for message in caplog.messages]
     assert remedies == ["micro-batches of 512 tokens.", "micro-batches of 256 tokens.", "gradient checkpointing."]
-    failures += [torch.OutOfMemoryError("CUDA out of memory")] * 2
-    with pytest.raises(torch.OutOfMemoryError):
+    failures += [failure] * 2
+    with pytest.raises(type(failure)):
         backward(policy, batch)
 
 
-def test_minibatches_hold_every_turn_once(tiny_model):
+def test_minibatches_hold_every_turn_once_and_weigh_it_the_same_whatever_their_size(tiny_model):
     turns = experiences(tiny_policy(tiny_model), count=16)
     batches = minibatches(turns, 3, random.Random(0))
     assert sorted(id(each.sample) for batch in batches for each in batch) == sorted(id(each.sample) for each in turns)
-    assert [sum(each.weight for each in batch) for batch in batches] == pytest.approx([1, 1, 1])
+    assert len({len(batch) for batch in batches}) > 1
+    assert [each.weight for batch in batches for each in batch] == pytest.approx([3 / len(turns)] * len(turns))
+
+
+def step_with(model, env, **settings):
+    replicas = Replicas(tiny_policy(model), env)
+    return grpo_step(1, replicas, Optimiser(replicas), RunConfig(tasks_per_step=4, group_size=3, **settings))
+
+
+def test_dapo_replaces_each_group_that_it_drops_with_one_on_a_new_training_task(tiny_model):
+    class HalfSilent(Echo):
+        def reset(self, seed):
+            self.pays = seed % 2
+            return super().reset(seed)
+
+        def step(self, action):
+            return dataclasses.replace(super().step(action), grade={"length": self.pays * len(action["text"])})
+
+    report = step_with(tiny_model, HalfSilent, loss="dapo")
+    tasks = [each.seed for each in report.episodes[::3]]
+    assert len({each.group for each in report.episodes if each.advantage}) == 4
+    assert len(set(tasks)) == len(tasks) == 4 + report.measures["resampled_groups"] > 4
+    assert all(task in seeds.grpo_seeds(0) for task in tasks)
+    assert step_with(tiny_model, HalfSilent).measures["resampled_groups"] == 0
+
+
+def test_dapo_gives_up_resampling_where_no_group_ever_differs(tiny_model):
+    class Silent(Echo):
+        def step(self, action):
+            return dataclasses.replace(super().step(action), grade={})
+
+    measures = step_with(tiny_model, Silent, loss="dapo", kl=0.1).measures
+    assert (measures["resampled_groups"], measures["equal_reward_groups"], measures["loss"]) == (12, 1, None)
+
+
+def test_the_log_has_reply_lengths_and_the_share_of_choices_that_were_clipped(tiny_model):
+    once, often = (step_with(tiny_model, Echo, updates_per_step=count, learning_rate=0.02) for count in (1, 4))
+    lengths = [len(each.steps[0].tokens) for each in once.episodes]
+    assert (once.measures["mean_reply_tokens"], once.measures["max_reply_tokens"]) == (fmean(lengths), max(lengths))
+    assert once.measures["clip_fraction"] == 0 < often.measures["clip_fraction"] < 1
+
+
+def test_the_kl_penalty_holds_the_model_near_where_it_started(tiny_model):
+    def distance(kl):
+        replicas = Replicas(fresh_policy(tiny_model), Echo)
+        config = RunConfig(steps=6, learning_rate=1e-2, tasks_per_step=2, updates_per_step=2, kl=kl)
+        optimiser, starting = Optimiser(replicas), replicas.policy.loaded.copy_adapter()
+        return [grpo_step(step, replicas, optimiser, config, starting) for step in range(1, 7)][-1].measures
+
+    assert 0 < distance(kl=20)["kl_to_start"] < distance(kl=0)["kl_to_start"] / 3
 
 
 def test_with_history_an_update_computes_each_token_once_however_long_the_episode(tiny_model):

@@ -25,8 +25,9 @@ _DASHES = ("-", "--", "-.", ":")
 
 
 def _panels(*y_labels: str, x_label: str = "", share_y: bool = False) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(max(4.8 * len(y_labels), 6), 3.9), layout="constrained")
-    panels = list(figure.subplots(1, len(y_labels), squeeze=False, sharey=share_y)[0])
+    rows, columns = (2, 2) if len(y_labels) == 4 else (1, len(y_labels))
+    figure = Figure(figsize=(min(max(4.8 * columns, 6), 11), 3.9 * rows), layout="constrained")
+    panels = list(figure.subplots(rows, columns, squeeze=False, sharey=share_y).flat)
     for axes, y_label in zip(panels, y_labels, strict=True):
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="#e8e8e8")
@@ -67,13 +68,23 @@ def _as_rate(axes: Axes) -> None:
 
 
 def _training_curve(log: Columns) -> Figure:
-    figure, (reward, entropy) = _panels("Episode reward", "Entropy per choice (nats)", x_label="GRPO step")
+    lengths = ["Tokens in a reply"] * ("mean_reply_tokens" in log)
+    cut = ["Share of replies"] * bool(np.nansum(_column(log, "cut_replies")))
+    figure, (reward, entropy, *rest) = _panels(
+        "Episode reward", "Entropy per choice (nats)", *lengths, *cut, x_label="GRPO step"
+    )
     mean, spread = _column(log, "reward"), _column(log, "reward_std")
     _lines(reward, log, {"reward": "Mean of the step"})
     band = (_column(log, "step"), mean - spread, mean + spread)
     reward.fill_between(*band, color=COLOURS[0], alpha=0.15, linewidth=0, label="± 1 standard deviation")
     _lines(entropy, log, {"entropy": "Entropy"})
     entropy.set_ylim(bottom=0)
+    if lengths:
+        _lines(rest[0], log, {"mean_reply_tokens": "Mean", "max_reply_tokens": "Longest"})
+        rest[0].set_ylim(0, 1.08 * rest[0].get_ylim()[1])
+    if cut:
+        _lines(rest[-1], log, {"cut_replies": "Cut at the limit"})
+        _as_rate(rest[-1])
     return figure
 
 

@@ -82,6 +82,12 @@ def diagnose(columns: Columns) -> Iterator[Note]:
             f"Only {parsed.late:.0%} of recent replies parse; at the start {parsed.early:.0%} did.",
             "Replies may be running out of room. Bound the schema's strings, or lower the learning rate.",
         )
+    if (cut := _trend(columns, "cut_replies")) and cut.late > 0.2:
+        yield Note(
+            "cut_replies",
+            f"{cut.late:.0%} of recent replies were cut at the limit on their length.",
+            "If they need the room, raise max_tokens.",
+        )
     if lost := sum(count for count in columns.get("lost_episodes", ()) if count and math.isfinite(count)):
         yield Note(
             "lost_episodes",

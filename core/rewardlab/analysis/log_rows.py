@@ -4,12 +4,13 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 
 from rewardlab.analysis.comparison import REWARD, SUCCESS, intervals, mean_or_none, scores_of, summarise
-from rewardlab.episode import Episode
+from rewardlab.episode import Episode, replies
 from rewardlab.store.logs import Row
 
 TRAINING_COLUMNS = (
     *("step", "epoch", "loss", "reward", "reward_std", "kl", "grad_norm", "learning_rate", "wall_time_s"),
     *("entropy", "equal_reward_groups", "tokens", "rollout_s", "update_s", "lost_episodes"),
+    *("clip_fraction", "kl_to_start", "mean_reply_tokens", "max_reply_tokens", "cut_replies", "resampled_groups"),
 )
 
 
@@ -17,13 +18,14 @@ def _played(episodes: Iterable[Episode]) -> list[Episode]:
     return [episode for episode in episodes if episode.error is None]
 
 
-def reward_cells(episodes: Sequence[Episode]) -> Row:
+def episode_cells(episodes: Sequence[Episode]) -> Row:
     """The cells of training_log.csv that follow from the step's episodes."""
     rewards = [episode.total_reward for episode in _played(episodes)]
     return {
         "reward": mean_or_none(rewards),
         "reward_std": statistics.pstdev(rewards) if rewards else None,
         "lost_episodes": len(episodes) - len(rewards),
+        "cut_replies": mean_or_none(step.cut for step in replies(episodes)),
     }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rewardlab.analysis.comparison import REWARD, compare, intervals, scores_of, summarise
-from rewardlab.episode import Episode, load_episodes
+from rewardlab.episode import Episode, load_episodes, replies
 from rewardlab.errors import RewardLabError
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
@@ -30,6 +30,11 @@ def selected_step(folder: RunFolder) -> int | None:
     return int(max(trained)[1]) if trained else None
 
 
+def _cut(episodes: list[Episode]) -> dict[str, int]:
+    written = replies(episodes)
+    return {"cut": sum(step.cut for step in written), "replies": len(written)}
+
+
 def compute_metrics(folder: RunFolder, evaluations: Evaluations) -> dict[str, Any]:
     record = folder.record()
     scores = {who: scores_of(episodes, record.evaluation_rates) for who, episodes in evaluations.items()}
@@ -44,6 +49,7 @@ def compute_metrics(folder: RunFolder, evaluations: Evaluations) -> dict[str, An
         "selected_step": selected_step(folder),
         "final_tasks_seen_in_training": sum(episode.task in trained_on for episode in evaluations["post"]),
         "lost_episodes": {who: len(evaluations[who]) - len(scores[who]) for who in scores},
+        "cut_replies": {who: _cut(episodes) for who, episodes in evaluations.items() if _cut(episodes)["cut"]},
     }
 
 

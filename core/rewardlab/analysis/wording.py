@@ -13,7 +13,7 @@ Metrics = Mapping[str, Any]
 
 
 def label(name: str) -> str:
-    return name.replace("_acc", " accuracy").replace("_", " ").capitalize()
+    return "KL penalty" if name == "kl" else name.replace("_acc", " accuracy").replace("_", " ").capitalize()
 
 
 def amount(measure: str, value: float | None, sign: str = "") -> str:
@@ -64,6 +64,9 @@ def caveats(metrics: Metrics, record: RunRecord) -> list[str]:
         notes.append(f"Reward rose, but success is not shown to: {difference(success, 'success_rate')}.")
     if lost := sum(metrics["lost_episodes"].values()):
         notes.append(f"{lost} evaluation episodes were lost to errors in the environment, and are left out.")
+    if cut := metrics.get("cut_replies"):
+        counts = ", ".join(f"{n['cut']:,} of {n['replies']:,} ({PLAYERS[who].lower()})" for who, n in cut.items())
+        notes.append(f"Replies were cut at the limit on their length: {counts}. The setting max_tokens raises it.")
     if not record.env_seeded:
         notes.append("This environment ignores seeds, so before and after met different tasks.")
     return [

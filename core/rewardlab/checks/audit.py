@@ -15,9 +15,11 @@ from rewardlab.envs.schema import list_values, sample_value
 from rewardlab.episode import Action, Episode
 from rewardlab.errors import every_episode_lost
 from rewardlab.files import compact_json
-from rewardlab.rollout.loop import Policy, Rollout, play
+from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.function import FunctionPolicy
 from rewardlab.rollout.policies.scripted import expert_policy, play_scripts, random_policy
+from rewardlab.rollout.policy import Policy
+from rewardlab.rollout.record import Rollout
 
 Script = list[Action]
 

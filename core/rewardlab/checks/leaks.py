@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rewardlab.rollout.loop import Rollout
+from rewardlab.rollout.record import Rollout
 
 SHOWN_NEARLY_ALWAYS = 0.9
 ABOVE_CHANCE = 0.3

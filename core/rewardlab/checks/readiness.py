@@ -18,8 +18,9 @@ from rewardlab.envs.registry import EnvFactory, spec_of
 from rewardlab.envs.schema import branches
 from rewardlab.episode import Episode
 from rewardlab.errors import RewardLabError, describe
-from rewardlab.rollout.loop import Rollout, play
+from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.scripted import random_policy
+from rewardlab.rollout.record import Rollout
 
 MOST_EPISODES, BUDGET_S = 256, 5.0
 LONG_PROMPT_CHARACTERS = 4000

@@ -92,7 +92,7 @@ def _reply_problems(episode: Episode, spec: EnvSpec, reader: ReplyReader) -> Ite
 def _as_replayed(episode: Episode) -> dict[str, Any]:
     """A record less what only the policy or the trainer knows."""
     record = {k: value for k, value in episode.to_dict().items() if k not in ("step", "group", "advantage")}
-    private = ("prompt", "completion", "parsed_ok", "tokens")
+    private = ("prompt", "completion", "parsed_ok", "tokens", "cut")
     return record | {"steps": [{k: v for k, v in step.items() if k not in private} for step in record["steps"]]}
 
 
@@ -151,7 +151,8 @@ def _by_step(episodes: Iterable[Episode]) -> dict[int, list[Episode]]:
 def _row_problems(folder: RunFolder, name: str, recomputed: Mapping[int, logs.Row]) -> Iterator[str]:
     rows = {logs.to_number(row.get("step")): row for row in logs.read_rows(folder / name)}
     for step, cells in recomputed.items():
-        written = {column: logs.to_number(rows.get(step, {}).get(column)) for column in cells}
+        row = {"cut_replies": "0", **rows.get(step, {})}  # as in `_check_metrics`
+        written = {column: logs.to_number(row.get(column)) for column in cells}
         yield from (f"{name}, step {step}: {problem}" for problem in differences(written, cells, EXACT))
 
 
@@ -159,7 +160,7 @@ def _check_logs(folder: RunFolder, record: RunRecord, files: Mapping[str, list[E
     total = record.config.get("steps", 1)
     trained, checkpoints = (_by_step(files.get(name, ())) for name in (names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES))
     recomputed = {
-        names.TRAINING_LOG: {step: log_rows.reward_cells(each) for step, each in trained.items()},
+        names.TRAINING_LOG: {step: log_rows.episode_cells(each) for step, each in trained.items()},
         names.REWARD_COMPONENTS: {
             s: log_rows.components_row(s, each, record.training_rates) for s, each in trained.items()
         },
@@ -187,6 +188,7 @@ def _check_metrics(folder: RunFolder, files: Mapping[str, list[Episode]], result
         result.problems.append(str(error))
         return
     if {"pre", "post"} <= evaluations.keys():
+        recorded = {"cut_replies": {}, **recorded}  # a run that does not record cuts has none to count
         found = differences(recorded, compute_metrics(folder, evaluations), 1e-9)
         result.problems += (f"{names.METRICS}: {problem}" for problem in found)
         result.checked.append(f"{names.METRICS}: every figure recomputed")
@@ -200,10 +202,9 @@ def _regenerate(
 
     record = folder.record()
     precision = record.hardware.get("precision", "auto")
-    settings = Settings.parse(
-        {name: record.config[name] for name in ("mode", "temperature")} | {"precision": precision}
-    )
-    policy = model_policy(trained_model(folder), settings, record.config.get("micro_batch_tokens"))
+    decoding = {name: record.config.get(name) for name in ("mode", "temperature", "max_tokens")}
+    settings = Settings.parse(decoding | {"precision": precision})
+    policy = model_policy(trained_model(folder), settings, record.config.get("micro_batch_tokens"), record.date)
     replicas = Replicas(policy, make_env)
     replicas.forget()
     found = []
@@ -214,8 +215,9 @@ def _regenerate(
     count = min(count, len(recorded))
     result.checked.append(f"{count} episodes played again by the saved adapter")
     elsewhere = record.hardware != policy.loaded.hardware.describe() | {"processes": 1}
-    if precision == "bfloat16" and elsewhere and len(found) <= math.ceil(count / 4) < count:
-        result.unchecked += (f"{line}; bfloat16 rounds differently on other hardware" for line in found)
+    other_batches = elsewhere or replicas.spec.is_slow  # slow episodes meet in a batch by chance
+    if precision != "float32" and other_batches and len(found) <= math.ceil(count / 4) < count:
+        result.unchecked += (f"{line}; {precision} rounds differently on other hardware" for line in found)
     else:
         result.problems += found
 

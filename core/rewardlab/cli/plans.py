@@ -134,7 +134,7 @@ def evaluate(
     ] = None,
     endpoint_model: Annotated[str | None, typer.Option(help="For an endpoint. Default: its only model.")] = None,
     concurrency: Annotated[int | None, typer.Option(help="Requests to it at once. Default: 8.")] = None,
-    max_tokens: Annotated[int | None, typer.Option(help="In each of its replies. Default: its own limit.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(help="Where a reply is cut.")] = None,
     mode: Annotated[
         str | None, typer.Option(metavar="turns|plan", help="Default: plan; turns for free text; a run's own mode.")
     ] = None,
@@ -148,9 +148,10 @@ def evaluate(
     Example: rewardlab evaluate --seeds 0-9 --completion-command 'python ask_my_model.py'
     """
     from rewardlab.jobs import plans
-    from rewardlab.rollout.loop import Policy, play
+    from rewardlab.rollout.loop import play
     from rewardlab.rollout.policies.choice import make_policy, trained_mode
     from rewardlab.rollout.policies.command import CommandPolicy
+    from rewardlab.rollout.policy import Policy
 
     if bool(completion_command) == bool(policy):
         raise RewardLabError("Give one of --completion-command and --policy.")

@@ -90,7 +90,7 @@ class EnvSpec:
     seeded: bool = True  # False if a seed does not fix the episode: then nothing is paired or replayed
     replay_tolerance: float = 1e-6  # how far a number may move when replayed on another machine
     threads: int = 1  # above 1, that many instances step at once: for work done in other processes
-    max_open: int = 64  # how many episodes may be under way at once
+    max_open: int = 1024  # how many episodes may be under way at once; a policy opens no more than it can use
     training_defaults: Mapping[str, Any] = field(default_factory=dict)  # `RunConfig` settings
     text_field: str | None = None  # if the action is one string: its name. A reply is then that text, not JSON
     max_text_tokens: int = 64  # where a local model's free text is cut

@@ -15,8 +15,10 @@ from rewardlab.envs.registry import EnvFactory, spec_of
 from rewardlab.envs.replies import MAX_REPLY_CHARACTERS, Plan, ReplyReader, strip_reasoning
 from rewardlab.errors import RewardLabError
 from rewardlab.files import compact_json, pretty_json, read_text
-from rewardlab.rollout.loop import Policy, Rollout, first_observation, play
+from rewardlab.rollout.loop import first_observation, play
 from rewardlab.rollout.policies.scripted import ScriptedPolicy
+from rewardlab.rollout.policy import Policy
+from rewardlab.rollout.record import Rollout
 from rewardlab.store.folder import evidence_root
 
 Record = dict[str, Any]

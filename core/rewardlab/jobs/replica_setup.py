@@ -8,7 +8,8 @@ from rewardlab.envs.registry import env_factory
 from rewardlab.errors import RewardLabError
 from rewardlab.jobs.progress import Progress
 from rewardlab.model.hardware import find_hardware
-from rewardlab.model.loading import NewAdapter, load_model
+from rewardlab.model.loading import load_model
+from rewardlab.model.lora import NewAdapter
 from rewardlab.model.source import find_model
 from rewardlab.rollout.policies.model import ModelPolicy
 from rewardlab.store.folder import RunFolder, RunRecord
@@ -26,7 +27,7 @@ def _load(record: RunRecord) -> Replicas:
         revision=record.model_revision,
         micro_batch_tokens=config.micro_batch_tokens,
     )
-    return Replicas(ModelPolicy(loaded, config.mode, config.temperature), make_env)
+    return Replicas(ModelPolicy(loaded, config.mode, config.temperature, config.max_tokens, record.date), make_env)
 
 
 @contextlib.contextmanager

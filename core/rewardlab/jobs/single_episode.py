@@ -36,7 +36,8 @@ def play_with_run(folder: RunFolder, seed: int, named_env: str) -> Episode:
     config = folder.record().config
     if not is_built_in(config["env"]) and config["env"] != named_env:
         raise RewardLabError(f"This run's environment is outside code. If you trust it, enter {config['env']} above.")
-    settings = {name: config[name] for name in ("env", "options", "mode", "temperature", "precision") if name in config}
+    shared = ("env", "options", "mode", "temperature", "precision", "max_tokens")
+    settings = {name: config[name] for name in shared if config.get(name) is not None}
     flags = wording.command_words("collect", settings | {"policy": folder.path.absolute(), "episodes": 1, "seed": seed})
     with tempfile.TemporaryDirectory() as scratch:
         command = module_command(*flags, "--out", scratch)

@@ -19,16 +19,20 @@ from rewardlab.files import MEGABYTE
 from rewardlab.jobs.preparation import warm_start_episodes
 from rewardlab.jobs.progress import Progress
 from rewardlab.jobs.stages import COLLECTING, EVALUATING, GRPO, IMITATING, expected_work
-from rewardlab.rollout.loop import Policy, Rollout, play
+from rewardlab.model.loading import Weights
+from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.scripted import expert_policy, random_policy, replay_all
+from rewardlab.rollout.policy import Policy
+from rewardlab.rollout.record import Rollout
 from rewardlab.store import folder as names
 from rewardlab.store import logs
 from rewardlab.store.folder import RunFolder
-from rewardlab.training.checkpoint import Checkpoint, Weights
+from rewardlab.training.checkpoint import Checkpoint
+from rewardlab.training.demonstrations import demonstrations
 from rewardlab.training.grpo import grpo_step
 from rewardlab.training.optimiser import Optimiser
 from rewardlab.training.replicas import Replicas
-from rewardlab.training.warm_start import demonstrations, imitate, worth_imitating
+from rewardlab.training.warm_start import imitate, worth_imitating
 
 # Past this size, train_episodes.jsonl keeps only the steps that have a checkpoint evaluation.
 THIN_AFTER_BYTES = 200 * MEGABYTE
@@ -50,6 +54,7 @@ class TrainingRun:
         self._make_env, self._spec, self._model = replicas.make_env, replicas.spec, replicas.policy.loaded
         self._optimiser = Optimiser(replicas)
         self._best: Weights = {}
+        self._starting: Weights = {}  # as GRPO found it; kept only for the KL penalty
         self._told: set[str] = set()
         self._figure_thread = ThreadPoolExecutor(1)
         self._drawn_at = progress.elapsed_s
@@ -106,13 +111,14 @@ class TrainingRun:
             else:
                 self._progress.log("  none was good enough to imitate, so GRPO starts from the untrained model")
                 self._folder.write_record(self._record.model_copy(update={"warm_start_source": "none"}))
+        self._starting = self._model.copy_adapter() if self._config.kl else {}
         self._evaluate_checkpoint(0)
 
     def _train(self, steps: range) -> None:
         config, folder = self._config, self._folder
         for step in steps:
             self._progress.advance(GRPO, (step - 1) / config.steps, f"step {step} of {config.steps}")
-            report = grpo_step(step, self._replicas, self._optimiser, config)
+            report = grpo_step(step, self._replicas, self._optimiser, config, self._starting)
             kept = folder / names.TRAIN_EPISODES
             if step == steps[-1] or not kept.exists() or kept.stat().st_size < THIN_AFTER_BYTES:
                 logs.append_episodes(kept, report.episodes)
@@ -120,7 +126,7 @@ class TrainingRun:
             components = log_rows.components_row(step, report.episodes, self._record.training_rates)
             logs.append_rows(folder / names.REWARD_COMPONENTS, [components])
             cells: logs.Row = {"step": step, "epoch": step / config.steps, "wall_time_s": self._progress.elapsed_s}
-            cells |= report.measures | log_rows.reward_cells(report.episodes)
+            cells |= report.measures | log_rows.episode_cells(report.episodes)
             logs.append_rows(folder / names.TRAINING_LOG, [{name: cells[name] for name in log_rows.TRAINING_COLUMNS}])
             self._progress.log(f"Step {step}: {_in_brief(report.episodes)}")
         self._evaluate_checkpoint(steps[-1])
@@ -162,6 +168,7 @@ class TrainingRun:
     def _save(self, stages_done: int) -> None:
         sizes = {name: path.stat().st_size for name in _APPENDED if (path := self._folder / name).exists()}
         weights = {"adapter": self._model.copy_adapter(), "best": self._best, "optimiser": self._optimiser.state()}
+        weights["starting"] = self._starting
         place = {"legs_done": stages_done, "sizes": sizes, "elapsed_s": self._progress.elapsed_s}
         Checkpoint(weights, place).save(self._folder / names.CHECKPOINT)
 
@@ -173,6 +180,7 @@ class TrainingRun:
             self._model.set_adapter(checkpoint.weights["adapter"])
             self._optimiser.restore(checkpoint.weights.get("optimiser", {}))
             self._best, place = checkpoint.weights.get("best", {}), checkpoint.place
+            self._starting = checkpoint.weights.get("starting", {})
             self._progress.restart_clock(checkpoint.place["elapsed_s"])
             self._progress.log("Resuming from the last checkpoint.")
         for name in _APPENDED:

@@ -1,126 +1,148 @@
-"""Attention over a tree of tokens, in which sequences that begin alike share their beginning.
+"""The attention that every model is given in place of its own.
 
-A pass computes each tree node once, as one flat row of tokens. Only attention needs to know the
-tree: a token looks at the nodes on its own path.
+A model's layers treat tokens one by one, and only attention asks which tokens belong together. A
+`View` answers that, so one forward pass serves a padded batch, a tree of prompts and a decoding round.
 """
 
-import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-TREE_ATTENTION = "rewardlab_tree"
-ROWS_MULTIPLE = 32
+ATTENTION = "rewardlab"
+QUERIES_AT_ONCE = 512  # where a mask has to be written out
+
+# What a cache holds of a token, by layer. "input" is the hidden state that enters the layer, as one head.
+Part = tuple[int, Literal["key", "value", "input"]]
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """The nodes of `path` from `start` on, which a pass has to compute."""
+class Rule:
+    """How one layer attends."""
 
-    path: Sequence[int]
-    start: int
+    scale: float
+    window: int | None = None  # a token sees this many tokens, itself among them
+    chunk: int | None = None  # or only those in its own chunk of this many
+    softcap: float | None = None
+    sinks: Tensor | None = None  # [heads]: a logit in each softmax that belongs to no token
 
-    def __len__(self) -> int:
-        return len(self.path) - self.start
-
-
-class KeyValueStore:
-    """Keys and values by layer and node. Untouched rows cost no memory on a CPU."""
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._layers: dict[int, Tensor] = {}
-
-    def put(self, layer: int, nodes: Tensor, key_values: Tensor) -> Tensor:
-        if layer not in self._layers:
-            self._layers[layer] = key_values.new_empty((self._capacity, *key_values.shape[1:]))
-        return self._layers[layer].index_copy_(0, nodes, key_values)
+    def mask(self, positions: Tensor, depth: int, dtype: torch.dtype) -> Tensor:
+        """[batch, 1, queries, depth], to add to the scores of queries at `positions` [batch, queries]."""
+        at, keys = positions[:, None, :, None], torch.arange(depth, device=positions.device)
+        hidden = keys > at
+        if self.window:
+            hidden = hidden | (keys <= at - self.window)
+        if self.chunk:
+            hidden = hidden | (keys < at - at % self.chunk)
+        return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
 
 
-class TreePass:
-    """The index tensors of one forward pass. With no `store`, the pass holds every node that it looks at."""
+class View(Protocol):
+    positions: Tensor  # [batch, tokens], as the rotary embedding gets them
 
-    def __init__(self, stretches: Sequence[Stretch], store: KeyValueStore | None, device: torch.device) -> None:
-        nodes = [node for stretch in stretches for node in stretch.path[stretch.start :]]
-        self.row_of = {node: row for row, node in enumerate(nodes)}
-        # Blocks of like length, so that one long stretch does not pad all the others.
-        width = min(max(map(len, stretches)), max(16, int(1.25 * statistics.median(map(len, stretches)))))
-        blocks = [
-            Stretch(stretch.path[: start + width], start)
-            for stretch in stretches
-            for start in range(stretch.start, len(stretch.path), width)
-        ]
-        depth = max(len(block.path) for block in blocks)
-        keys = np.empty((len(blocks), depth), np.int64)
-        for index, block in enumerate(blocks):
-            path = block.path if store else [self.row_of[node] for node in block.path]
-            keys[index, : len(path)], keys[index, len(path) :] = path, path[0]
-        lengths = np.array([len(block) for block in blocks])[:, None]
-        offsets = np.minimum(np.arange(width), lengths - 1)  # padding repeats a block's last token
-        positions = np.array([block.start for block in blocks])[:, None] + offsets
-        real = np.flatnonzero(np.arange(width) < lengths)
-
-        # A CPU compiles, and keeps, a kernel for each shape of matmul. Repeating the last token keeps them few.
-        spare = -len(nodes) % ROWS_MULTIPLE if len(nodes) > ROWS_MULTIPLE else 0
-        self.rows = nodes + nodes[-1:] * spare
-        real = np.pad(real, (0, spare), mode="edge")
-
-        def tensor(values: Any) -> Tensor:
-            return torch.as_tensor(values, device=device)
-
-        self.store = store
-        self.nodes = tensor(nodes)  # [tokens]
-        self.positions = tensor(positions.reshape(-1)[real])  # [rows]
-        self.queries = tensor(np.cumsum(lengths)[:, None] - lengths + offsets)  # [blocks, width]
-        self.keys = tensor(keys)  # [blocks, depth]
-        self.distance = tensor(positions[:, None, :, None] - np.arange(depth))  # [blocks, 1, width, depth]
-        self.real = tensor(real)  # [rows], into blocks × width
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+        """From [batch, heads, tokens, size] to [batch, tokens, heads, size]."""
 
 
-def _gather(rows: Tensor, index: Tensor) -> Tensor:
-    # Unlike indexing with brackets, this has a fast and deterministic gradient on a CPU.
-    return rows.index_select(0, index.flatten()).unflatten(0, index.shape)
+class Masked:
+    """Attention from `positions` [batch, queries] to keys that stand in order. Layers share the masks."""
+
+    def __init__(self, positions: Tensor) -> None:
+        self._positions = positions
+        self._masks: dict[tuple[Any, ...], Tensor] = {}
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+        """Each is [batch, heads, tokens, size].
+
+        Query heads that share their keys become more rows of one head: CUDA's fused kernel for masked
+        attention needs equal head counts, and a CPU gets larger matmuls.
+        """
+        batch, heads, queries, size = query.shape
+        sharing = heads // key.shape[1]
+        kind = (rule.window, rule.chunk, sharing, query.dtype)
+        if kind not in self._masks:
+            self._masks[kind] = rule.mask(self._positions.repeat(1, sharing), key.shape[2], query.dtype)
+        rows = query.reshape(batch, -1, sharing * queries, size)
+        if rule.softcap is not None or rule.sinks is not None:
+            attended = _unfused(rows, key, value, self._masks[kind], rule)
+        elif queries == 1 and key.is_cpu and key.is_contiguous():
+            attended = _by_matmuls(rows, key, value, self._masks[kind], rule.scale)
+        else:
+            attended = scaled_dot_product_attention(rows, key, value, self._masks[kind], scale=rule.scale)
+        return attended.reshape(batch, heads, queries, -1)
 
 
-def tree_attention(
-    module: Any,
-    query: Tensor,  # [1, heads, tokens, head size], as are key and value
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    *,
-    tree_pass: TreePass,
-    scaling: float | None = None,
-    sliding_window: int | None = None,
-    **unused: Any,
+def _by_matmuls(rows: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """For a decoding round on a CPU, where the fused kernel takes three times as long."""
+    mask, queries = mask.expand(-1, key.shape[1], -1, -1).flatten(0, 1), rows.flatten(0, 1)
+    keys = key.flatten(0, 1).transpose(1, 2)
+    scores = torch.baddbmm(mask, queries, keys, alpha=scale)
+    if scores.dtype != torch.float32:
+        # 16 bits would round large scores badly. Computed again less their maximum, those that count are small.
+        scores = torch.baddbmm(mask - scores.amax(-1, keepdim=True), queries, keys, alpha=scale)
+    return scores.softmax(-1) @ value.flatten(0, 1)
+
+
+def _unfused(rows: Tensor, key: Tensor, value: Tensor, mask: Tensor, rule: Rule) -> Tensor:
+    scores = (rows @ key.transpose(2, 3)).float() * rule.scale
+    if rule.softcap is not None:
+        scores = (scores / rule.softcap).tanh() * rule.softcap
+    scores = scores + mask
+    total = scores.logsumexp(-1, keepdim=True)
+    if rule.sinks is not None:
+        sinks = rule.sinks.float().view(key.shape[1], -1, 1)
+        total = torch.logaddexp(total, sinks.repeat_interleave(rows.shape[2] // sinks.shape[1], dim=1))
+    return (scores - total).exp().to(value.dtype) @ value
+
+
+def attend_causally(query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+    """Whole sequences, each [batch, heads, tokens, size]."""
+    length = query.shape[2]
+    if rule.softcap is None and rule.sinks is None and length <= (rule.window or rule.chunk or length):
+        key, value = (each.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for each in (key, value))
+        return scaled_dot_product_attention(query, key, value, is_causal=True, scale=rule.scale)
+    parts = []
+    for start in range(0, length, QUERIES_AT_ONCE):
+        end = min(start + QUERIES_AT_ONCE, length)
+        attend = Masked(torch.arange(start, end, device=query.device)[None])
+        parts.append(attend(query[:, :, start:end], key[:, :, :end], value[:, :, :end], rule))
+    return torch.cat(parts, dim=2)
+
+
+@dataclass
+class PaddedView:
+    """Sequences from their first token, padded on the right, where a causal model never looks."""
+
+    positions: Tensor
+    kept: dict[Part, Tensor] | None = None  # if given, gets [tokens, heads, size] of the first
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+        if self.kept is not None:
+            self.kept[layer, "key"], self.kept[layer, "value"] = key[0].transpose(0, 1), value[0].transpose(0, 1)
+        return attend_causally(query, key, value, rule).transpose(1, 2)
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: None, *, view: View, **given: Any
 ) -> tuple[Tensor, None]:
-    if unused.get("softcap") is not None or unused.get("s_aux") is not None:
-        raise NotImplementedError("soft-capped attention and attention sinks")
-    key_values = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)
-    if tree_pass.store:
-        key_values = tree_pass.store.put(module.layer_idx, tree_pass.nodes, key_values[: len(tree_pass.nodes)])
-    precision = query.dtype
-    if query.requires_grad and query.is_cpu:  # there the kernel's backward pass is twice as slow in bfloat16
-        query, key_values = query.float(), key_values.float()
-    keys, values = _gather(key_values, tree_pass.keys).permute(2, 0, 3, 1, 4)  # [blocks, heads, depth, size]
-    visible = tree_pass.distance >= 0
-    if sliding_window:
-        visible &= tree_pass.distance < sliding_window
-    # Query heads that share their keys become more rows of one head: CUDA's fused kernel for masked
-    # attention needs equal head counts, and a CPU gets larger matmuls.
-    sharing = query.shape[1] // key.shape[1]
-    queries = _gather(query[0].transpose(0, 1), tree_pass.queries).unflatten(2, (-1, sharing)).transpose(1, 2)
-    attended = scaled_dot_product_attention(
-        queries.flatten(2, 3), keys, values, visible.repeat_interleave(sharing, dim=2), scale=scaling
+    """transformers builds no mask for an attention that it does not know, so the window is read here."""
+    config = module.config
+    kinds = getattr(config, "layer_types", None)
+    kind = kinds[module.layer_idx] if kinds else "sliding_attention"
+    rule = Rule(
+        scale=given.get("scaling") or query.shape[-1] ** -0.5,
+        window=given.get("sliding_window", getattr(config, "sliding_window", None)) if "sliding" in kind else None,
+        chunk=config.attention_chunk_size if "chunked" in kind else None,
+        softcap=given.get("softcap"),
+        sinks=given.get("s_aux"),
     )
-    by_token = attended.unflatten(2, (-1, sharing)).transpose(1, 2).flatten(2, 3).flatten(0, 1)
-    return by_token.index_select(0, tree_pass.real).to(precision)[None], None
+    if getattr(config, "attn_temperature_tuning", False) and not module.use_rope:  # see `Network`
+        steps = ((view.positions[:, None, :, None] + 1) // config.floor_scale).float()
+        query = (query * (steps.log1p() * config.attn_scale + 1)).to(query.dtype)
+    return view.attend(module.layer_idx, query, key, value, rule).contiguous(), None
 
 
-AttentionInterface.register(TREE_ATTENTION, tree_attention)
+AttentionInterface.register(ATTENTION, _attention)

@@ -1,55 +1,77 @@
 """Fitting a pass into the device's memory."""
 
-import functools
+import ctypes
 import gc
 import logging
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+import platform
+import re
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
-from torch.utils.checkpoint import checkpoint
 
-from rewardlab.model.scorers import PATH_TOKENS_PER_TOKEN, Scorer, key_value_size
+from rewardlab.model.engine import Engine
+from rewardlab.model.scorer import Scorer
+from rewardlab.model.tree_scorer import PATH_TOKENS_PER_TOKEN
 
 Outcome = TypeVar("Outcome")
 
-HOST_MICRO_BATCH_TOKENS = 1024  # larger passes are no faster on a CPU
+HOST_TOKENS = 1024  # larger passes are no faster on a CPU
 FEWEST_TOKENS, MOST_TOKENS = 256, 16_384
+# Only CUDA has an exception of its own for it.
+_OUT_OF_MEMORY = re.compile("MPS backend out of memory|Invalid buffer size|can't allocate memory|not enough memory")
 
 
-def tokens_that_fit(free_bytes: int, model: Any, adapted_layers: int) -> int:
-    """A micro-batch whose activations take about half of `free_bytes`. The cache has another quarter."""
-    config = model.config.get_text_config()
-    inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
-    per_layer = 16 * config.hidden_size + 4 * inner + PATH_TOKENS_PER_TOKEN * key_value_size(config)
-    logits = 4 * 4 * config.vocab_size  # four copies in float32, where every token is a free choice
-    per_token = max(adapted_layers, 1) * per_layer * model.dtype.itemsize + logits
-    return int(min(max(free_bytes // 2 // per_token, FEWEST_TOKENS), MOST_TOKENS))
+def tokens_that_fit(cache_bytes: int, engine: Engine, adapted_layers: int) -> int:
+    """A micro-batch whose activations take about twice the room of a cache on CUDA, and half of it elsewhere."""
+    network = engine.scorer.network
+    room, most = (2 * cache_bytes, MOST_TOKENS) if network.device.type == "cuda" else (cache_bytes // 2, HOST_TOKENS)
+    inner = getattr(network.config, "intermediate_size", None) or 4 * network.config.hidden_size
+    per_layer, logits = (16 * network.config.hidden_size + 4 * inner) * network.dtype.itemsize, 0
+    if engine.footprint:
+        per_layer += PATH_TOKENS_PER_TOKEN * engine.footprint.token_bytes // len(network.layers)
+    else:
+        logits = 4 * 4 * network.vocabulary  # the model's own pass keeps them all
+    return int(min(max(room // (max(adapted_layers, 1) * per_layer + logits), FEWEST_TOKENS), most))
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and the next pass would fault each page in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3  # from malloc.h
+        mallopt(trim_threshold, 2**30)
+        mallopt(mmap_threshold, 2**25)  # the most that it accepts
+
+
+def retrying(work: Callable[[], Outcome], economise: Callable[[], str | None]) -> Outcome:
+    """Do `work`, which must be safe to begin again, for as long as `economise` finds a remedy and names it."""
+    while True:
+        try:
+            return work()
+        except RuntimeError as error:
+            ran_out = isinstance(error, torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error))
+            if not (ran_out and (remedy := economise())):
+                raise
+        logging.getLogger(__name__).warning(f"Out of memory; going on with {remedy}.")
+        gc.collect()  # here the failed pass's tensors are no longer held by its traceback
+        if torch.accelerator.is_available():
+            torch.accelerator.empty_cache()
 
 
 class Memory:
     """After running out: halve the micro-batch, and at the smallest one recompute activations too."""
 
-    def __init__(self, scorer: Scorer, adapted_layers: Iterable[torch.nn.Module]) -> None:
-        self._scorer, self._keeping_activations = scorer, list(adapted_layers)
+    def __init__(self, scorer: Scorer, adapted_layers: range) -> None:
+        self._scorer, self._adapted_layers = scorer, adapted_layers
 
     def fit(self, work: Callable[[], Outcome]) -> Outcome:
-        """`work` must be safe to begin again."""
-        while True:
-            try:
-                return work()
-            except torch.OutOfMemoryError:
-                if not (remedy := self._economise()):
-                    raise
-            logging.getLogger(__name__).warning(f"Out of memory; going on with {remedy}.")
-            gc.collect()  # here the failed pass's tensors are no longer held by its traceback
-            torch.cuda.empty_cache()
+        return retrying(work, self.economise)
 
-    def _economise(self) -> str | None:
+    def economise(self) -> str | None:
         if self._scorer.micro_batch_tokens > FEWEST_TOKENS:
             self._scorer.micro_batch_tokens //= 2
             return f"micro-batches of {self._scorer.micro_batch_tokens} tokens"
-        layers, self._keeping_activations = self._keeping_activations, []
-        for layer in layers:
-            layer.forward = functools.partial(checkpoint, layer.forward, use_reentrant=False)
-        return "gradient checkpointing" if layers else None
+        if self._scorer.network.recomputed == self._adapted_layers:
+            return None
+        self._scorer.network.recomputed = self._adapted_layers
+        return "gradient checkpointing"

@@ -17,24 +17,29 @@ def _pack(weight: Tensor) -> Tensor:
 
 
 def _multiply(inputs: Tensor, packed: Tensor, bias: Tensor | None = None) -> Tensor:
-    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), packed, bias, "none", [], "")
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise.default(inputs.contiguous(), packed, bias, "none", [], "")
     return outputs
 
 
-class _PackedLinear:
-    def __init__(self, linear: torch.nn.Linear) -> None:
-        self.linear, self.packed = linear, _pack(linear.weight)
+class PackedLinear(torch.nn.Linear):
+    packed: Tensor
 
     @functools.cached_property
     def transposed(self) -> Tensor:
-        return _pack(self.linear.weight.T)
+        return _pack(self.weight.T)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.requires_grad:
+            outputs: Tensor = _FrozenProduct.apply(self, inputs)
+            return outputs
+        return _multiply(inputs, self.packed, self.bias)
 
 
 class _FrozenProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, layer: _PackedLinear, inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, layer: PackedLinear, inputs: Tensor) -> Tensor:
         ctx.layer = layer
-        return _multiply(inputs, layer.packed, layer.linear.bias)
+        return _multiply(inputs, layer.packed, layer.bias)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
@@ -51,8 +56,8 @@ def _available(dtype: torch.dtype) -> bool:
         return False
 
 
-def pack_frozen_linears(layers: torch.nn.Module) -> None:
-    """Send the frozen linear maps under `layers` through oneDNN. Call this before adding an adapter."""
-    for module in layers.modules():
+def pack_frozen_linears(model: torch.nn.Module) -> None:
+    """Send the frozen linear maps under `model` through oneDNN. Call this before adding an adapter."""
+    for module in model.modules():
         if type(module) is torch.nn.Linear and _available(module.weight.dtype):
-            module.forward = functools.partial(_FrozenProduct.apply, _PackedLinear(module))  # type: ignore[method-assign]
+            module.__class__, module.packed = PackedLinear, _pack(module.weight)

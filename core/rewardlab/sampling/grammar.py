@@ -85,21 +85,21 @@ def _key(value: Any) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _unpack(bitmask: bytes) -> TokenIds:
+def _unpack(bitmask: bytes, size: int) -> TokenIds:
     """Cached, so that the many places inside a string share one large array."""
-    return np.flatnonzero(np.unpackbits(np.frombuffer(bitmask, np.uint8), bitorder="little"))
+    return np.flatnonzero(np.unpackbits(np.frombuffer(bitmask, np.uint8), bitorder="little")[:size])
 
 
 class _GuidedCursor:
-    def __init__(self, matcher: llguidance.LLMatcher) -> None:
-        self._matcher = matcher
+    def __init__(self, matcher: llguidance.LLMatcher, size: int) -> None:
+        self._matcher, self._size = matcher, size
         self._forced: list[int] = []
 
     def allowed(self) -> TokenIds:
         if self._matcher.is_stopped() or self._matcher.is_accepting():
             return np.array([], dtype=np.int64)
         self._forced = self._forced or self._matcher.compute_ff_tokens()
-        return np.array(self._forced[:1]) if self._forced else _unpack(self._matcher.compute_bitmask())
+        return np.array(self._forced[:1]) if self._forced else _unpack(self._matcher.compute_bitmask(), self._size)
 
     def push(self, token: int) -> None:
         self._forced = self._forced[1:]
@@ -107,19 +107,19 @@ class _GuidedCursor:
 
 
 class GuidedGrammar:
-    """For any other schema, through llguidance."""
+    """For any other schema, through llguidance. Only the first `size` tokens are ever allowed."""
 
-    def __init__(self, schema: Schema, vocabulary: llguidance.LLTokenizer) -> None:
+    def __init__(self, schema: Schema, vocabulary: llguidance.LLTokenizer, size: int) -> None:
         grammar = llguidance.LLMatcher.grammar_from_json_schema(
             bounded(schema), overrides={"whitespace_flexible": False}
         )
-        self._vocabulary = vocabulary
+        self._vocabulary, self._size = vocabulary, size
         self._matcher = llguidance.LLMatcher(vocabulary, grammar, log_level=0)
         if self._matcher.is_error():
             raise RewardLabError(f"Cannot decode by the action schema: {self._matcher.get_error()}")
 
     def start(self) -> Cursor:
-        return _GuidedCursor(self._matcher.deep_copy())
+        return _GuidedCursor(self._matcher.deep_copy(), self._size)
 
     def encode(self, value: Any) -> list[int] | None:
         cursor, rest, tokens = self.start(), compact_json(value).encode(), []
@@ -135,32 +135,6 @@ class GuidedGrammar:
             cursor.push(token)
             rest = rest[len(pieces[token]) :]
         return tokens
-
-
-class _TextCursor:
-    def __init__(self, grammar: "TextGrammar") -> None:
-        self._grammar, self._left = grammar, grammar.max_tokens
-
-    def allowed(self) -> TokenIds:
-        return self._grammar.vocabulary if self._left else self._grammar.vocabulary[:0]
-
-    def push(self, token: int) -> None:
-        self._left = 0 if token in self._grammar.stop_tokens else self._left - 1
-
-
-class TextGrammar:
-    """Free text: any token, until the model stops or runs out of room."""
-
-    def __init__(self, max_tokens: int, tokenizer: Any, stop_tokens: Sequence[int]) -> None:
-        self.max_tokens, self.stop_tokens, self._tokenizer = max_tokens, stop_tokens, tokenizer
-        self.vocabulary = np.arange(len(tokenizer))
-
-    def start(self) -> Cursor:
-        return _TextCursor(self)
-
-    def encode(self, value: Any) -> list[int] | None:
-        tokens = [*self._tokenizer.encode(value, add_special_tokens=False), *self.stop_tokens[:1]]
-        return tokens if self.stop_tokens and len(tokens) <= self.max_tokens + 1 else None
 
 
 def bounded(schema: Schema) -> Schema:
@@ -189,10 +163,10 @@ def bounded(schema: Schema) -> Schema:
 
 
 class Grammars:
-    """One tokenizer's grammars, each compiled once."""
+    """One tokenizer's grammars, each compiled once, for a model that knows its first `size` tokens."""
 
-    def __init__(self, tokenizer: Any, stop_tokens: Sequence[int]) -> None:
-        self._tokenizer, self._stop_tokens = tokenizer, stop_tokens
+    def __init__(self, tokenizer: Any, size: int) -> None:
+        self._tokenizer, self._size = tokenizer, size
         self._compiled = functools.lru_cache(maxsize=256)(self._compile)
 
     def __getitem__(self, schema: Schema) -> Grammar:
@@ -204,8 +178,6 @@ class Grammars:
 
     def _compile(self, schema_json: str) -> Grammar:
         schema = json.loads(schema_json)
-        if "maxTokens" in schema:
-            return TextGrammar(schema["maxTokens"], self._tokenizer, self._stop_tokens)
         if (values := list_values(schema)) is not None:
             return ListedGrammar(values, self._tokenizer)
-        return GuidedGrammar(schema, self._vocabulary)
+        return GuidedGrammar(schema, self._vocabulary, self._size)

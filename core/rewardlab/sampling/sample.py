@@ -1,32 +1,42 @@
-"""A reply as token ids, and the distribution from which its choices were drawn."""
+"""What a sampler is asked and what it answers. It knows only tokens."""
 
+import math
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal, Protocol
 
-import numpy as np
-import torch
-from torch import Tensor
+from rewardlab.errors import RewardLabError
+from rewardlab.sampling.grammar import Grammar, TokenIds
 
-from rewardlab.model.scorers import Query, Scorer
-from rewardlab.sampling.grammar import Cursor, TokenIds
+StopReason = Literal["end", "length"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Request:
+    prompt: Sequence[int]
+    constraint: Grammar | None  # None: any token, until one that ends a turn
+    max_tokens: int
+    rng: random.Random  # drawn from once for each choice, so that no neighbour in a batch can change a reply
+
+
+@dataclass(frozen=True, slots=True)
 class Choice:
-    """A place where the grammar left more than one token open."""
+    """A place where the constraint left more than one token open."""
 
     index: int  # in `Sample.tokens`
-    allowed: TokenIds
+    allowed: TokenIds | None  # None: the whole vocabulary
     log_probability: float = 0.0  # when it was sampled
 
 
 @dataclass
 class Sample:
-    """The prompt's and the reply's ids, just as the model saw and chose them. Only choices are trained on."""
+    """The prompt's and the reply's ids, just as the model saw and chose them."""
 
     tokens: list[int]
     prompt_length: int
     choices: list[Choice] = field(default_factory=list)
+    stop: StopReason | None = None  # None while it is being written
 
     @property
     def prompt(self) -> tuple[int, ...]:
@@ -36,36 +46,46 @@ class Sample:
     def reply(self) -> list[int]:
         return self.tokens[self.prompt_length :]
 
-    @property
-    def query(self) -> Query:
-        return Query(self.tokens[: self.choices[-1].index], [choice.index - 1 for choice in self.choices])
 
-    def extend_while_forced(self, cursor: Cursor) -> TokenIds:
-        """Append the forced tokens, and return what is allowed after them."""
-        while len(allowed := cursor.allowed()) == 1:
-            cursor.push(int(allowed[0]))
-            self.tokens.append(int(allowed[0]))
-        return allowed
+class Sampler(Protocol):
+    """Writes many replies side by side. The weights must not change while one is in use."""
 
-    def choose(self, cursor: Cursor, token: int, allowed: TokenIds, log_probability: float = 0.0) -> None:
-        self.choices.append(Choice(len(self.tokens), allowed, log_probability))
-        self.tokens.append(token)
-        cursor.push(token)
+    def submit(self, request: Request) -> None: ...
+
+    def step(self) -> list[tuple[Request, Sample]]:
+        """Do one round's work, and return the replies that it finished."""
 
 
-def log_distributions(
-    scorer: Scorer, queries: Sequence[Query], allowed: Sequence[TokenIds], temperature: float, device: torch.device
-) -> tuple[Tensor, TokenIds]:
-    """Log-probabilities [places, columns] under the grammar, and the token of each column.
+class Draft:
+    """A reply that is being written. Forced tokens are added at once, so it always waits for a choice or is over."""
 
-    Sampling and training both go through here, so the importance ratio starts at 1.
-    """
-    distinct = {id(tokens): tokens for tokens in allowed}  # many places share one array
-    permitted = np.zeros((len(distinct), max(tokens[-1] for tokens in distinct.values()) + 1), dtype=bool)
-    for row, tokens in enumerate(distinct.values()):
-        permitted[row, tokens] = True
-    columns = np.flatnonzero(permitted.any(axis=0))
-    row_of = {key: row for row, key in enumerate(distinct)}
-    forbidden = torch.as_tensor(~permitted[:, columns], device=device)[[row_of[id(tokens)] for tokens in allowed]]
-    logits = scorer.logits(queries, torch.as_tensor(columns, device=device)) / temperature
-    return logits.masked_fill(forbidden, -torch.inf).log_softmax(-1), columns
+    def __init__(self, request: Request) -> None:
+        self.request, self.sample = request, Sample(list(request.prompt), len(request.prompt))
+        self.limit = len(request.prompt) + request.max_tokens
+        self.allowed: TokenIds | None = None  # at the next choice
+        self.uniform = 0.0  # which decides that choice
+        self._cursor = request.constraint.start() if request.constraint else None
+        self._go_on(ended=False)
+
+    def choose(self, token: float, log_probability: float = 0.0, ends_turn: float = False) -> None:
+        """Takes a row of what `Picker` returns."""
+        if not math.isfinite(log_probability):
+            raise RewardLabError("The model's output is not finite. Try a lower learning rate, or more precision.")
+        self.sample.choices.append(Choice(len(self.sample.tokens), self.allowed, log_probability))
+        self._append(int(token))
+        self._go_on(bool(ends_turn))
+
+    def _append(self, token: int) -> None:
+        self.sample.tokens.append(token)
+        if self._cursor:
+            self._cursor.push(token)
+
+    def _go_on(self, ended: bool) -> None:
+        if self._cursor:
+            while len(allowed := self._cursor.allowed()) == 1 and len(self.sample.tokens) < self.limit:
+                self._append(int(allowed[0]))
+            self.allowed, ended = allowed, not len(allowed)
+        if ended or len(self.sample.tokens) >= self.limit:
+            self.sample.stop = "end" if ended else "length"
+        else:
+            self.uniform = self.request.rng.random()

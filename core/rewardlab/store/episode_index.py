@@ -20,7 +20,7 @@ class Entry(NamedTuple):
     scenario: str | None
     reward: float
     turns: int
-    outcomes: frozenset[str]  # those that hold, with "success" or "no success", "unparsed reply" and "lost"
+    outcomes: frozenset[str]  # those that hold, with the marks that `_entry` adds
     step: int | None
     group: int | None
     advantage: float | None
@@ -50,6 +50,7 @@ def _entry(offset: int, record: dict[str, Any]) -> Entry:
     marks = {
         "no success": record.get("success") is False,
         "unparsed reply": not all(step["parsed_ok"] for step in record["steps"]),
+        "cut reply": any(step.get("cut") for step in record["steps"]),
         "rule violation": any(step["rule_violations"] for step in record["steps"]),
         "lost": bool(record.get("error")),
     }

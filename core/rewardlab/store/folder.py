@@ -1,5 +1,6 @@
 """Where a run's files lie, and what run.json says."""
 
+import datetime
 import os
 import re
 from dataclasses import dataclass
@@ -81,6 +82,11 @@ class RunRecord(BaseModel):
     seeds: dict[str, dict[str, int]] = Field(default_factory=dict)  # purpose -> first, count
     packages: dict[str, str] = Field(default_factory=dict)
     hardware: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def date(self) -> datetime.date:
+        """The day that a chat template is told, so that a prompt is the same whenever it is made again."""
+        return datetime.datetime.fromisoformat(self.created_at_utc).date()
 
     def seed_range(self, purpose: str) -> range:
         span = self.seeds.get(purpose, {})

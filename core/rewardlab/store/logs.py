@@ -13,13 +13,14 @@ Row = dict[str, Any]
 
 
 def append_rows(path: Path, rows: Sequence[Row]) -> None:
-    """Add whole lines in one write, after a header if the file is new."""
+    """Add whole lines in one write, after a header if the file is new. An older file keeps its own columns."""
     if not rows:
         return
-    with path.open("a", encoding="utf-8", newline="") as file:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
-        if file.tell() == 0:
+    with path.open("a+", encoding="utf-8", newline="") as file:
+        file.seek(0)
+        text, header = io.StringIO(), next(csv.reader(file), None)
+        writer = csv.DictWriter(text, header or list(rows[0]), lineterminator="\n", extrasaction="ignore")
+        if header is None:
             writer.writeheader()
         writer.writerows({k: f"{v:.8g}" if isinstance(v, float) else v for k, v in row.items()} for row in rows)
         file.write(text.getvalue())

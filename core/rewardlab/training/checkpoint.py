@@ -7,12 +7,10 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
-from torch import Tensor
 
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import write_atomically
-
-Weights = dict[str, Tensor]
+from rewardlab.model.loading import Weights
 
 
 @dataclass(frozen=True)

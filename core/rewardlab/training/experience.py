@@ -18,6 +18,12 @@ class Experience:
     advantage: float
     weight: float  # of each of its choices, in the loss of the whole batch
     episode: int = 0  # its place in the step
+    at_start: tuple[float, ...] | None = None  # its choices' log-probabilities under the starting model
+
+    @property
+    def starting_log_probabilities(self) -> Sequence[float]:
+        """With no KL penalty they are not computed, and those of the sampling stand in."""
+        return self.at_start or [choice.log_probability for choice in self.sample.choices]
 
 
 def experiences_of(
@@ -57,7 +63,7 @@ def _credited_turns(played: Played, advantage: float) -> list[tuple[Sample, floa
 def minibatches(
     experiences: Sequence[Experience], count: int, rng: random.Random, with_history: bool = False
 ) -> list[list[Experience]]:
-    """Shuffled batches of like size, each weighted to stand for the whole.
+    """Shuffled batches of like size, whose mean loss is that of the whole. A turn weighs the same in any of them.
 
     Turns with one prompt stay together, so that it is computed once; with history, so do those of one episode.
     """
@@ -69,4 +75,4 @@ def minibatches(
     batches: list[list[Experience]] = [[] for _ in range(min(count, len(bundles)))]
     for bundle in bundles:
         min(batches, key=len).extend(bundle)
-    return [[replace(each, weight=each.weight * len(experiences) / len(batch)) for each in batch] for batch in batches]
+    return [[replace(each, weight=each.weight * len(batches)) for each in batch] for batch in batches]

@@ -1,21 +1,29 @@
 """One GRPO step: play groups of episodes, compare within each group, and update."""
 
+import math
 import random
+import statistics
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rewardlab import seeds
 from rewardlab.config import RunConfig
 from rewardlab.episode import Episode
 from rewardlab.errors import every_episode_lost
-from rewardlab.rollout.policies.model import ModelPolicy
+from rewardlab.model.loading import Weights
+from rewardlab.sampling.sample import Sample
 from rewardlab.training.advantages import group_advantages
 from rewardlab.training.experience import experiences_of, minibatches
 from rewardlab.training.loss import ClippedLoss
 from rewardlab.training.optimiser import Optimiser
+from rewardlab.training.reference import with_reference
 from rewardlab.training.replicas import Played, Replicas
 from rewardlab.training.variants import VARIANTS
+
+RESAMPLING_ROUNDS = 3  # so that a step ends even where no group ever differs
 
 
 @dataclass(frozen=True)
@@ -24,21 +32,30 @@ class StepReport:
     measures: dict[str, float | None]  # columns of training_log.csv
 
 
-def grpo_step(step: int, replicas: Replicas, optimiser: Optimiser, config: RunConfig) -> StepReport:
-    """Steps count from 1. All randomness comes from the run's seed and the step."""
-    started = time.perf_counter()
+def grpo_step(
+    step: int, replicas: Replicas, optimiser: Optimiser, config: RunConfig, starting: Weights | None = None
+) -> StepReport:
+    """Steps count from 1. All randomness comes from the run's seed and the step.
+
+    `starting` is the adapter towards which `config.kl` pulls.
+    """
+    started, variant = time.perf_counter(), VARIANTS[config.loss]
     tasks = seeds.grpo_seeds(config.seed)[(step - 1) * config.tasks_per_step : step * config.tasks_per_step]
     groups = _play(replicas, tasks, config.group_size)
+    if variant.drops_equal_groups:
+        groups += _replacements(groups, step, replicas, config)
     played_at = time.perf_counter()
 
-    variant = VARIANTS[config.loss]
     advantages = group_advantages([[played.episode for played in group] for group in groups], variant.spread)
     experiences = experiences_of(groups, advantages.by_group, variant, replicas.spec.max_turns)
+    if starting:
+        experiences = with_reference(experiences, replicas, starting)
     shuffling = random.Random(f"{config.seed}/{step}")
     batches = minibatches(experiences, config.updates_per_step, shuffling, replicas.spec.needs_history)
 
     decay = 1 - (step - 1) / config.steps
-    learning_rate, loss = config.learning_rate * decay, ClippedLoss(variant.clip_high, config.entropy_bonus * decay)
+    learning_rate = config.learning_rate * decay
+    loss = ClippedLoss(variant.clip_high, config.entropy_bonus * decay, config.kl)
     totals: Counter[str] = Counter()
     for batch in batches:
         totals.update(optimiser.backward(batch, loss))
@@ -47,27 +64,31 @@ def grpo_step(step: int, replicas: Replicas, optimiser: Optimiser, config: RunCo
     def per(name: str, count: float) -> float | None:
         return totals[name] / count if count else None
 
+    lengths = [len(sample.reply) for group in groups for played in group for sample in played.samples]
     measures = {
-        "loss": per("loss", len(batches)),
-        "kl": per("kl", totals["choices"]),
-        "grad_norm": per("grad_norm", len(batches)),
+        **{name: per(name, len(batches)) for name in ("loss", "grad_norm")},
+        **{name: per(name, totals["choices"]) for name in ("kl", "entropy", "clip_fraction")},
+        "kl_to_start": per("kl_to_start", totals["choices"]) if starting else None,
         "learning_rate": learning_rate,
-        "entropy": per("entropy", totals["choices"]),
         "equal_reward_groups": advantages.equal_groups,
+        "resampled_groups": len(groups) - len(tasks),
         "tokens": sum(len(each.sample.tokens) for each in experiences),
+        "mean_reply_tokens": statistics.fmean(lengths),
+        "max_reply_tokens": max(lengths),
         "rollout_s": played_at - started,
         "update_s": time.perf_counter() - played_at,
     }
     records = [
-        _record(played, replicas.policy, step=step, group=number, advantage=advantage)
+        _record(played, replicas.policy.loaded.tokenizer, step=step, group=number, advantage=advantage)
         for number, group in enumerate(groups)
         for played, advantage in zip(group, advantages.by_group[number], strict=True)
     ]
     return StepReport(records, measures)
 
 
-def _play(replicas: Replicas, tasks: range, group_size: int) -> list[list[Played]]:
+def _play(replicas: Replicas, tasks: Sequence[int], group_size: int) -> list[list[Played]]:
     """A server's restart can take a whole step with it, so there is a second try."""
+    replicas.make_room()
     for _ in range(2):
         groups = replicas.play_groups(tasks, group_size)
         if not all(played.episode.error for group in groups for played in group):
@@ -75,8 +96,28 @@ def _play(replicas: Replicas, tasks: range, group_size: int) -> list[list[Played
     raise every_episode_lost(groups[0][0].episode.error)
 
 
-def _record(played: Played, policy: ModelPolicy, **training: float | None) -> Episode:
+def _replacements(groups: list[list[Played]], step: int, replicas: Replicas, config: RunConfig) -> list[list[Played]]:
+    """DAPO's dynamic sampling: a group on a new task for each one whose rewards are all equal."""
+    per_step, extra = RESAMPLING_ROUNDS * config.tasks_per_step, []
+    spare = seeds.spare_seeds(config.seed, (step - 1) * per_step, per_step)
+    for _ in range(RESAMPLING_ROUNDS):
+        advantages = group_advantages([[played.episode for played in group] for group in groups]).by_group
+        if not (missing := sum(not any(in_group) for in_group in advantages)):
+            break
+        groups, spare = replicas.play_groups(spare[:missing], config.group_size), spare[missing:]
+        extra += groups
+    return extra
+
+
+def token_probabilities(sample: Sample, tokenizer: Any) -> list[tuple[str, float | None]]:
+    """Each reply token's text and probability, which is None where the grammar forced it."""
+    chosen = {choice.index: round(math.exp(choice.log_probability), 4) for choice in sample.choices}
+    texts = tokenizer.decode([[token] for token in sample.reply]) if sample.reply else []
+    return [(text, chosen.get(index)) for index, text in enumerate(texts, start=sample.prompt_length)]
+
+
+def _record(played: Played, tokenizer: Any, **training: float | None) -> Episode:
     steps = list(played.episode.steps)
     for index, sample in enumerate(played.samples[: len(steps)]):
-        steps[index] = steps[index].model_copy(update={"tokens": policy.token_probabilities(sample)})
+        steps[index] = steps[index].model_copy(update={"tokens": token_probabilities(sample, tokenizer)})
     return played.episode.model_copy(update={"steps": steps, **training})

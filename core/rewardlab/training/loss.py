@@ -1,4 +1,4 @@
-"""What each sampled token adds to the loss."""
+"""What each sampled token adds to the loss, and to the log."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 
 CLIP_LOW = 0.8
-# Among more tokens than this, as in free text, an entropy bonus soon turns the model's words to noise.
-MAX_OPTIONS_FOR_BONUS = 2000
 
 
 @dataclass(frozen=True)
@@ -18,29 +16,41 @@ class Choices:
     log_probability: Tensor  # under today's weights
     entropy: Tensor
     when_sampled: Tensor  # the log-probability at that time
+    at_start: Tensor  # and under the model that GRPO began with
     advantage: Tensor
-    options: Tensor  # how many tokens were allowed
-
-    @property
-    def kl(self) -> Tensor:
-        """An unbiased, non-negative estimate of KL(sampling policy ‖ present policy)."""
-        log_ratio = self.log_probability - self.when_sampled
-        return log_ratio.expm1() - log_ratio
+    few_options: Tensor  # 1 where so few tokens were allowed that entropy is worth a bonus
 
 
-Objective = Callable[[Choices], Tensor]  # it may be sent to other processes, so never a closure
+# The "loss" of each choice, and any other measures. It may be sent to other processes, so never a closure.
+Objective = Callable[[Choices], dict[str, Tensor]]
 
 
-def imitation_loss(choices: Choices) -> Tensor:
-    return -choices.log_probability
+def imitation_loss(choices: Choices) -> dict[str, Tensor]:
+    return {"loss": -choices.log_probability}
+
+
+def _divergence(log_ratio: Tensor) -> Tensor:
+    """An unbiased, non-negative estimate of KL(p ‖ q) from log(q / p) of a token drawn from p (Schulman's k3)."""
+    return log_ratio.expm1() - log_ratio
 
 
 @dataclass(frozen=True)
 class ClippedLoss:
     clip_high: float
-    entropy_bonus: float
+    entropy_bonus: float = 0.0
+    kl_penalty: float = 0.0
 
-    def __call__(self, choices: Choices) -> Tensor:
-        ratio = (choices.log_probability - choices.when_sampled).exp()
-        gain = torch.minimum(ratio * choices.advantage, ratio.clamp(CLIP_LOW, self.clip_high) * choices.advantage)
-        return -gain - self.entropy_bonus * choices.entropy * (choices.options <= MAX_OPTIONS_FOR_BONUS)
+    def __call__(self, choices: Choices) -> dict[str, Tensor]:
+        log_ratio = choices.log_probability - choices.when_sampled
+        ratio = log_ratio.exp()
+        plain, clipped = ratio * choices.advantage, ratio.clamp(CLIP_LOW, self.clip_high) * choices.advantage
+        # The ratio makes this an estimate under today's weights, in its gradient too (arXiv:2512.02556).
+        kl_to_start = ratio * _divergence(choices.at_start - choices.log_probability)
+        loss = -torch.minimum(plain, clipped) - self.entropy_bonus * choices.entropy * choices.few_options
+        return {
+            "loss": loss + self.kl_penalty * kl_to_start if self.kl_penalty else loss,
+            "kl": _divergence(log_ratio),
+            "kl_to_start": kl_to_start,
+            "clip_fraction": (clipped < plain).float(),
+            "entropy": choices.entropy,
+        }

@@ -15,8 +15,6 @@ from rewardlab.sampling.sample import Sample
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-EVALUATED_AT_ONCE = 64  # by each process
-
 
 @dataclass(frozen=True)
 class Played:
@@ -41,6 +39,9 @@ class Replicas:
         """What is cached decides how tokens are batched, and so the last bits of every sum."""
         self.divide(_forget, [])
 
+    def make_room(self) -> None:
+        self.divide(_make_room, [])
+
     def play_groups(self, tasks: Sequence[int], group_size: int) -> list[list[Played]]:
         work = functools.partial(_play_groups, group_size=group_size)
         numbered = list(enumerate(tasks))
@@ -49,18 +50,20 @@ class Replicas:
         return [group for share in shares for group in share]
 
     def evaluate(self, seeds: Sequence[int]) -> Iterator[Episode]:
-        at_once = min(self.spec.max_open, EVALUATED_AT_ONCE) * self.size
-        for start in range(0, len(seeds), at_once):
-            yield from (played.episode for (played,) in self.play_groups(seeds[start : start + at_once], 1))
+        self.make_room()
+        return (rollout.episode for rollout in play(self.make_env, self.policy, seeds))
 
 
 def _forget(replicas: Replicas, nothing: Sequence[None]) -> None:
     replicas.policy.loaded.scorer.forget()
 
 
+def _make_room(replicas: Replicas, nothing: Sequence[None]) -> None:
+    replicas.policy.loaded.scorer.make_room()
+
+
 def _play_groups(replicas: Replicas, numbered: Sequence[tuple[int, int]], group_size: int) -> list[list[Played]]:
     """An episode's randomness follows from its place among all groups, whichever process plays it."""
-    replicas.policy.loaded.scorer.make_room()
     seeds = [task for _, task in numbered for _ in range(group_size)]
     places = [number * group_size + member for number, _ in numbered for member in range(group_size)]
     rollouts = play(replicas.make_env, replicas.policy, seeds, draws=places if group_size > 1 else None)

@@ -6,8 +6,7 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 
 from rewardlab.config import RunConfig
-from rewardlab.rollout.loop import Rollout
-from rewardlab.rollout.policies.model import ModelPolicy
+from rewardlab.rollout.record import Rollout
 from rewardlab.sampling.sample import Sample
 from rewardlab.training.experience import Experience
 from rewardlab.training.loss import imitation_loss
@@ -32,16 +31,6 @@ def worth_imitating(rollouts: Iterable[Rollout]) -> list[Rollout]:
                 push(best, (episode.total_reward, count, rollout))
     in_order = sorted(best, key=lambda entry: entry[1])
     return [rollout for reward, _, rollout in in_order if rollout.episode.success or reward > total / count]
-
-
-def demonstrations(rollout: Rollout, policy: ModelPolicy) -> list[Sample]:
-    """The episode as the model would have written it, without the turns that broke a rule."""
-    sound = [step for step in rollout.steps if step.parsed_ok and not step.rule_violations]
-    if policy.mode == "plan":
-        samples = [policy.demonstration(rollout.turn("plan", after=0), [step.action for step in sound])]
-    else:
-        samples = [policy.demonstration(rollout.turn("turns", after=step.step), step.action) for step in sound]
-    return [sample for sample in samples if sample and sample.choices]
 
 
 def imitate(samples: Sequence[Sample], replicas: Replicas, config: RunConfig) -> Iterator[float]:

@@ -21,6 +21,8 @@ from rewardlab.ui.parts import QUIET, Page, choice, env_choice, failure, notice,
 
 SAME_PRESS_S = 3.0
 _JOBS: dict[str, type[Settings]] = {"train": RunConfig, "collect": CollectConfig}
+# Programs call the start route by position, so a new field joins the end of this list, wherever it is shown.
+_LAST_ARGUMENTS = ("max_tokens", "kl")
 
 
 class LaunchForm:
@@ -44,12 +46,14 @@ class LaunchForm:
         with gr.Accordion("More settings", open=False) as folded:
             self._add("name", gr.Textbox(label="Run name"), "Default: the environment and a number.")
             self._add("options", gr.Textbox(label="Environment options", lines=2), "KEY=VALUE, one a line.")
-            for name in ("seed", "mode", "temperature", "device", "precision"):
+            for name in ("seed", "mode", "temperature", "max_tokens", "device", "precision"):
                 self._add_setting(name, RunConfig)
             with gr.Column() as tuning:
                 for name in RunConfig.model_fields:
                     if name not in self._fields:
                         self._add_setting(name, RunConfig)
+        for name in _LAST_ARGUMENTS:
+            self._fields[name] = self._fields.pop(name)
 
         inputs, fields = [job, preset, *self._fields.values()], list(self._fields.values())
         job.change(
@@ -74,7 +78,7 @@ class LaunchForm:
         if typing.get_origin(described.annotation) is typing.Literal:
             field = gr.Dropdown([("default", ""), *typing.get_args(described.annotation)], value="", label=title)
         else:
-            field = gr.Textbox(label=title, placeholder="default", max_lines=1)
+            field = gr.Textbox("", label=title, placeholder="default", max_lines=1)
         self._add(name, field, described.description or "")
 
     def _given(self, job: str, cells: tuple[Any, ...]) -> dict[str, Any]:
@@ -137,6 +141,6 @@ class LaunchForm:
         return [
             gr.update(info=text, elem_classes=["rl-invalid"])
             if error and error.setting == name
-            else gr.update(info=hint, elem_classes=[])
-            for name, hint in self._hints.items()
+            else gr.update(info=self._hints[name], elem_classes=[])
+            for name in self._fields
         ]

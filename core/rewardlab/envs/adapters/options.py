@@ -27,7 +27,7 @@ class TextOptions(Checked):
     NOUN = "option"
 
     instructions: str | None = None
-    max_tokens: int = Field(default=64, ge=1, le=1024)  # of a reply in free text
+    max_tokens: int = Field(default=64, ge=1)  # of a reply in free text
 
     @classmethod
     def split(cls, given: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:

@@ -1,6 +1,7 @@
 """From the name that a user types to a policy."""
 
 import contextlib
+import datetime
 from typing import TYPE_CHECKING
 
 from rewardlab.addresses import is_address
@@ -8,8 +9,8 @@ from rewardlab.config import PolicySettings, Settings
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.errors import RewardLabError
 from rewardlab.model.source import ModelSource, find_policy_model
-from rewardlab.rollout.loop import Policy
 from rewardlab.rollout.policies.scripted import expert_policy, random_policy
+from rewardlab.rollout.policy import Policy
 from rewardlab.store.folder import find_run
 
 if TYPE_CHECKING:
@@ -25,7 +26,9 @@ def scripted_policy(name: str, spec: EnvSpec, settings: Settings) -> Policy | No
     return None
 
 
-def model_policy(source: ModelSource, settings: Settings, micro_batch_tokens: int | None = None) -> "ModelPolicy":
+def model_policy(
+    source: ModelSource, settings: Settings, micro_batch_tokens: int | None = None, today: datetime.date | None = None
+) -> "ModelPolicy":
     # Imported here because torch takes seconds to load, and the other policies do without it.
     from rewardlab.model.hardware import find_hardware
     from rewardlab.model.loading import load_model
@@ -35,7 +38,7 @@ def model_policy(source: ModelSource, settings: Settings, micro_batch_tokens: in
     loaded = load_model(
         source.name, hardware, source.adapter, revision=source.revision, micro_batch_tokens=micro_batch_tokens
     )
-    return ModelPolicy(loaded, settings.mode, settings.temperature)
+    return ModelPolicy(loaded, settings.mode, settings.temperature, settings.max_tokens, today)
 
 
 def make_policy(name: str, spec: EnvSpec, settings: PolicySettings) -> Policy:

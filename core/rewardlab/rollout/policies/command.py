@@ -14,7 +14,7 @@ from rewardlab.envs.prompts import plain_prompt
 from rewardlab.envs.replies import MAX_REPLY_CHARACTERS
 from rewardlab.files import decode, redact
 from rewardlab.processes import end_family, is_alive
-from rewardlab.rollout.loop import Reply, Turn
+from rewardlab.rollout.policy import Reply, Turn
 
 
 @dataclass(frozen=True)

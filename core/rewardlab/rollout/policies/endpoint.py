@@ -12,7 +12,7 @@ from rewardlab.config import PolicySettings
 from rewardlab.envs.prompts import plain_prompt
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import redact
-from rewardlab.rollout.loop import Reply, Turn
+from rewardlab.rollout.policy import Reply, Turn
 
 RETRIES = 5  # the client backs off between them, for as long as Retry-After asks
 CONCURRENCY, TIMEOUT_S = 8, 120.0
@@ -66,7 +66,8 @@ class EndpointPolicy:
                 temperature=self._settings.temperature,
                 **({"max_tokens": limit} if limit else {}),
             )
-            return Reply(prompt, redact(answer.choices[0].message.content or ""), messages)
+            first = answer.choices[0]
+            return Reply(prompt, redact(first.message.content or ""), messages, cut=first.finish_reason == "length")
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
             raise RewardLabError(f"{self._url} refused the key. {_KEY_ADVICE}") from error
         except openai.NotFoundError as error:

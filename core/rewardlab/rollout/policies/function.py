@@ -11,7 +11,8 @@ from rewardlab.envs.prompts import Message, plain_prompt
 from rewardlab.envs.registry import env_factory
 from rewardlab.episode import Episode
 from rewardlab.errors import RewardLabError
-from rewardlab.rollout.loop import Reply, Turn, play
+from rewardlab.rollout.loop import play
+from rewardlab.rollout.policy import Reply, Turn
 
 PromptFormat = Callable[[list[Message]], str]
 

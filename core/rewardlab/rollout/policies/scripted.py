@@ -12,7 +12,9 @@ from rewardlab.envs.schema import sample_value
 from rewardlab.episode import Action, Episode
 from rewardlab.errors import RewardLabError
 from rewardlab.files import compact_json
-from rewardlab.rollout.loop import Reply, Rollout, Turn, play
+from rewardlab.rollout.loop import play
+from rewardlab.rollout.policy import Reply, Turn
+from rewardlab.rollout.record import Rollout
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,17 @@
       title: "Reward components",
       lines: () => [["mean_terminal", "Final grade"], ["mean_step_shaping", "Shaping"]].map(([column, name]) => ({ log: "components", column, name })),
     },
+    lengths: {
+      title: "Tokens in a reply",
+      lines: (logs, alone) => [["mean_reply_tokens", "Mean"], ["max_reply_tokens", "Longest"]].slice(0, alone ? 2 : 1)
+        .map(([column, name]) => ({ log: "log", column, name })),
+    },
+    cut: {
+      title: "Replies cut",
+      hint: "at the limit on their length, which max_tokens raises",
+      rate: true,
+      lines: (logs) => (logs.log?.cut_replies?.some(Boolean) ? [{ log: "log", column: "cut_replies", plain: true }] : []),
+    },
     chosen: { lines: (logs, alone, view) => [{ log: view.column in (logs.log ?? {}) ? "log" : "components", column: view.column }] },
   };
 

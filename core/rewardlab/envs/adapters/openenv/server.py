@@ -14,6 +14,8 @@ from rewardlab.envs.adapters.openenv.survey import SUGGESTED_OPTIONS
 from rewardlab.envs.contract import Env, EnvSpec, Observation
 from rewardlab.envs.replies import ReplyReader
 
+DEFAULT_SESSIONS = 64
+
 
 class Seen(env_server.Observation):
     text: str = pydantic.Field(description="What a model reads.")
@@ -93,5 +95,5 @@ def openenv_app(make_env: Callable[[], Env], sessions: int | None = None) -> Any
         action_class = _action_class(env.spec, judges_success=env.result().success is not None)
     finally:
         env.close()
-    limit = sessions or env.spec.max_open
+    limit = sessions or min(env.spec.max_open, DEFAULT_SESSIONS)
     return env_server.create_fastapi_app(lambda: Served(make_env), action_class, Seen, limit, env_name=env.spec.id)

@@ -1,0 +1,102 @@
+"""What a policy is shown and what it answers, at once or a little at a time."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from rewardlab.config import Mode
+from rewardlab.envs.contract import EnvSpec, Observation, Schema
+from rewardlab.envs.prompts import Message, chat_messages
+
+EPISODES_AT_ONCE = 64  # for a policy that does not say
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A policy's view of one episode when it must reply."""
+
+    spec: EnvSpec
+    mode: Mode
+    index: int  # the episode's place among those asked for
+    seed: int
+    observations: Sequence[Observation]
+    completions: Sequence[str]  # the earlier replies
+    rng: random.Random  # the episode's own, so that its neighbours in a batch cannot change it
+
+    @property
+    def menu(self) -> Schema:
+        return self.observations[-1].menu or self.spec.action_schema
+
+    @property
+    def in_free_text(self) -> bool:
+        return self.mode == "turns" and self.spec.text_field is not None and self.observations[-1].menu is None
+
+    @property
+    def reply_schema(self) -> Schema:
+        if self.mode == "turns":
+            return self.menu
+        return {"type": "array", "items": self.menu, "minItems": 1, "maxItems": self.spec.max_turns}
+
+    def messages(self, *, list_actions: bool) -> list[Message]:
+        return chat_messages(self.spec, self.observations, self.completions, self.mode, list_actions)
+
+
+@dataclass(frozen=True)
+class Reply:
+    prompt: str
+    completion: str
+    messages: Sequence[Message] = ()  # from which the prompt was made
+    sample: Any = None  # what a model needs to train on this reply; the loop only carries it
+    error: str | None = None  # the policy could not answer, so the episode is lost
+    cut: bool = False  # it reached the limit on its length before it ended
+
+
+class BatchPolicy(Protocol):
+    @property
+    def mode(self) -> Mode:
+        """Whether a reply holds one action or the whole plan."""
+
+    def reply(self, turns: Sequence[Turn]) -> list[Reply]:
+        """Answer the waiting episodes, in order."""
+
+
+class Stream(Protocol):
+    capacity: int  # how many episodes are worth having under way
+
+    def ask(self, turn: Turn) -> None: ...
+
+    def advance(self) -> list[tuple[int, Reply]]:
+        """Work a little, and return the replies that are now whole, each with its turn's index."""
+
+
+@runtime_checkable
+class StreamingPolicy(Protocol):
+    """Its short replies do not wait for its long ones."""
+
+    @property
+    def mode(self) -> Mode: ...
+
+    def stream(self) -> Stream: ...
+
+
+Policy = BatchPolicy | StreamingPolicy
+
+
+class _InBatches:
+    capacity = EPISODES_AT_ONCE
+
+    def __init__(self, policy: BatchPolicy) -> None:
+        self._policy = policy
+        self._turns: list[Turn] = []
+
+    def ask(self, turn: Turn) -> None:
+        self._turns.append(turn)
+
+    def advance(self) -> list[tuple[int, Reply]]:
+        turns, self._turns = self._turns, []
+        return [(turn.index, reply) for turn, reply in zip(turns, self._policy.reply(turns), strict=True)]
+
+
+def stream_of(policy: Policy) -> Stream:
+    return policy.stream() if isinstance(policy, StreamingPolicy) else _InBatches(policy)

@@ -1,0 +1,129 @@
+"""One episode while it is played, and the record that it leaves."""
+
+import hashlib
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from rewardlab.config import Mode
+from rewardlab.envs.contract import Env, Observation, Transition
+from rewardlab.envs.replies import ReplyReader
+from rewardlab.episode import Action, Episode, Step
+from rewardlab.errors import RewardLabError, describe
+from rewardlab.files import compact_json
+from rewardlab.rollout.policy import Reply, Turn
+
+
+@dataclass
+class Rollout:
+    """An episode as it is played: the record so far, and what the policy saw and said."""
+
+    env: Env
+    index: int
+    seed: int
+    rng: random.Random
+    max_steps: int
+    observations: list[Observation] = field(default_factory=list)
+    transitions: list[Transition] = field(default_factory=list)
+    replies: list[Reply] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)  # plan items that were not played
+    error: str | None = None
+    over: bool = False
+    episode: Episode = field(init=False)
+
+    def turn(self, mode: Mode, after: int | None = None) -> Turn:
+        """The policy's view now, or as it was `after` so many steps."""
+        completions = [reply.completion for reply in self.replies[:after]]
+        observations = self.observations[: len(completions) + 1]
+        return Turn(self.env.spec, mode, self.index, self.seed, observations, completions, self.rng)
+
+    def begin(self) -> None:
+        self._guarded(lambda: self.observations.append(self.env.reset(self.seed)))
+
+    def answer(self, reply: Reply, reader: ReplyReader, mode: Mode) -> None:
+        """Play the action or the plan in `reply`, or the fallback if it holds none."""
+        self.replies.append(reply)
+        if reply.error is not None:
+            self.error, self.over = reply.error, True
+            return
+        actions: list[Action] = []
+        if mode == "turns":
+            actions = [] if (action := reader.action(reply.completion)) is None else [action]
+        elif plan := reader.plan(reply.completion):
+            actions, self.dropped = plan.actions, plan.dropped
+
+        def play_actions() -> None:
+            for index, action in enumerate(actions or [self.env.spec.fallback_action]):
+                self._step(action, reply if index == 0 else Reply("", ""), parsed_ok=bool(actions))
+                self.over = self.steps[-1].done or len(self.steps) >= self.max_steps
+                if self.over:
+                    break
+
+        self._guarded(play_actions)
+        self.over |= mode == "plan"
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        """A broken environment costs this episode and no other."""
+        try:
+            work()
+        except RewardLabError:
+            raise
+        except Exception as error:
+            self.error, self.over = describe(error), True
+
+    def _step(self, action: Action, reply: Reply, parsed_ok: bool) -> None:
+        transition = self.env.step(dict(action))
+        data, shown = transition.observation.data, self.env.spec.summary_fields
+        self.steps.append(
+            Step(
+                step=len(self.steps),
+                prompt=reply.prompt,
+                completion=reply.completion,
+                action=action,
+                parsed_ok=parsed_ok,
+                reward=_rounded(transition.reward),
+                done=transition.done,
+                rule_violations=list(transition.violations),
+                observation_summary=data if shown is None else {name: data[name] for name in shown},
+                cut=reply.cut,
+                reward_terms={name: _rounded(value) for name, value in transition.terms.items() if value},
+            )
+        )
+        self.transitions.append(transition)
+        self.observations.append(transition.observation)
+
+    def finish(self) -> None:
+        total = _rounded(sum(step.reward for step in self.steps))
+        record: dict[str, Any] = {"cumulative_reward": total}
+
+        def add_result() -> None:
+            result = self.env.result()
+            identity = compact_json([result.truth, self.observations[0].text])
+            record.update(
+                scenario=result.scenario,
+                difficulty=result.difficulty,
+                truth=result.truth,
+                outcomes=result.outcomes,
+                success=result.success,
+                cumulative_reward=total if result.tally is None else _rounded(result.tally),
+                task=hashlib.sha256(identity.encode()).hexdigest()[:12],
+            )
+
+        if self.observations:
+            self._guarded(add_result)
+        self.episode = Episode(
+            seed=self.seed,
+            env=self.env.spec.id,
+            total_reward=total,
+            terminal_reward=_rounded(sum(sum(each.grade.values()) for each in self.transitions)),
+            steps=self.steps,
+            error=self.error,
+            **record,
+        )
+
+
+def _rounded(reward: float) -> float:
+    """Ten decimals keep every real difference and drop the noise of binary fractions."""
+    return round(float(reward), 10)

@@ -1,0 +1,74 @@
+"""One round of decoding from the slots: the model, the masks, the draw and the stop test, all on the device."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from rewardlab.model.network import Network
+from rewardlab.model.slots import Slots
+from rewardlab.sampling.distribution import Picker
+from rewardlab.sampling.grammar import TokenIds
+from rewardlab.sampling.graphs import Graphs
+
+NOT_FORCED = -1
+KEPT_MASKS = 256
+FEWEST_GRAPH_ROWS = 16
+
+
+def next_power_of_two(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
+class Decoder:
+    def __init__(self, network: Network, slots: Slots, pick: Picker) -> None:
+        self._network, self.slots, self._pick = network, slots, pick
+        self._graphs = Graphs() if network.device.type == "cuda" else None
+        self._masks: dict[int, tuple[TokenIds | None, Tensor]] = {}  # by the array's id, which holding it keeps
+        self.resize(0, 1)
+
+    def resize(self, rows: int, length: int) -> None:
+        if self._graphs:
+            self._graphs.clear()
+        self.slots.resize(rows, length)
+        device = self._network.device
+        self._given = torch.zeros((rows, 2), device=device)
+        self._forbidden = torch.zeros((rows, self._network.head_width), dtype=torch.bool, device=device)
+
+    def round(self, rows: int, masked: bool) -> Tensor:
+        """Reads only what is on the device already, and leaves each row's next token there."""
+        logits = self._network.logits(self.slots.read(rows))
+        if masked:
+            logits = logits.masked_fill(self._forbidden[:rows], -torch.inf)
+        uniform, forced = self._given[:rows].unbind(1)
+        picked = self._pick(logits, uniform)
+        self.slots.write(torch.where(forced == NOT_FORCED, picked[:, 0], forced).long())
+        return picked
+
+    def run(self, given: Sequence[tuple[float, int]], allowed: Sequence[TokenIds | None]) -> list[list[float]]:
+        """Each row is `given` a random number and a forced token. Returns what `Picker` does."""
+        used = len(given)
+        self._given[:used] = torch.tensor(given)
+        if masked := any(tokens is not None for tokens in allowed):
+            self._forbidden[:used] = torch.stack([self._mask(tokens) for tokens in allowed])
+        # Few shapes: on CUDA each is a graph, and a CPU compiles a kernel for each.
+        if self._graphs:
+            rows = max(next_power_of_two(used), FEWEST_GRAPH_ROWS)
+        else:
+            rows = next_power_of_two(used) if used < 4 else used + -used % 4
+        rows = min(rows, self.slots.rows)
+        work = functools.partial(self.round, rows, masked)
+        with self.slots.decoding(rows):
+            picked = self._graphs.run((rows, masked), work) if self._graphs else work()
+        return picked[:used].tolist()
+
+    def _mask(self, allowed: TokenIds | None) -> Tensor:
+        if id(allowed) not in self._masks:
+            if len(self._masks) == KEPT_MASKS:
+                self._masks.clear()
+            forbidden = torch.full((self._network.head_width,), allowed is not None)
+            if allowed is not None:
+                forbidden[torch.from_numpy(allowed)] = False
+            self._masks[id(allowed)] = allowed, forbidden.to(self._network.device)
+        return self._masks[id(allowed)][1]

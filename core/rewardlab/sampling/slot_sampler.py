@@ -1,0 +1,119 @@
+"""Continuous batching: a finished reply leaves its row of the cache, and a waiting one takes a row."""
+
+import itertools
+from collections import deque
+from dataclasses import dataclass
+
+import torch
+
+from rewardlab.model.loading import LoadedModel
+from rewardlab.model.memory import retrying
+from rewardlab.model.slots import Footprint, Slots
+from rewardlab.sampling.decoding import NOT_FORCED, Decoder, next_power_of_two
+from rewardlab.sampling.distribution import Picker
+from rewardlab.sampling.sample import Draft, Request, Sample
+
+BYTES_PER_LOGIT = 12  # in the model's precision, tempered, as a probability, and its mask
+# Reading new prompts is a pass of its own, so a few newcomers wait this many rounds for company.
+PATIENCE_ROUNDS = 8
+
+
+@dataclass
+class _Row:
+    draft: Draft
+    read: int  # how many of its tokens the model has read once this round is over
+
+
+class SlotSampler:
+    def __init__(self, loaded: LoadedModel, footprint: Footprint, pick: Picker) -> None:
+        self._loaded, self._footprint, self._pick = loaded, footprint, pick
+        self._most_rows, self._waited = loaded.hardware.most_rows, 0
+        self._waiting: deque[Draft] = deque()
+        self._rows: list[_Row] = []
+        self._finished: list[Draft] = []
+        self.decoder = self._new_decoder()
+
+    def submit(self, request: Request) -> None:
+        draft = Draft(request)
+        (self._finished if draft.sample.stop else self._waiting).append(draft)
+
+    @torch.no_grad()
+    def step(self) -> list[tuple[Request, Sample]]:
+        if self._rows or self._waiting:
+            picks = retrying(self._round, self._economise)
+            for row, picked in zip(self._rows, picks, strict=True):
+                if row.read == len(row.draft.sample.tokens):
+                    row.draft.choose(*picked)
+            self._release()
+        finished, self._finished = self._finished, []
+        return [(draft.request, draft.sample) for draft in finished]
+
+    def _new_decoder(self) -> Decoder:
+        return Decoder(self._loaded.network, Slots(self._loaded.scorer, self._footprint), self._pick)
+
+    def _rows_that_fit(self, length: int) -> int:
+        fixed = self._footprint.state_bytes + BYTES_PER_LOGIT * self._loaded.network.head_width
+        fitting = self._loaded.cache_bytes // (fixed + length * self._footprint.token_bytes)
+        return max(1, min(fitting, self._most_rows))
+
+    def _length_for(self, tokens: int) -> int:
+        """A round attends over the whole length, so a CPU keeps it tight. On CUDA each change costs new graphs."""
+        coarse = next_power_of_two(tokens)
+        step = max(256, coarse // 4) if self._loaded.hardware.device == "cuda" else max(32, coarse // 16)
+        return min(tokens + -tokens % step, self._loaded.network.context_length)
+
+    def _round(self) -> list[list[float]]:
+        self._arrange()
+        given, allowed = [], []
+        for row in self._rows:
+            tokens = row.draft.sample.tokens
+            forced = row.read < len(tokens)
+            given.append((row.draft.uniform, tokens[row.read] if forced else NOT_FORCED))
+            allowed.append(None if forced else row.draft.allowed)
+        return self.decoder.run(given, allowed)
+
+    def _arrange(self) -> None:
+        """Give rows to as many drafts as fit, the oldest first. One that loses its row is read again later."""
+        self._waited = self._waited + 1 if self._waiting else 0
+        admitting = self._waited >= PATIENCE_ROUNDS or PATIENCE_ROUNDS * len(self._waiting) >= len(self._rows)
+        count = length = 0
+        for draft in itertools.chain((row.draft for row in self._rows), self._waiting if admitting else ()):
+            longer = max(length, self._length_for(len(draft.sample.tokens)))
+            if count >= self._rows_that_fit(longer):
+                break
+            count, length = count + 1, longer
+        self._send_back(keep=count)
+        slots = self.decoder.slots
+        if count > slots.rows or not length <= slots.length <= 2 * length:
+            self.decoder.resize(min(next_power_of_two(count), self._rows_that_fit(length)), length)
+        if new := [self._waiting.popleft() for _ in range(count - len(self._rows))]:
+            self._rows += [_Row(draft, len(draft.sample.tokens)) for draft in new]
+            slots.load(count - len(new), [draft.sample.tokens for draft in new])
+            self._waited = 0
+
+    def _send_back(self, keep: int) -> None:
+        while len(self._rows) > keep:
+            self._waiting.appendleft(self._rows.pop().draft)
+
+    def _release(self) -> None:
+        """The last row moves into each gap, so that those in use stay together."""
+        slots, network = self.decoder.slots, self._loaded.network
+        for index, row in reversed(list(enumerate(self._rows))):
+            if row.draft.sample.stop:
+                slots.hand_over(index, row.draft.sample.tokens[: row.read])
+                self._finished.append(row.draft)
+            elif network.shift(row.read + 1) != network.shift(row.read):  # its keys no longer hold
+                self._waiting.appendleft(row.draft)
+            else:
+                row.read += 1
+                continue
+            if (last := self._rows.pop()) is not row:
+                slots.move(len(self._rows), index, last.read)
+                self._rows[index] = last
+
+    def _economise(self) -> str | None:
+        in_use = max(len(self._rows), self.decoder.slots.rows) or self._most_rows
+        self._send_back(keep=0)
+        self.decoder, self._most_rows = self._new_decoder(), max(1, in_use // 2)
+        smaller_passes = self._loaded.memory.economise()
+        return f"{self._most_rows} replies at once" if in_use > 1 else smaller_passes
