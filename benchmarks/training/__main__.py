@@ -1,89 +1,141 @@
-"""Speed and memory of rollouts and of a GRPO step, beside transformers' generate and TRL.
+"""Speed and memory of a GRPO step and of decoding, beside TRL and llama.cpp.
 
 Run: python -m benchmarks.training [--device cuda] [PART …]
-Each contender runs alone in a process of its own, with the same model, precision, adapter and threads.
+Contenders take turns, each alone in a process of its own, with the same model, precision, adapter and threads.
 """
 
 import argparse
+import contextlib
 import multiprocessing
+import shutil
+import statistics
+import subprocess
+import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import torch
+from benchmarks.training import llama_peer, ours, trl_peer
+from benchmarks.training.workload import Setup
+from rewardlab.errors import RewardLabError
+from rewardlab.model.hardware import DEFAULT_MODELS, find_hardware
+from rewardlab.processes import let_threads_rest
 
-from benchmarks.training import ours, peers
-from benchmarks.training.workload import Setup, Timing, matmul_rate
+REPLY_TOKENS, TRIAL_TOKENS, LARGE_VOCABULARY = 256, 32, 150_000
 
 
 def alone(work: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    as_the_command_does = let_threads_rest if work.__module__ == ours.__name__ else None
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), as_the_command_does) as process:
         return process.submit(work, *arguments).result()
 
 
-def compare_steps(own: Timing, trl: Timing) -> None:
-    print(f"  GRPO step: {own.step_s:.1f} s; TRL {trl.step_s:.1f} s: {trl.step_s / own.step_s:.1f}×")
-    print(f"  Peak memory: {own.peak_gb:.2f} GB; TRL {trl.peak_gb:.2f} GB: {own.peak_gb / trl.peak_gb:.2f} of it")
+def shown(name: str, result: Any) -> Any:
+    print(f"    {name}: {result:.0f}" if isinstance(result, float) else f"    {name}: {result}", flush=True)
+    return result
 
 
-def multi_turn(setup: Setup, env: str) -> None:
-    own, episodes = alone(ours.step, setup, env)
-    rate = own.turns / own.rollout_s
-    print(f"  Rollouts: {own.turns} turns, {rate:.1f} a second")
-    single = alone(peers.turns_per_second_one_by_one, setup, episodes)
-    print(f"    one generate call a turn: {single:.2f} a second: {rate / single:.1f}×")
-    trl = alone(peers.trl_on_episodes, setup, episodes, env == "history")
-    print(f"    batched generate: {trl.turns / trl.rollout_s:.2f} a second: {trl.rollout_s / own.rollout_s:.1f}×")
-    compare_steps(own, trl)
-    peak = alone(matmul_rate, setup)
-    shares = own.rollout_flops / own.rollout_s / peak, own.update_flops / own.update_s / peak
-    print(f"  Of the measured {peak / 1e9:.0f} GFLOP/s: rollouts {shares[0]:.0%}, update {shares[1]:.0%}")
+def ratio(name: str, each_repeat: Iterable[float]) -> None:
+    values = list(each_repeat)
+    print(f"  {name}: {statistics.median(values):.2f}× (repeats: {', '.join(f'{v:.2f}' for v in values)})", flush=True)
 
 
-def whole_plan(setup: Setup) -> None:
-    own, episodes = alone(ours.step, setup, "plan")
-    trl = alone(peers.trl_free, setup, episodes)
-    print(f"  Tokens written: {own.written}; TRL {trl.written}")
-    compare_steps(own, trl)
+def free_text(setup: Setup, repeats: range) -> None:
+    """A GRPO step in free text, beside TRL."""
+    trials = {
+        continuous: shown(f"TRL's trial, {name}", alone(trl_peer.story_step, setup, TRIAL_TOKENS, continuous))
+        for continuous, name in ((False, "generate"), (True, "continuous batching"))
+    }
+    continuous = min(trials, key=lambda choice: trials[choice].rollout_s)
+    pairs = [
+        (
+            shown("Reward Lab", alone(ours.story_step, setup, REPLY_TOKENS)),
+            shown("TRL", alone(trl_peer.story_step, setup, REPLY_TOKENS, continuous)),
+        )
+        for _ in repeats
+    ]
+    ratio("Speed", (peer.step_s / own.step_s for own, peer in pairs))
+    ratio("Peak memory", (own.peak_gb / peer.peak_gb for own, peer in pairs))
 
 
-def scaling(setup: Setup) -> None:
-    sizes = {"16 episodes of 3 turns": (2, 3), "10× the episodes": (20, 3), "10× the turns": (2, 30)}
-    found = {name: alone(ours.step, setup, f"walk:{turns}", tasks, False)[0] for name, (tasks, turns) in sizes.items()}
-    first = next(iter(found.values()))
-    for name, each in found.items():
-        work = (each.rollout_flops + each.update_flops) / (first.rollout_flops + first.update_flops)
-        print(f"  {name}: {work:.1f}× the matmuls, {each.step_s / first.step_s:.1f}× the time, {each.peak_gb:.2f} GB")
+def decoding(setup: Setup, repeats: range) -> None:
+    """Tokens a second with 64 replies decoded together, beside llama.cpp at the best of its 16-bit settings."""
+    if not shutil.which(llama_peer.PROGRAM):
+        print(f"  SKIPPED: {llama_peer.PROGRAM} is not on the PATH. conda-forge's llama.cpp has it.")
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        trials = {}
+        for kind in ("F16", "BF16"):
+            alone(llama_peer.write_model, setup, kind, path := Path(scratch) / f"{kind}.gguf")
+            for flash in ("on", "off"):
+                rate = llama_peer.decoding(setup, path, flash)
+                trials[path, flash] = shown(f"llama.cpp's trial, {kind}, flash attention {flash}", rate)
+        best = max(trials, key=lambda settings: trials[settings])
+        speeds = (
+            shown("Reward Lab", alone(ours.decoding, setup)[0]) / shown("llama.cpp", llama_peer.decoding(setup, *best))
+            for _ in repeats
+        )
+        ratio("Speed", speeds)
 
 
-PARTS: dict[str, tuple[str, Callable[[Setup], None]]] = {
-    "plain": ("The collider, with the current observation alone", lambda setup: multi_turn(setup, "plain")),
-    "history": ("The collider, with the whole history in the prompt", lambda setup: multi_turn(setup, "history")),
-    "plan": ("A whole plan in one reply, with free decoding on both sides", whole_plan),
-    "scaling": ("A walk with history, whose episodes share no tokens past the first turn", scaling),
-}
+def vocabulary(setup: Setup, repeats: range) -> None:
+    """The same with 150,000 tokens in the vocabulary, beside what the extra arithmetic alone would leave."""
+    pairs = [(alone(ours.decoding, setup), alone(ours.decoding, setup, LARGE_VOCABULARY)) for _ in repeats]
+    shown("Tokens a second", ", ".join(f"{small[0]:.0f} and {large[0]:.0f}" for small, large in pairs))
+    ratio("Speed", (large[0] * large[1] / (small[0] * small[1]) for small, large in pairs))
+
+
+@contextlib.contextmanager
+def _one_core_busy() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+        try:
+            yield
+        finally:
+            other.kill()
+
+
+def busy(setup: Setup, repeats: range) -> None:
+    """A step while another process keeps one core busy, beside the same on an idle machine."""
+    steps: dict[str, Any] = {
+        "JSON": (ours.walk_step, setup, 3, 4, 1),
+        "Free text": (ours.story_step, setup, TRIAL_TOKENS),
+    }
+    for name, step in steps.items():
+        slowdowns = []
+        for _ in repeats:
+            idle = shown("Idle", alone(*step))
+            with _one_core_busy():
+                slowdowns.append(shown("Busy", alone(*step)).step_s / idle.step_s)
+        ratio(f"{name}, time", slowdowns)
+
+
+def turns(setup: Setup, repeats: range) -> None:
+    """A step of 16 episodes with history: 30 turns beside 3."""
+    pairs = [[shown(f"{n} turns", alone(ours.walk_step, setup, n, 2, setup.steps)) for n in (3, 30)] for _ in repeats]
+    ratio("Matmuls", (long.layer_passes / short.layer_passes for short, long in pairs))
+    ratio("Time", (long.step_s / short.step_s for short, long in pairs))
+
+
+PARTS = {part.__name__: part for part in (free_text, decoding, vocabulary, busy, turns)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--adapter", type=Path, help="Where the warm-started adapter is kept between calls.")
+    parser.add_argument("--model", default=DEFAULT_MODELS["cpu"], help="For the decoding part, a Llama.")
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    if arguments.device == "cuda" and not torch.cuda.is_available():
-        print("SKIPPED: there is no CUDA device here.")
+    try:
+        print(find_hardware(arguments.device).describe(), arguments.model, flush=True)
+    except RewardLabError as error:
+        print(f"SKIPPED: {error}")
         return
-    with tempfile.TemporaryDirectory() as scratch:
-        setup = Setup(arguments.device, arguments.adapter or Path(scratch) / "adapter")
-        print(setup.hardware.describe(), setup.hardware.default_model, flush=True)
-        if not setup.adapter.exists():
-            alone(ours.warm_start, setup)
-        for name in arguments.parts or PARTS:
-            title, measure = PARTS[name]
-            print(title, flush=True)
-            measure(setup)
+    for name in arguments.parts or PARTS:
+        print(PARTS[name].__doc__, flush=True)
+        PARTS[name](Setup(arguments.device, arguments.model), range(arguments.repeats))
 
 
 if __name__ == "__main__":

@@ -1,84 +1,80 @@
-"""Reward Lab's side: the real GRPO step, with the default settings."""
+"""Reward Lab's side: the real GRPO step, and the real sampler."""
 
 import functools
-from collections import Counter
-from collections.abc import Sequence
+import random
+import tempfile
+import time
 from typing import Any
 
-import safetensors.torch
 import torch
+import transformers
 
-from benchmarks.training.workload import Recorded, Setup, Timing, environment
-from rewardlab import seeds
+from benchmarks.training import workload
+from benchmarks.training.workload import Setup, Story, Timing, Walk
 from rewardlab.config import RunConfig
-from rewardlab.model.loading import NewAdapter, load_model
-from rewardlab.model.scorers import decoder_layers
-from rewardlab.rollout.loop import play
+from rewardlab.envs.registry import EnvFactory
+from rewardlab.model.loading import load_model
+from rewardlab.model.lora import NewAdapter
 from rewardlab.rollout.policies.model import ModelPolicy
-from rewardlab.rollout.policies.scripted import random_policy
+from rewardlab.sampling.distribution import Picker
+from rewardlab.sampling.sample import Request
+from rewardlab.sampling.samplers import new_sampler
 from rewardlab.training.grpo import grpo_step
 from rewardlab.training.optimiser import Optimiser
-from rewardlab.training.replicas import Played, Replicas
-from rewardlab.training.warm_start import demonstrations, imitate, worth_imitating
+from rewardlab.training.replicas import Replicas
 
-WEIGHTS = "trainable.safetensors"
-
-
-class Watched(Replicas):
-    """Keeps the last step's episodes, and counts the operations of the layers' matmuls by stage."""
-
-    def __init__(self, setup: Setup, env: str) -> None:
-        adapter = NewAdapter(RunConfig().lora_rank, None, 0)
-        loaded = load_model(setup.hardware.default_model, setup.hardware, adapter)
-        super().__init__(ModelPolicy(loaded), environment(env))
-        self.flops: Counter[str] = Counter()
-        self.stage = "update"
-        for layer in decoder_layers(loaded.model.get_base_model())[1]:
-            size = sum(weight.numel() for weight in layer.parameters() if weight.dim() == 2)
-            layer.get_submodule("mlp").register_forward_hook(functools.partial(self._count, size))
-
-    def _count(self, weights: int, module: Any, inputs: Any, outputs: Any) -> None:
-        self.flops[self.stage] += 2 * outputs.shape[-2] * weights * (2 if torch.is_grad_enabled() else 1)
-
-    def play_groups(self, tasks: Sequence[int], group_size: int) -> list[list[Played]]:
-        self.flops, self.stage = Counter(), "rollout"
-        self.groups, self.stage = super().play_groups(tasks, group_size), "update"
-        return self.groups
+EVERY_LAYER = 10**6
 
 
-def warm_start(setup: Setup) -> None:
-    """An untrained model quits at once. After the default warm start, episodes have their usual length."""
-    replicas, config = Watched(setup, "plain"), RunConfig()
-    explored = play(replicas.make_env, random_policy(), seeds.warm_start_seeds(0)[: config.explore_episodes])
-    samples = [sample for rollout in worth_imitating(explored) for sample in demonstrations(rollout, replicas.policy)]
-    list(imitate(samples, replicas, config))
-    replicas.policy.loaded.save_adapter(setup.adapter)
-    safetensors.torch.save_file(replicas.policy.loaded.copy_adapter(), setup.adapter / WEIGHTS)
+def _step(setup: Setup, make_env: EnvFactory, config: RunConfig, steps: int) -> Timing:
+    loaded = load_model(setup.model, setup.hardware, NewAdapter(workload.LORA_RANK, config.adapted_layers, 0))
+    passes = []
 
+    def count(module: Any, inputs: Any, outputs: torch.Tensor) -> None:
+        passes.append(outputs.shape[:-1].numel() * (2 if torch.is_grad_enabled() else 1))
 
-def step(setup: Setup, env: str, tasks: int = 8, warm_up: bool = True) -> tuple[Timing, list[Recorded]]:
-    replicas, config = Watched(setup, env), RunConfig(tasks_per_step=tasks)
-    if env != "plan":  # the warm start would cut a free plan short, after one action
-        replicas.policy.loaded.set_adapter(safetensors.torch.load_file(setup.adapter / WEIGHTS))
+    for layer in loaded.network.layers:
+        layer.get_submodule("mlp").register_forward_hook(count)
+    replicas = Replicas(ModelPolicy(loaded), make_env)
     optimiser = Optimiser(replicas)
-    for number in (1, 2) if warm_up else (1,):
-        measures: Any = grpo_step(number, replicas, optimiser, config).measures
-    episodes = [
-        Recorded(
-            played.episode.seed,
-            [list(sample.prompt) for sample in played.samples],
-            [sample.reply for sample in played.samples],
-            played.episode.total_reward,
-        )
-        for group in replicas.groups
-        for played in group
-    ]
-    replies = [reply for episode in episodes for reply in episode.replies]
-    counts = (
-        len(replies),
-        sum(map(len, replies)),
-        setup.peak_gb(),
-        replicas.flops["rollout"],
-        replicas.flops["update"],
-    )
-    return Timing(measures["rollout_s"], measures["update_s"], *counts), episodes
+    for number in range(1, steps + 1):
+        passes.clear()
+        report: Any = grpo_step(number, replicas, optimiser, config)
+    written = sum(len(step.tokens) for episode in report.episodes for step in episode.steps)
+    return Timing(report.measures["rollout_s"], report.measures["update_s"], written, setup.peak_gb(), sum(passes))
+
+
+def story_step(setup: Setup, max_tokens: int) -> Timing:
+    """Every layer adapted, and one update."""
+    sizes = {"tasks_per_step": workload.TASKS, "group_size": workload.GROUP_SIZE}
+    config = RunConfig.parse(sizes | {"updates_per_step": 1, "adapted_layers": EVERY_LAYER})
+    return _step(setup, functools.partial(Story, max_tokens), config, setup.steps)
+
+
+def walk_step(setup: Setup, turns: int, tasks: int, steps: int) -> Timing:
+    """With the default settings."""
+    return _step(setup, functools.partial(Walk, turns), RunConfig(tasks_per_step=tasks), steps)
+
+
+def decoding(setup: Setup, vocabulary: int | None = None) -> tuple[float, int]:
+    """Tokens a second after the prompts are read, sampling included, and the weights that a token is multiplied by."""
+    with tempfile.TemporaryDirectory() as folder:
+        if vocabulary:
+            transformers.logging.disable_progress_bar()
+            model = transformers.AutoModelForCausalLM.from_pretrained(setup.model)
+            model.resize_token_embeddings(vocabulary, mean_resizing=False)
+            model.save_pretrained(folder)
+            transformers.AutoTokenizer.from_pretrained(setup.model).save_pretrained(folder)
+        loaded = load_model(folder if vocabulary else setup.model, setup.hardware)
+        network, rng = loaded.network, random.Random(0)
+        network.vocabulary = network.head_width
+        sampler = new_sampler(loaded, Picker(network, stop_tokens=[], temperature=1.0), constrained=False)
+        for _ in range(workload.DECODED_TOGETHER):
+            prompt = rng.choices(range(100, 1000), k=workload.PROMPT_TOKENS)
+            sampler.submit(Request(prompt, None, 1 + workload.DECODED_TOKENS, rng))
+        finished, started = sampler.step(), time.perf_counter()
+        while len(finished) < workload.DECODED_TOGETHER:
+            finished += sampler.step()
+        rate = workload.DECODED_TOGETHER * workload.DECODED_TOKENS / (time.perf_counter() - started)
+    in_layers = sum(weight.numel() for weight in network.layers.parameters())
+    return rate, in_layers + network.head_width * network.config.hidden_size

@@ -1,148 +1,71 @@
-"""The peers: transformers' generate, and TRL's GRPOTrainer.
+"""TRL's GRPOTrainer with its own generation, at its cheapest: one update, no KL term, no checkpointing."""
 
-They play the very episodes that Reward Lab played: each token is sampled from a distribution that
-allows only the recorded one, as a grammar would. They pay nothing for the grammar or the environment.
-"""
-
-import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
 from typing import Any
 
+import datasets
 import peft
 import torch
 import transformers
+import trl
 
-from benchmarks.training.workload import PLAN_TOKENS, Recorded, Setup, Timing, plan_reward
+from benchmarks.training import workload
+from benchmarks.training.workload import Setup, Timing
 
-SINGLE_TURNS = 24  # an even sample of the turns is enough for the slowest peer
-SEQUENCES_A_PASS = 8
+SEQUENCES_A_PASS = 8  # its default
 
 
-def _load(setup: Setup) -> tuple[Any, Any]:
+class _Clock(transformers.TrainerCallback):
+    def on_step_begin(self, *given: Any, **unused: Any) -> None:
+        self.began = time.perf_counter()
+
+    def on_step_end(self, *given: Any, **unused: Any) -> None:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        self.ended = time.perf_counter()
+
+    def reward(self, completions: list[Any], completion_ids: list[Any], **unused: Any) -> list[float]:
+        self.generated, self.written = time.perf_counter(), sum(map(len, completion_ids))
+        return [workload.story_reward(completion[0]["content"]) for completion in completions]
+
+
+def story_step(setup: Setup, max_tokens: int, continuous: bool) -> Timing:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    name = setup.hardware.default_model
-    base = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=setup.hardware.dtype)
-    model = peft.PeftModel.from_pretrained(base, setup.adapter, is_trainable=True).to(setup.device).eval()
-    return model, transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
-
-
-@torch.no_grad()
-def _generate(model: Any, tokenizer: Any, prompts: Sequence[list[int]], replies: Sequence[list[int]]) -> None:
-    batch = tokenizer.pad({"input_ids": list(prompts)}, return_tensors="pt").to(model.device)
-    longest, start = max(map(len, replies)), batch.input_ids.shape[1]
-    script = torch.tensor([reply + [tokenizer.eos_token_id] * (longest - len(reply)) for reply in replies])
-
-    def only_the_recorded(so_far: Any, scores: Any) -> Any:
-        wanted = script[:, so_far.shape[1] - start, None].to(scores.device)
-        return torch.full_like(scores, -torch.inf).scatter_(1, wanted, 0.0)
-
-    written = model.generate(
-        **batch, do_sample=True, top_k=0, max_new_tokens=longest, logits_processor=[only_the_recorded], use_cache=True
-    )
-    assert torch.equal(written[:, start:].cpu(), script)
-
-
-def turns_per_second_one_by_one(setup: Setup, episodes: Sequence[Recorded]) -> float:
-    model, tokenizer = _load(setup)
-    turns = [turn for episode in episodes for turn in zip(episode.prompts, episode.replies, strict=True)]
-    first, *sampled = turns[:: len(turns) // SINGLE_TURNS]
-    _generate(model, tokenizer, [first[0]], [first[1]])
-    started = time.perf_counter()
-    for prompt, reply in sampled:
-        _generate(model, tokenizer, [prompt], [reply])
-    return len(sampled) / (time.perf_counter() - started)
-
-
-def _trl_step(
-    setup: Setup, loaded: tuple[Any, Any], rows: list[dict[str, Any]], group_size: int, **hooks: Callable[..., Any]
-) -> float:
-    """Seconds for one step at its cheapest: one update, so no second scoring pass; no KL; no checkpointing."""
-    os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
-    import datasets
-    import trl
-
+    system, clock = {"role": "system", "content": workload.INSTRUCTIONS}, _Clock()
+    prompts = [[system, {"role": "user", "content": workload.story_prompt(seed)}] for seed in range(workload.TASKS)]
+    # On a CPU its default is a cache as large as most of the free memory.
+    cache = {"transformers_continuous_batching_config": {"max_memory_percent": 0.1}} if setup.device == "cpu" else {}
     with tempfile.TemporaryDirectory() as scratch:
         settings = trl.GRPOConfig(
             scratch,
-            max_steps=1,
-            num_generations=group_size,
+            max_steps=setup.steps,
+            num_generations=workload.GROUP_SIZE,
             per_device_train_batch_size=SEQUENCES_A_PASS,
-            gradient_accumulation_steps=len(rows) * group_size // SEQUENCES_A_PASS,
-            max_completion_length=PLAN_TOKENS,
+            gradient_accumulation_steps=workload.TASKS * workload.GROUP_SIZE // SEQUENCES_A_PASS,
+            max_completion_length=max_tokens,
+            use_transformers_continuous_batching=continuous,
             beta=0.0,
             activation_checkpointing=False,
             bf16=setup.hardware.dtype == torch.bfloat16,
+            fp16=setup.hardware.dtype == torch.float16,
             use_cpu=setup.device == "cpu",
-            shuffle_dataset=False,
             report_to=[],
             save_strategy="no",
             disable_tqdm=True,
+            **cache,
         )
-        data = datasets.Dataset.from_list(rows)
-        trainer = trl.GRPOTrainer(loaded[0], args=settings, train_dataset=data, processing_class=loaded[1], **hooks)
+        trainer = trl.GRPOTrainer(
+            transformers.AutoModelForCausalLM.from_pretrained(setup.model, dtype=setup.hardware.dtype),
+            reward_funcs=clock.reward,
+            args=settings,
+            train_dataset=datasets.Dataset.from_dict({"prompt": prompts}),
+            peft_config=peft.LoraConfig(
+                r=workload.LORA_RANK, lora_alpha=2 * workload.LORA_RANK, target_modules="all-linear"
+            ),
+            callbacks=[clock],
+        )
         trainer.remove_callback(transformers.PrinterCallback)
-        started = time.perf_counter()
         trainer.train()
-        return time.perf_counter() - started
-
-
-def _sequences(episodes: Sequence[Recorded], history: bool) -> list[tuple[list[int], list[int], list[int], float]]:
-    """Prompt, completion, mask and reward: with history one for each episode, else one for each turn."""
-    if not history:
-        return [(p, r, [1] * len(r), e.reward) for e in episodes for p, r in zip(e.prompts, e.replies, strict=True)]
-    sequences = []
-    for episode in episodes:
-        whole, start = episode.prompts[-1] + episode.replies[-1], len(episode.prompts[0])
-        spans = [range(len(p), len(p) + len(r)) for p, r in zip(episode.prompts, episode.replies, strict=True)]
-        mask = [int(any(at in span for span in spans)) for at in range(start, len(whole))]
-        sequences.append((whole[:start], whole[start:], mask, episode.reward))
-    return sequences
-
-
-def trl_on_episodes(setup: Setup, episodes: Sequence[Recorded], history: bool) -> Timing:
-    """The rollout hook calls generate once for each round of turns, which is also the batched peer."""
-    model, tokenizer = loaded = _load(setup)
-    sequences = sorted(_sequences(episodes, history), key=lambda sequence: len(sequence[1]))
-    sequences = sequences[len(sequences) % SEQUENCES_A_PASS :]  # TRL takes whole passes; the rest is a gift
-    _generate(model, tokenizer, episodes[0].prompts[:1], episodes[0].replies[:1])
-    rollout_s = []
-
-    def rollout(prompts: Any, trainer: Any) -> dict[str, Any]:
-        started = time.perf_counter()
-        model.eval()
-        for turn in range(max(len(episode.replies) for episode in episodes)):
-            playing = [episode for episode in episodes if turn < len(episode.replies)]
-            _generate(model, tokenizer, [e.prompts[turn] for e in playing], [e.replies[turn] for e in playing])
-        model.train()
-        rollout_s.append(time.perf_counter() - started)
-        names = ("prompt_ids", "completion_ids", "env_mask", "earned")
-        return {"logprobs": None, **dict(zip(names, map(list, zip(*sequences, strict=True)), strict=True))}
-
-    def reward(earned: list[float], **unused: Any) -> list[float]:
-        return earned
-
-    rows = [{"prompt": "recorded"}] * (len(sequences) // SEQUENCES_A_PASS)
-    step_s = _trl_step(setup, loaded, rows, SEQUENCES_A_PASS, rollout_func=rollout, reward_funcs=reward)
-    replies = [reply for episode in episodes for reply in episode.replies]
-    return Timing(rollout_s[0], step_s - rollout_s[0], len(replies), sum(map(len, replies)), setup.peak_gb())
-
-
-def trl_free(setup: Setup, episodes: Sequence[Recorded]) -> Timing:
-    """TRL as it comes: its own generation, on the same prompts, from an adapter that does nothing yet."""
-    model, tokenizer = loaded = _load(setup)
-    for name, weight in model.named_parameters():
-        if "lora_B" in name:
-            weight.data.zero_()
-    tasks = {episode.seed: tokenizer.decode(episode.prompts[0]) for episode in episodes}
-    written = []
-
-    def reward(completions: list[str], completion_ids: list[Any], seed: list[int], **unused: Any) -> list[float]:
-        written.append(sum(map(len, completion_ids)))
-        return list(map(plan_reward, seed, completions))
-
-    rows = [{"prompt": prompt, "seed": seed} for seed, prompt in tasks.items()]
-    step_s = _trl_step(setup, loaded, rows, len(episodes) // len(tasks), reward_funcs=reward)
-    return Timing(0.0, step_s, len(episodes), written[0], setup.peak_gb())
+    return Timing(clock.generated - clock.began, clock.ended - clock.generated, clock.written, setup.peak_gb())

@@ -1,33 +1,39 @@
 """What every contender is given, and how it is measured."""
 
-import dataclasses
 import random
 import resource
 import sys
-import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
-from rewardlab import Env, EnvSpec, Observation, Result, Transition, play_episode
+from rewardlab import Env, EnvSpec, Observation, Result, Transition
 from rewardlab.config import Device
-from rewardlab.envs.prompts import chat_messages
-from rewardlab.envs.registry import EnvFactory, env_factory
 from rewardlab.episode import Action
 from rewardlab.model.hardware import Hardware, find_hardware
 
-PLAN_TOKENS = 64
+TASKS, GROUP_SIZE, LORA_RANK = 8, 8, 16
+DECODED_TOGETHER, PROMPT_TOKENS, DECODED_TOKENS = 64, 32, 128
+INSTRUCTIONS = "You are a helpful assistant."
+SUBJECTS = (
+    *("a lighthouse keeper", "a dragon who hates gold", "the last train", "two robots"),
+    *("a storm at sea", "a lost letter", "a baker on Mars", "an old map"),
+)
 
 
 @dataclass(frozen=True)
 class Setup:
     device: Device
-    adapter: Path
+    model: str
 
     @property
     def hardware(self) -> Hardware:
         return find_hardware(self.device)
+
+    @property
+    def steps(self) -> int:
+        """The last is timed. A GPU's first step is mostly start-up."""
+        return 2 if self.device == "cuda" else 1
 
     def peak_gb(self) -> float:
         if self.device == "cuda":
@@ -39,53 +45,48 @@ class Setup:
 class Timing:
     rollout_s: float
     update_s: float
-    turns: int
     written: int  # tokens
     peak_gb: float
-    rollout_flops: float = 0.0
-    update_flops: float = 0.0
+    layer_passes: int = 0  # of a token through a layer, a backward pass counting as one more
 
     @property
     def step_s(self) -> float:
         return self.rollout_s + self.update_s
 
-
-@dataclass(frozen=True)
-class Recorded:
-    """An episode that Reward Lab played, for a peer to play again token for token."""
-
-    seed: int
-    prompts: list[list[int]]
-    replies: list[list[int]]
-    reward: float
+    def __str__(self) -> str:
+        times = f"{self.step_s:.1f} s (rollout {self.rollout_s:.1f}, update {self.update_s:.1f})"
+        return f"{times}, {self.written:,} tokens, {self.peak_gb:.2f} GB"
 
 
-def plan_reward(seed: int, reply: str) -> float:
-    return play_episode(lambda prompt: reply, seed=seed, mode="plan").total_reward
+def story_prompt(seed: int) -> str:
+    return f"Write a long story about {SUBJECTS[seed % len(SUBJECTS)]}."
 
 
-class FreePlan(Env):
-    """The collider as one prompt and one reply in free text."""
+def story_reward(text: str) -> float:
+    return text.count("e") / max(len(text), 1)
 
-    def __init__(self) -> None:
-        self._collider = env_factory("collider")()
-        asked = chat_messages(self._collider.spec, [Observation("")], [], "plan", list_actions=True)[0]["content"]
-        schema = {"type": "object", "properties": {"plan": {"type": "string"}}}
-        self.spec = EnvSpec("plan-v1", asked, schema, {"plan": ""}, 1, text_field="plan", max_text_tokens=PLAN_TOKENS)
+
+class Story(Env):
+    """A short prompt and one long reply in free text."""
+
+    def __init__(self, max_tokens: int) -> None:
+        schema = {"type": "object", "properties": {"text": {"type": "string"}}}
+        self.spec = EnvSpec(
+            "story-v1", INSTRUCTIONS, schema, {"text": ""}, 1, text_field="text", max_text_tokens=max_tokens
+        )
 
     def reset(self, seed: int) -> Observation:
-        self._seed = seed
-        return Observation(self._collider.reset(seed).text)
+        return Observation(story_prompt(seed))
 
     def step(self, action: Action) -> Transition:
-        return Transition(Observation(""), grade={"plan": plan_reward(self._seed, action["plan"])}, done=True)
+        return Transition(Observation(""), grade={"letters": story_reward(action["text"])}, done=True)
 
     def result(self) -> Result:
         return Result()
 
 
 class Walk(Env):
-    """As many turns as asked for, each with numbers that no other episode sees."""
+    """As many turns as asked for, in JSON and with history, each with numbers that no other episode sees."""
 
     def __init__(self, turns: int) -> None:
         schema = {"type": "object", "properties": {"move": {"enum": ["left", "right"]}}}
@@ -99,27 +100,3 @@ class Walk(Env):
 
     def result(self) -> Result:
         return Result()
-
-
-def environment(name: str) -> EnvFactory:
-    def with_history() -> Env:
-        env = env_factory("collider")()
-        env.spec = dataclasses.replace(env.spec, needs_history=True)
-        return env
-
-    if name.startswith("walk:"):
-        return lambda: Walk(int(name.removeprefix("walk:")))
-    makers: dict[str, EnvFactory] = {"plain": env_factory("collider"), "history": with_history, "plan": FreePlan}
-    return makers[name]
-
-
-def matmul_rate(setup: Setup) -> float:
-    """Floating-point operations a second, in the best of ten large square products."""
-    size = 8192 if setup.device == "cuda" else 2048
-    square = torch.randn(size, size, dtype=setup.hardware.dtype, device=setup.device)
-    times = []
-    for _ in range(10):
-        started = time.perf_counter()
-        (square @ square)[0, 0].item()
-        times.append(time.perf_counter() - started)
-    return 2 * size**3 / min(times)
