@@ -21,14 +21,12 @@ from benchmarks.training import llama_peer, ours, trl_peer
 from benchmarks.training.workload import Setup
 from rewardlab.errors import RewardLabError
 from rewardlab.model.hardware import DEFAULT_MODELS, find_hardware
-from rewardlab.processes import let_threads_rest
 
 REPLY_TOKENS, TRIAL_TOKENS, LARGE_VOCABULARY = 256, 32, 150_000
 
 
 def alone(work: Callable[..., Any], *arguments: Any) -> Any:
-    as_the_command_does = let_threads_rest if work.__module__ == ours.__name__ else None
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), as_the_command_does) as process:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(work, *arguments).result()
 
 

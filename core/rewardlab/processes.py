@@ -29,14 +29,6 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def let_threads_rest() -> None:
-    """Call before torch loads. Between operations its threads wait by spinning, for milliseconds.
-
-    Where another program wants a core, that uses up their share of it, and every operation then waits for its turn.
-    """
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-
-
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])

@@ -7,7 +7,6 @@ import typer
 from rewardlab.cli import checks, environments, jobs, plans, sharing
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import redact
-from rewardlab.processes import let_threads_rest
 
 app = typer.Typer(
     help="Train a language model on an RL environment, and show with error bars whether it improved.",
@@ -23,7 +22,6 @@ for _module in (jobs, environments, plans, checks, sharing):
 def main(arguments: list[str] | None = None) -> None:
     """Bad input of any kind ends with one line and exit status 2."""
     arguments = sys.argv[1:] if arguments is None else arguments
-    let_threads_rest()
     try:
         sys.exit(app(arguments or ["--help"], prog_name="rewardlab", standalone_mode=False) or 0)
     except typer.Abort:

@@ -13,6 +13,7 @@ from huggingface_hub import try_to_load_from_cache
 
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.model import four_bit
+from rewardlab.model.cores import share_cores
 from rewardlab.model.engine import best_engine
 from rewardlab.model.hardware import Hardware
 from rewardlab.model.lora import NewAdapter, drop_cast_weights, make_lean, with_new_adapter
@@ -81,6 +82,7 @@ def load_model(
     layers = decoder_layers(base)[1]
     if hardware.device == "cpu":
         keep_freed_memory()
+        share_cores()
         pack_frozen_linears(torch.nn.ModuleList([layers, base.get_output_embeddings()]))
     with four_bit.unless_in_use():
         model = _adapted(base, adapter, hardware.default_adapted_layers(len(layers)))
