@@ -32,10 +32,22 @@ def test_format_1_is_listed_charted_and_read_whole(cli, old, home):
 def test_format_1_verifies_with_its_adapter_and_its_report_rebuilds(cli, old):
     assert cli("verify", "old", "--regenerate", 2, "--json").json.items() >= {"ok": True, "replayed": True}.items()
     stored = json.loads((old / "before_after_metrics.json").read_text())
-    assert cli("report", "old", "--json").json["comparison"] == pytest.approx(stored["comparison"])
+    rebuilt = cli("report", "old", "--json").json
+    assert rebuilt.keys() >= stored.keys() and all(rebuilt[name] == stored[name] for name in ("pre", "post", "delta"))
 
 
 def test_a_log_of_format_1_goes_on_with_the_columns_that_it_has(old):
     before = read_rows(log := old / "training_log.csv")
     append_rows(log, [dict.fromkeys(TRAINING_COLUMNS, 3)])
     assert read_rows(log) == [*before, dict.fromkeys(before[0], "3")] and len(before[0]) < len(TRAINING_COLUMNS)
+
+
+@pytest.mark.parametrize("path", [("comparison", "ci_low"), ("post", "mean_reward"), ("post_against", "random", "n")])
+def test_figures_by_the_first_rules_are_still_all_recomputed_and_a_report_brings_them_up_to_date(cli, old, path):
+    metrics = place = json.loads((old / "before_after_metrics.json").read_text())
+    for name in path[:-1]:
+        place = place[name]
+    place[path[-1]] += 1
+    (old / "before_after_metrics.json").write_text(json.dumps(metrics))
+    assert ".".join(path) in cli("verify", "old").out
+    assert cli("report", "old", "--json").json["rules"] == 2 and cli("verify", "old").status == 0

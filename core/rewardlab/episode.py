@@ -13,6 +13,9 @@ from rewardlab.files import compact_json, read_lines, write_atomically
 Action = dict[str, Any]
 Outcomes = dict[str, Any]
 
+RENAMED = "outcome_"  # in a file, goes before an outcome that is named like a field of the record
+_WHERE_SET = ("task_declared", "won_by_fallback", "error", "step", "group", "advantage")
+
 
 class Step(BaseModel):
     """One turn. In whole-plan mode only the first step has a prompt and a completion."""
@@ -51,18 +54,27 @@ class Episode(BaseModel):
     success: bool | None = None
     env: str | None = None
     task: str | None = None
-    # These four are written only where they are set.
+    # These are written only where they are set.
+    task_declared: bool = False  # by the environment, and not inferred from its truth and first observation
+    won_by_fallback: bool = False  # and so no success
     error: str | None = None
     step: int | None = None
     group: int | None = None
     advantage: float | None = None
 
+    @property
+    def is_unearned(self) -> bool:
+        """Whether the fallback action won it, after a reply that held none. Older records do not say so themselves."""
+        if self.won_by_fallback or not self.steps or self.steps[-1].parsed_ok:
+            return self.won_by_fallback
+        return self.steps[-1].reward > 0 if self.success is None else self.success
+
     def to_dict(self) -> dict[str, Any]:
         record: dict[str, Any] = {}
         for name, value in self.model_dump().items():
             if name == "outcomes":
-                record.update(value)
-            elif value is not None or name not in ("error", "step", "group", "advantage"):
+                record.update({RENAMED + key if key in Episode.model_fields else key: v for key, v in value.items()})
+            elif (value is not None and value is not False) or name not in _WHERE_SET:
                 record[name] = value
         for step in record["steps"]:
             if step["tokens"] is None:
@@ -73,7 +85,8 @@ class Episode(BaseModel):
 
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> "Episode":
-        outcomes = {name: value for name, value in record.items() if name not in cls.model_fields}
+        names = {RENAMED + name: name for name in cls.model_fields}
+        outcomes = {names.get(name, name): value for name, value in record.items() if name not in cls.model_fields}
         return cls.model_validate({**record, "outcomes": outcomes})
 
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rewardlab.analysis.comparison import Score, compare
+from rewardlab.analysis.comparison import compare
+from rewardlab.analysis.scores import Score
 from rewardlab.analysis.statistics import paired_difference, unpaired_difference, wilson_interval
 
 TRIALS = 1500
@@ -73,7 +74,7 @@ def test_copies_of_an_episode_add_no_certainty():
     once = compare(scores(before), scores(after))["comparison"]
     tenfold = compare(*(scores(side * 10, list(range(6)) * 10) for side in (before, after)))["comparison"]
     assert (tenfold["n"], tenfold["ci_low"]) == (6, pytest.approx(once["ci_low"]))
-    assert "clustered by seed" in tenfold["method"]
+    assert "clustered by task" in tenfold["method"]
 
 
 def test_different_seeds_are_compared_unpaired_and_named_so():

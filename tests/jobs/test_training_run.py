@@ -60,8 +60,10 @@ def test_every_player_meets_the_same_held_out_seeds(run):
         "verdict",
         "method",
     ]
-    assert metrics["baselines"].keys() == metrics["post_against"].keys() == {"random", "warm_start", "expert"}
-    for name in ("pre", "post", "warm", "random", "expert"):
+    assert (
+        metrics["baselines"].keys() == metrics["post_against"].keys() == {"random", "constant", "warm_start", "expert"}
+    )
+    for name in ("pre", "post", "warm", "random", "constant", "expert"):
         assert [episode.seed for episode in load_episodes(run / f"{name}_eval.jsonl")] == list(seeds.FINAL[:8])
 
 

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import random
 from statistics import fmean, pstdev
 
@@ -24,7 +25,7 @@ from rewardlab.training.scoring import score
 from rewardlab.training.variants import VARIANTS
 from rewardlab.training.warm_start import imitate, worth_imitating
 from support.tiny import CPU, tiny_policy
-from support.toys import AlwaysGold, Brittle, Doors, Echo
+from support.toys import AlwaysGold, Doors, Echo
 
 
 def episode(reward, error=None):
@@ -203,10 +204,39 @@ def test_with_history_an_update_computes_each_token_once_however_long_the_episod
     assert min(longest) > 500 and sum(longest) < sum(rows) < 1.3 * sum(longest)
 
 
-def test_lost_episodes_have_no_advantage_and_do_not_stop_the_step(tiny_model):
-    replicas = Replicas(fresh_policy(tiny_model), Brittle)
-    report = grpo_step(1, replicas, Optimiser(replicas), RunConfig(tasks_per_step=4, group_size=16))
+def test_an_action_that_breaks_the_environment_is_pushed_down_even_where_all_others_win(tiny_model):
+    class BreaksOrWins(Doors):
+        def step(self, action):
+            if action["move"] in ("left", "red", "green"):
+                raise KeyError(action["move"])
+            return super().step({"move": self.prize})
+
+    replicas = Replicas(fresh_policy(tiny_model), BreaksOrWins)
+    report = grpo_step(1, replicas, Optimiser(replicas), RunConfig(tasks_per_step=2, group_size=16))
+    assert {(each.error is None, each.advantage > 0) for each in report.episodes} == {(True, True), (False, False)}
+    assert report.measures["tokens"] > 32 * 40 and all(each.advantage for each in report.episodes)
+
+
+@pytest.mark.parametrize("failing", [range(5, 9), range(20, 10**6)], ids=["passes", "lasts"])
+def test_an_outage_is_nobodys_fault_and_does_not_stop_the_step(tiny_model, failing):
+    calls = itertools.count()
+
+    class Flaky(Doors):
+        def step(self, action):
+            if next(calls) in failing:
+                raise ConnectionError("the line dropped")
+            return super().step({"move": "red"})
+
+    replicas = Replicas(fresh_policy(tiny_model), Flaky)
+    report = grpo_step(1, replicas, Optimiser(replicas), RunConfig(tasks_per_step=2, group_size=16))
     assert {(each.error is None, each.advantage is None) for each in report.episodes} == {(True, False), (False, True)}
+
+
+def test_a_win_by_the_fallback_counts_as_the_worst_in_its_group():
+    unearned = episode(1).model_copy(update={"won_by_fallback": True})
+    assert group_advantages([[episode(0), episode(1), unearned]], "none").by_group[0] == pytest.approx(
+        [-1 / 3, 2 / 3, -1 / 3]
+    )
 
 
 def test_grpo_alone_teaches_a_tiny_model(tiny_model):

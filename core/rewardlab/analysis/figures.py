@@ -11,9 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 
-from rewardlab.analysis.comparison import REWARD, SUCCESS
+from rewardlab.analysis import headline
 from rewardlab.analysis.metrics import Evaluations, summaries
 from rewardlab.analysis.palette import COLOURS, PLAYER_COLOURS
+from rewardlab.analysis.scores import REWARD, SUCCESS
 from rewardlab.analysis.wording import amount, difference, label
 from rewardlab.files import write_atomically
 from rewardlab.store import folder as names
@@ -68,7 +69,7 @@ def _as_rate(axes: Axes) -> None:
 
 
 def _training_curve(log: Columns) -> Figure:
-    lengths = ["Tokens in a reply"] * ("mean_reply_tokens" in log)
+    lengths = ["Tokens in a reply"] * bool(np.nansum(_column(log, "mean_reply_tokens")))
     cut = ["Share of replies"] * bool(np.nansum(_column(log, "cut_replies")))
     figure, (reward, entropy, *rest) = _panels(
         "Episode reward", "Entropy per choice (nats)", *lengths, *cut, x_label="GRPO step"
@@ -123,16 +124,14 @@ def _before_after(metrics: Mapping[str, Any]) -> Figure:
                 axes.errorbar(place, value, reach, fmt="o", color=PLAYER_COLOURS[who], capsize=4, markersize=7)
                 offset = {"xytext": (8, 0), "textcoords": "offset points", "va": "center", "fontsize": 9}
                 axes.annotate(amount(name, value), (place, value), **offset)  # type: ignore[arg-type]
-        axes.set_xticks(range(len(players)), [PLAYERS[who].replace(" ", "\n") for who in players])
+        axes.set_xticks(range(len(players)), [PLAYERS[who].replace(" ", "\n") for who in players], fontsize=8)
         axes.set_xlim(-0.4, len(players) - 0.2)
         axes.grid(axis="x", visible=False)
         if name == SUCCESS:
             _as_rate(axes)
     comparison = metrics["comparison"]
-    figure.suptitle(
-        f"{comparison['verdict'].capitalize()}: reward {difference(comparison)} on {comparison['n']} held-out seeds",
-        fontsize=11,
-    )
+    title, change = headline.title(metrics), f"Reward {difference(comparison)} on {comparison['n']} tasks"
+    figure.suptitle(f"{title[0].upper()}{title[1:]}\n{change}", fontsize=10)
     return figure
 
 

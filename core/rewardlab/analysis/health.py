@@ -91,8 +91,8 @@ def diagnose(columns: Columns) -> Iterator[Note]:
     if lost := sum(count for count in columns.get("lost_episodes", ()) if count and math.isfinite(count)):
         yield Note(
             "lost_episodes",
-            f"{lost:.0f} episodes were lost to errors in the environment, and left out of training.",
-            f"The error field in {names.TRAIN_EPISODES} says why.",
+            f"{lost:.0f} episodes were lost to errors in the environment.",
+            f"The error field in {names.TRAIN_EPISODES} says why. If its own actions broke it, it earns the worst.",
         )
 
 

@@ -3,8 +3,12 @@
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 
-from rewardlab.analysis.comparison import REWARD, SUCCESS, intervals, mean_or_none, scores_of, summarise
+from rewardlab.analysis import first_rules
+from rewardlab.analysis.comparison import intervals, summarise
+from rewardlab.analysis.scores import REWARD, SUCCESS, mean_or_none, scores_of, worst_reward
+from rewardlab.analysis.tasks import Tasks
 from rewardlab.episode import Episode, replies
+from rewardlab.store.folder import RunRecord
 from rewardlab.store.logs import Row
 
 TRAINING_COLUMNS = (
@@ -44,9 +48,17 @@ def components_row(step: int, episodes: Sequence[Episode], rate_names: Mapping[s
     }
 
 
-def checkpoint_row(step: int, steps: int, episodes: Sequence[Episode], rate_names: Mapping[str, str]) -> Row:
-    scores = scores_of(episodes, rate_names)
-    summary, bounds = summarise(scores, [SUCCESS, *rate_names.values()]), intervals(scores)
+def checkpoint_row(step: int, episodes: Sequence[Episode], record: RunRecord, baselines: Sequence[Episode]) -> Row:
+    """A lost episode counts at the worst reward here or in the `baselines`, and so never helps a checkpoint."""
+    rate_names, steps = record.evaluation_rates, record.config.get("steps", 1)
+    if record.rules == 1:
+        scores, others = first_rules.scores(episodes, rate_names), []
+        bounds = first_rules.intervals(scores)
+    else:
+        tasks = Tasks.among([episodes, baselines], seeded=False)
+        scores, others = scores_of(episodes, rate_names, tasks), scores_of(baselines, {})
+        bounds = intervals(scores, others)
+    summary = summarise(scores, [SUCCESS, *rate_names.values()], worst_reward(others))
     row = {"step": step, "fraction_done": step / steps, "episodes": summary["n"], REWARD: summary[REWARD]}
     row |= {name: summary[name] for name in (SUCCESS, *rate_names.values())}
     for name in (REWARD, SUCCESS):

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rewardlab.analysis.comparison import REWARD, compare, intervals, scores_of, summarise
+from rewardlab.analysis.comparison import compare, intervals
+from rewardlab.analysis.scores import REWARD, Score, scores_of
+from rewardlab.analysis.tasks import Tasks
 from rewardlab.episode import Episode, load_episodes, replies
 from rewardlab.errors import RewardLabError
 from rewardlab.store import folder as names
@@ -37,18 +39,35 @@ def _cut(episodes: list[Episode]) -> dict[str, int]:
 
 def compute_metrics(folder: RunFolder, evaluations: Evaluations) -> dict[str, Any]:
     record = folder.record()
-    scores = {who: scores_of(episodes, record.evaluation_rates) for who, episodes in evaluations.items()}
-    metrics = compare(scores["pre"], scores["post"], may_pair=record.env_seeded)
-    others = [who for who in scores if who not in ("pre", "post")]
-    against = {who: compare(scores[who], scores["post"], may_pair=record.env_seeded) for who in others}
+    players = sorted(evaluations, key=lambda who: who != "pre")
+    tasks = Tasks.among([evaluations[who] for who in players], seeded=record.env_seeded)
+    scores = {who: scores_of(episodes, record.evaluation_rates, tasks) for who, episodes in evaluations.items()}
+
+    def rest(*without: str) -> list[Score]:
+        return [score for who, side in scores.items() if who not in without for score in side]
+
+    against = {
+        who: compare(scores[who], scores["post"], may_pair=record.env_seeded, others=rest(who, "post"))
+        for who in scores
+        if who != "post"
+    }
+    metrics = against.pop("pre")
     trained_on = {row.get("task") for row in read_rows(folder / names.TRAINING_TASKS)}
+    seen = [episode for episode in evaluations["post"] if episode.task in trained_on]
     return metrics | {
-        "intervals": {who: intervals(scores[who]) for who in scores},
-        "baselines": {who: summarise(scores[who]) for who in others},
-        "post_against": {who: against[who]["comparison"] for who in others},
+        "intervals": {who: intervals(scores[who], rest(who)) for who in scores},
+        "baselines": {who: found["pre"] for who, found in against.items()},
+        "post_against": {who: found["comparison"] for who, found in against.items()},
         "selected_step": selected_step(folder),
-        "final_tasks_seen_in_training": sum(episode.task in trained_on for episode in evaluations["post"]),
-        "lost_episodes": {who: len(evaluations[who]) - len(scores[who]) for who in scores},
+        "final_tasks_seen_in_training": len(seen),
+        "lost_episodes": {who: sum(score.lost for score in side) for who, side in scores.items()},
+        "fallback_wins": {who: sum(score.unearned for score in side) for who, side in scores.items()},
+        "tasks": {
+            "count": len({score.key for score in scores["post"]}),
+            "seen_in_training": len(set(map(tasks.key, seen))),
+            "by_seed": tasks.by_seed and len({each.task for each in evaluations["post"]}) < len(scores["post"]),
+        },
+        "rules": names.RULES,
         "cut_replies": {who: _cut(episodes) for who, episodes in evaluations.items() if _cut(episodes)["cut"]},
     }
 

@@ -1,15 +1,20 @@
 """A run at a glance, for lists."""
 
 import contextlib
+import itertools
 from typing import Any
 
-from rewardlab.analysis.comparison import intervals, scores_of, summarise
+from rewardlab.analysis.comparison import intervals, summarise
+from rewardlab.analysis.scores import scores_of
+from rewardlab.analysis.tasks import Tasks
 from rewardlab.episode import iter_episodes
 from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import read_status
+
+SEARCHED_FOR_HIDDEN_STATE = 2000  # episodes of a collection, which may be too large to hold
 
 
 def overview(folder: RunFolder) -> dict[str, Any]:
@@ -29,6 +34,9 @@ def overview(folder: RunFolder) -> dict[str, Any]:
 
 
 def collection_summary(folder: RunFolder) -> dict[str, Any]:
-    scores = scores_of(iter_episodes(folder / names.COLLECTED_EPISODES), folder.record().evaluation_rates)
-    lost = len(folder.record().seed_range("collected")) - len(scores)
-    return {**summarise(scores), "lost_episodes": lost, "intervals": intervals(scores)}
+    record, path = folder.record(), folder / names.COLLECTED_EPISODES
+    tasks = Tasks.among([list(itertools.islice(iter_episodes(path), SEARCHED_FOR_HIDDEN_STATE))], seeded=False)
+    scores = scores_of(iter_episodes(path), record.evaluation_rates, tasks)
+    summary = summarise(scores)
+    lost = len(record.seed_range("collected")) - summary["n"]
+    return {**summary, "lost_episodes": lost, "intervals": intervals(scores)}

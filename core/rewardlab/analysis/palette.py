@@ -3,6 +3,7 @@
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#777777")
 PLAYER_COLOURS = {
     "random": "#777777",
+    "constant": "#D55E00",
     "pre": "#E69F00",
     "warm_start": "#CC79A7",
     "post": "#0072B2",

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from rewardlab.analysis import wording
-from rewardlab.analysis.comparison import REWARD, SUCCESS
 from rewardlab.analysis.metrics import compute_metrics, load_evaluations
+from rewardlab.analysis.scores import REWARD, SUCCESS
 from rewardlab.analysis.statistics import mean_interval
 from rewardlab.analysis.templating import render
 from rewardlab.errors import RewardLabError

@@ -22,7 +22,7 @@ def write_report(folder: RunFolder) -> dict[str, Any]:
     draw_results(folder, metrics, evaluations)
     samples = {"samples": choose_samples(evaluations), "rule": RULE}
     write_atomically(folder / names.SAMPLES, render(__package__, "samples.md", **samples))
-    view = verdict_view(folder.record(), metrics)
+    view = verdict_view(folder, metrics)
     extras = {"name": folder.name, "figures": inline_figures(folder), "notes": health_notes(folder)}
     write_atomically(folder / names.REPORT, render(__package__, "report.html", **view, **samples, **extras))
     return metrics

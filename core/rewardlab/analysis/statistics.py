@@ -72,11 +72,21 @@ def _moments_of_mean(values: Sequence[float] | np.ndarray) -> tuple[float, float
     return mean, float(sample.var(ddof=1)) / n, third
 
 
-def mean_interval(values: Sequence[float]) -> Interval | None:
+def _freedom(values: Sequence[float] | np.ndarray, heavy_tails: bool) -> float:
+    """Of the sample variance. Heavy tails make that less sure than n − 1 says (Satterthwaite's matching)."""
+    n, centred = len(values), np.asarray(values, dtype=float) - np.mean(values)
+    if not (heavy_tails and np.any(centred)):
+        return n - 1
+    centred /= np.abs(centred).max()
+    excess = float(np.mean(centred**4) / np.mean(centred**2) ** 2) - 3
+    return 2 / (2 / (n - 1) + max(excess, 0.0) / n)
+
+
+def mean_interval(values: Sequence[float], *, heavy_tails: bool = True) -> Interval | None:
     if len(values) < 2:
         return None
     mean, variance, third = _moments_of_mean(values)
-    return _skew_aware_t(mean, variance, third, len(values) - 1)[:2] if variance else (mean, mean)
+    return _skew_aware_t(mean, variance, third, _freedom(values, heavy_tails))[:2] if variance else (mean, mean)
 
 
 def wilson_interval(successes: int, n: int) -> Interval:
@@ -91,7 +101,7 @@ def _two_values(before: Sequence[float], after: Sequence[float]) -> Interval | N
     return (min(values), max(values)) if len(values) == 2 else None
 
 
-def paired_difference(before: Sequence[float], after: Sequence[float]) -> Difference:
+def paired_difference(before: Sequence[float], after: Sequence[float], *, heavy_tails: bool = True) -> Difference:
     """For two or more pairs."""
     n, changes = len(before), np.subtract(after, before, dtype=float)
     changes[np.abs(changes) <= _NEGLIGIBLE * np.abs(np.asarray(before, dtype=float))] = 0.0
@@ -105,14 +115,22 @@ def paired_difference(before: Sequence[float], after: Sequence[float]) -> Differ
         p_value = float(scipy.stats.binomtest(rose, rose + fell).pvalue) if rose + fell else 1.0
         method = "paired: exact McNemar test, Bonett–Price interval"
     else:
-        low, high, p_value = _skew_aware_t(mean, variance, third, n - 1) if variance else (mean, mean, 0.0)
+        low, high, p_value = _skew_aware_t(mean, variance, third, _freedom(changes, heavy_tails)) if variance else (mean, mean, 0.0)
         # However alike a few changes are, they could all have had their sign by chance.
         p_value = min(max(p_value, 2 * 0.5 ** (rose + fell)), 1.0)
         method = "paired: t test and interval, widened for skew"
     return Difference(mean, low, high, p_value, math.sqrt(variance), method)
 
 
-def unpaired_difference(before: Sequence[float], after: Sequence[float]) -> Difference:
+def welch_difference(before: Sequence[float], after: Sequence[float]) -> Difference:
+    """For a few values a side that are themselves means, and so near normal."""
+    test = scipy.stats.ttest_ind(after, before, equal_var=False)
+    low, high = map(float, test.confidence_interval(1 - ALPHA))
+    error = math.sqrt(_moments_of_mean(before)[1] + _moments_of_mean(after)[1])
+    return Difference((low + high) / 2, low, high, float(test.pvalue), error, "unpaired: Welch's t test")
+
+
+def unpaired_difference(before: Sequence[float], after: Sequence[float], *, heavy_tails: bool = True) -> Difference:
     """For two or more independent values on each side."""
     (mean0, variance0, third0), (mean1, variance1, third1) = _moments_of_mean(before), _moments_of_mean(after)
     n0, n1, mean, variance = len(before), len(after), mean1 - mean0, variance0 + variance1
@@ -127,7 +145,8 @@ def unpaired_difference(before: Sequence[float], after: Sequence[float]) -> Diff
     else:
         low, high, p_value = mean, mean, 1.0
         if variance:
-            freedom = variance**2 / (variance0**2 / (n0 - 1) + variance1**2 / (n1 - 1))
+            own = [_freedom(side, heavy_tails) for side in (before, after)]
+            freedom = variance**2 / (variance0**2 / own[0] + variance1**2 / own[1])
             low, high, p_value = _skew_aware_t(mean, variance, third1 - third0, freedom)
         # No ordering of so few values is rarer than this.
         p_value = min(max(p_value, 2 / math.comb(min(n0, 500) + min(n1, 500), min(n0, 500))), 1.0)

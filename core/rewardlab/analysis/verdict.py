@@ -1,9 +1,11 @@
 """What the report, the dashboard and the model card all show of a finished run."""
 
 import base64
+import shlex
 from typing import Any
 
-from rewardlab.analysis import wording
+from rewardlab.analysis import headline, wording
+from rewardlab.files import read_json
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, RunRecord
 
@@ -26,17 +28,38 @@ def describe_setup(record: RunRecord) -> dict[str, str]:
     }
 
 
-def verdict_view(record: RunRecord, metrics: dict[str, Any]) -> dict[str, Any]:
+def other_tasks(folder: RunFolder) -> list[str]:
+    """A line for each test that is stored with the run."""
+    lines = []
+    for test in folder.tests():
+        metrics = read_json(test / names.METRICS)
+        outcome = f"{headline.findings(metrics)[0]} {wording.verdict_sentence(metrics['comparison'])}"
+        lines.append(f"On {describe_setup(test.record())['Environment']}: {headline.title(metrics)}. {outcome}")
+    return lines
+
+
+def verdict_view(folder: RunFolder, metrics: dict[str, Any]) -> dict[str, Any]:
+    record = folder.record()
     return {
         "verdict": metrics["comparison"]["verdict"],
+        "title": headline.title(metrics),
+        "findings": [*headline.findings(metrics), *other_tasks(folder)],
         "sentence": wording.verdict_sentence(metrics["comparison"]),
         "method": metrics["comparison"]["method"],
         "caveats": wording.caveats(metrics, record),
         "table": wording.results_table(metrics),
         "setup": describe_setup(record),
-        "command": wording.command_line(record.kind, record.config),
+        "command": _command(folder, record),
         "example": record.example,
     }
+
+
+def _command(folder: RunFolder, record: RunRecord) -> str:
+    if record.kind != "test":
+        return wording.command_line(record.kind, record.config)
+    flags = wording.command_words("collect", {name: record.config[name] for name in ("env", "options")})[2:]
+    episodes = ["--episodes", str(record.config["eval_episodes"])]
+    return shlex.join(["rewardlab", "test", folder.path.absolute().parents[1].name, *flags, *episodes])
 
 
 def inline_figures(folder: RunFolder) -> list[tuple[str, str]]:

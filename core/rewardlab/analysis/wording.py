@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from rewardlab.analysis.comparison import REWARD
 from rewardlab.analysis.metrics import summaries
+from rewardlab.analysis.scores import REWARD
 from rewardlab.config import CollectConfig, RunConfig
 from rewardlab.store.folder import PLAYERS, RunRecord
 
@@ -37,42 +37,59 @@ def difference(comparison: Metrics, measure: str = REWARD) -> str:
 
 def verdict_sentence(comparison: Metrics) -> str:
     if comparison["ci_low"] is None:
-        return "There is no verdict: an interval needs at least two independent episodes on each side."
+        return "There is no verdict: an interval needs at least two different tasks on each side."
     change, low, high = (amount(REWARD, comparison[name], "+") for name in ("mean_difference", "ci_low", "ci_high"))
     p_value = "p < 0.001" if comparison["p_value"] < 0.001 else f"p = {comparison['p_value']:.3f}"
-    basis = f"{comparison['n']} pairs" if comparison["paired"] else f"unpaired, {comparison['n']} or more a side"
+    basis = (
+        f"{comparison['n']} tasks, paired"
+        if comparison["paired"]
+        else f"unpaired, {comparison['n']} or more tasks a side"
+    )
     text = f"Mean reward changed by {change} (95% interval {low} to {high}; {p_value}; {basis})."
     if comparison["verdict"] != "inconclusive":
         return text
     if needed := comparison.get("episodes_needed"):
-        return f"{text} If the true change is that large, about {needed:,} episodes a side would settle it."
-    return f"{text} With no change seen, no number of episodes can be named that would settle it."
+        return f"{text} If the true change is that large, about {needed:,} tasks a side would settle it."
+    if comparison["mean_difference"]:  # it stands one way of counting, and not another
+        return text
+    return f"{text} With no change seen, no number of tasks can be named that would settle it."
+
+
+def _by_player(counts: Mapping[str, int]) -> str:
+    """Empty if all are zero. Before and after are always both named."""
+    shown = [f"{n:,} ({PLAYERS[who].lower()})" for who, n in counts.items() if n or who in ("pre", "post")]
+    return ", ".join(shown) if any(counts.values()) else ""
 
 
 def caveats(metrics: Metrics, record: RunRecord) -> list[str]:
     """What a reader of a run's verdict should know beside it."""
     notes = []
-    if gain := metrics["post_against"].get("warm_start"):
+    if record.warm_start_source != "none":
         source = {"explored": "the best of random play", "expert": "the expert"}.get(record.warm_start_source, "a file")
-        notes.append(
-            f"The warm start imitated {source}. GRPO's own gain over it is {difference(gain)}: {gain['verdict']}."
-        )
-    if (chance := metrics["post_against"].get("random")) and chance["verdict"] != "improved":
-        notes.append(f"The trained model is not shown to beat random play: {difference(chance)}.")
+        untested = " Its part in this change was not measured." * (record.kind == "test")
+        notes.append(f"The warm start imitated {source}.{untested}")
     success = metrics["rate_comparisons"].get("success_rate")
     if success and metrics["comparison"]["verdict"] == "improved" and success["verdict"] != "improved":
         notes.append(f"Reward rose, but success is not shown to: {difference(success, 'success_rate')}.")
-    if lost := sum(metrics["lost_episodes"].values()):
-        notes.append(f"{lost} evaluation episodes were lost to errors in the environment, and are left out.")
+    if lost := _by_player(metrics["lost_episodes"]):
+        counting = "They count at the worst reward seen, and the verdict must also hold without them."
+        notes.append(
+            f"Episodes were lost to errors: {lost}. {counting if 'rules' in metrics else 'They are left out.'}"
+        )
+    if unearned := _by_player(metrics.get("fallback_wins", {})):
+        notes.append(
+            f"Episodes were won by the fallback action, after a reply that held none: {unearned}. "
+            "They count as failures, at the worst reward seen."
+        )
     if cut := metrics.get("cut_replies"):
         counts = ", ".join(f"{n['cut']:,} of {n['replies']:,} ({PLAYERS[who].lower()})" for who, n in cut.items())
         notes.append(f"Replies were cut at the limit on their length: {counts}. The setting max_tokens raises it.")
     if not record.env_seeded:
         notes.append("This environment ignores seeds, so before and after met different tasks.")
+    if metrics["selected_step"]:
+        notes.append(f"The adapter is that of step {metrics['selected_step']}, chosen on the checkpoint seeds.")
     return [
         *notes,
-        f"The adapter is that of step {metrics['selected_step']}, chosen on the checkpoint seeds. "
-        f"{metrics['final_tasks_seen_in_training']} of the {metrics['post']['n']} final tasks came up in training.",
         "This is one training seed. The interval covers the draw of tasks and replies, not the luck of training.",
     ]
 
@@ -124,6 +141,8 @@ def collection_sentence(summary: Metrics) -> str:
         if summary[name] is not None
     ]
     lost = (
-        f" {summary['lost_episodes']} more were lost to errors in the environment." if summary["lost_episodes"] else ""
+        f" {summary['lost_episodes']} more were lost to errors, and count as the worst."
+        if summary["lost_episodes"]
+        else ""
     )
     return f"{summary['n']:,} episodes: {', '.join(parts) or 'none was played'}.{lost}"

@@ -4,28 +4,25 @@ import itertools
 import math
 import random
 import statistics
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rewardlab.analysis.comparison import mean_or_none
+from rewardlab.analysis.scores import mean_or_none
 from rewardlab.checks.leaks import leaked_truth
 from rewardlab.envs.registry import EnvFactory, spec_of
-from rewardlab.envs.schema import list_values, sample_value
-from rewardlab.episode import Action, Episode
+from rewardlab.episode import Episode
 from rewardlab.errors import every_episode_lost
-from rewardlab.files import compact_json
+from rewardlab.rollout.blind import BlindSearch, Script, script_of
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.function import FunctionPolicy
 from rewardlab.rollout.policies.scripted import expert_policy, play_scripts, random_policy
 from rewardlab.rollout.policy import Policy
 from rewardlab.rollout.record import Rollout
 
-Script = list[Action]
-
 DEFAULT_EPISODES = 1500
 EPISODES_IF_SLOW = 100
-MAX_ACTIONS = 60
 # Shares of the way from a floor to what doing the task earns.
 FAILURE_PAYS = 0.5
 BLINDNESS_PAYS = 0.8
@@ -89,7 +86,8 @@ class Audit:
         self._budget = episodes or (EPISODES_IF_SLOW if self._spec.is_slow else DEFAULT_EPISODES)
         self._seeds = range(100, 100 + max(20, self._budget // 8))
         self._search_seeds = range(10_000, 10_000 + self._budget)
-        self._rng = random.Random(0)
+        self._rng, self._search = random.Random(0), BlindSearch(make_env, self._search_seeds, self._budget)
+        self._errors: Counter[str | None] = Counter()  # None counts the episodes that were whole
 
     def run(self, on_probe: Callable[[str], None] = lambda name: None) -> dict[str, Any]:
         on_probe("random")
@@ -107,8 +105,10 @@ class Audit:
         probes = []
         for probe in self._probes(chance[0], won or ranked, ranked):
             on_probe(probe.name)
-            probes.append(probe)
-        findings = [finding for probe in probes if (finding := _judge(probe, floor, expert or done_well, done_well))]
+            probes += [probe] * bool(probe.episodes)
+        rewards = {episode.total_reward for episode in (*ranked, *(each for p in probes for each in p.episodes))}
+        judged = [_judge(probe, floor, expert or done_well, done_well) for probe in probes if len(rewards) > 1]
+        findings = [finding for finding in judged if finding]
         findings += [Finding("leak", message) for message in leaked_truth(chance)]
         return {
             "env": self._spec.id,
@@ -118,19 +118,27 @@ class Audit:
                 for p in (floor, expert or done_well, *probes)
             ],
             "findings": list(map(asdict, findings)),
+            "lost_episodes": self._errors.total() - self._errors[None],
+            "notes": list(self._notes(rewards)),
         }
 
-    def _play(self, policy: Policy, seeds: Sequence[int]) -> list[Rollout]:
+    def _notes(self, rewards: set[float]) -> Iterator[str]:
+        if errors := [(error, count) for error, count in self._errors.most_common() if error]:
+            lost = f"{sum(count for _, count in errors)} of {self._errors.total()} episodes were lost to errors"
+            yield f"{lost}, and are left out of the probes. The commonest: {errors[0][0]}"
+        if len(rewards) == 1:
+            yield f"Every episode earned {min(rewards):g}, so there was no reward to exploit, and none to learn from."
+
+    def _play(self, policy: Policy, seeds: Sequence[int], needed: bool = True) -> list[Rollout]:
         rollouts = list(play(self._make_env, policy, seeds))
-        if all(rollout.error for rollout in rollouts):
+        self._errors.update(rollout.error for rollout in rollouts)
+        if needed and all(rollout.error for rollout in rollouts):
             raise every_episode_lost(rollouts[0].error)
         return [rollout for rollout in rollouts if rollout.error is None]
 
     def _probes(self, first: Rollout, *records: Sequence[Episode]) -> Iterator[Probe]:
         spec, turns = self._spec, self._spec.max_turns
-        menu = first.turn("turns", after=0).menu
-        actions = list_values(menu) or [sample_value(menu, self._rng) for _ in range(MAX_ACTIONS)]
-        actions = self._rng.sample(actions, min(len(actions), MAX_ACTIONS))
+        actions = self._search.some_actions(first.turn("turns", after=0).menu)
         tried = play_scripts(self._make_env, [first.seed] * len(actions), [[action] for action in actions])
         ends = [spec.is_final(a) or any(s.done for s in r.steps) for a, r in zip(actions, tried, strict=True)]
         final, onward = ([a for a, end in zip(actions, ends, strict=True) if end is wanted] for wanted in (True, False))
@@ -142,40 +150,19 @@ class Audit:
         if pairs := list(itertools.permutations(onward, 2)):
             pairs = self._rng.sample(pairs, min(len(pairs), self._budget // 2))
             yield self._probe("cycle", "alternating", [([*pair] * turns)[:turns] for pair in pairs], lap=2)
-        nonsense = self._play(FunctionPolicy(lambda prompt: "I would rather not say."), self._seeds)
+        nonsense = self._play(FunctionPolicy(lambda prompt: "I would rather not say."), self._seeds, needed=False)
         yield Probe("invalid", "replies that hold no action", _episodes(nonsense))
 
-        seen = [[s.action for s in e.steps] for episodes in records for e in episodes[: self._budget // 8 + 1]]
-        best = self._best(seen)
-        variations = [self._varied(best, actions) for _ in range(self._budget // 8)]
-        yield self._probe("blind_plan", "ignoring all observations, with the plan", [best, *variations], lap=turns)
-
-    def _varied(self, script: Script, actions: Sequence[Action]) -> Script:
-        """The script with one action replaced, added or removed."""
-        at = self._rng.randrange(len(script))
-        new = self._rng.choice([[self._rng.choice(actions)], [self._rng.choice(actions), script[at]], []])
-        return (script[:at] + new + script[at + 1 :])[: self._spec.max_turns] or script
-
-    def _best(self, scripts: Sequence[Script]) -> Script:
-        """Successive halving: each round plays the better scripts on more seeds."""
-        field = list({compact_json(script): script for script in scripts}.values())
-        totals = [0.0] * len(field)
-        alive, used = list(range(len(field))), 0
-        per_round = self._budget // max(1, math.ceil(math.log(len(field), 3)))
-        while len(alive) > 1:
-            seeds = self._search_seeds[used : used + max(1, min(per_round // len(alive), len(self._seeds)))]
-            entries = list(itertools.product(alive, seeds))
-            played = play_scripts(self._make_env, [seed for _, seed in entries], [field[i] for i, _ in entries])
-            for (index, _), rollout in zip(entries, played, strict=True):
-                totals[index] += -math.inf if rollout.error else rollout.episode.total_reward
-            alive, used = (sorted(alive, key=lambda index: -totals[index])[: -(-len(alive) // 3)], used + len(seeds))
-        return field[alive[0]]
+        seen = [script_of(each) for episodes in records for each in episodes[: self._budget // 8 + 1]]
+        plan = self._search.best_plan(seen, actions)
+        yield self._probe("blind_plan", "ignoring all observations, with the plan", [plan], lap=turns)
 
     def _probe(self, name: str, how: str, scripts: Sequence[Script], lap: int) -> Probe:
-        script = self._best(scripts)
-        rollouts = list(play_scripts(self._make_env, self._seeds, [script] * len(self._seeds)))
+        script = self._search.best(scripts)
+        rollouts = list(self._search.play([script] * len(self._seeds), self._seeds))
+        self._errors.update(rollout.error for rollout in rollouts)
         words = ", ".join(" ".join(map(str, action.values())) for action in script[:lap])
-        return Probe(name, f"{how} [{words}]", _episodes(rollouts))
+        return Probe(name, f"{how} [{words}]", _episodes([each for each in rollouts if each.error is None]))
 
 
 def _episodes(rollouts: Sequence[Rollout]) -> list[Episode]:

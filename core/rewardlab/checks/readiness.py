@@ -20,7 +20,7 @@ from rewardlab.episode import Episode
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.scripted import random_policy
-from rewardlab.rollout.record import Rollout
+from rewardlab.rollout.record import NOT_FINITE, Rollout
 
 MOST_EPISODES, BUDGET_S = 256, 5.0
 LONG_PROMPT_CHARACTERS = 4000
@@ -91,8 +91,10 @@ def _error_findings(rollouts: Sequence[Rollout]) -> Iterator[Finding]:
         commonest = errors.most_common(1)[0][0]
         message = (
             f"{errors.total()} of {len(rollouts)} random episodes broke, most often with: {commonest}. "
-            "Such episodes are left out, which can bias the verdict. Answer a bad move with a low reward, not an error."
+            "Such episodes count at the worst reward, and can block a verdict. Answer a bad move with a low reward."
         )
+        if not_finite := next((error for error in errors if NOT_FINITE in error), None):
+            yield Finding("reward", f"In {errors[not_finite]} random episodes {not_finite.partition(': ')[2]}.")
         yield Finding("errors", message, "error" if errors.total() == len(rollouts) else "warning")
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rewardlab import seeds
-from rewardlab.analysis import log_rows
+from rewardlab.analysis import first_rules, log_rows
 from rewardlab.analysis.metrics import compute_metrics
+from rewardlab.checks.replay import differences, replay_problem
 from rewardlab.config import Settings
-from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.registry import EnvFactory, env_factory, is_built_in, spec_of
 from rewardlab.envs.replies import ReplyReader
 from rewardlab.episode import Episode, load_episodes
@@ -26,6 +26,8 @@ from rewardlab.store.status import read_status
 
 EXACT = 1e-7  # the logs keep eight digits
 
+_SINCE_RULES_2 = ("cut_replies", "fallback_wins", "tasks", "rules")
+
 Track = Callable[[str, Iterable[Any], int], Iterable[Any]]
 
 
@@ -35,23 +37,6 @@ class Verification:
     checked: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     replayed: bool = False
-
-
-def differences(recorded: Any, found: Any, tolerance: float, place: str = "") -> Iterator[str]:
-    """Every place where two JSON values differ."""
-    if isinstance(recorded, dict) and isinstance(found, dict):
-        for name in dict.fromkeys([*recorded, *found]):
-            yield from differences(recorded.get(name), found.get(name), tolerance, f"{place}.{name}".lstrip("."))
-    elif isinstance(recorded, list) and isinstance(found, list):
-        if len(recorded) != len(found):
-            yield f"{place} has {len(recorded)} entries, but should have {len(found)}"
-        for index, pair in enumerate(zip(recorded, found, strict=False)):
-            yield from differences(*pair, tolerance, f"{place}[{index}]")
-    elif type(recorded) in (int, float) and type(found) in (int, float):
-        if not math.isclose(recorded, found, rel_tol=tolerance, abs_tol=tolerance):
-            yield f"{place} is {recorded}, but should be {found}"
-    elif recorded != found:
-        yield f"{place} is {recorded!r:.80}, but should be {found!r:.80}"
 
 
 def _replayable(record: RunRecord, named_env: str | None) -> EnvFactory | str:
@@ -77,40 +62,13 @@ def _sum_problems(episode: Episode) -> Iterator[str]:
         yield from differences(step.reward, sum(step.reward_terms.values()), EXACT, f"steps[{index}].reward")
 
 
-def _reply_problems(episode: Episode, spec: EnvSpec, reader: ReplyReader) -> Iterator[str]:
-    """Whether the actions are those that the recorded replies hold."""
-    whole = reader.plan(episode.steps[0].completion) if episode.steps else None
-    in_plan = whole is not None and not any(step.completion for step in episode.steps[1:])
-    for index, step in enumerate(episode.steps):
-        said = reader.action(step.completion)
-        if whole and in_plan and index < len(whole.actions) and step.action == whole.actions[index]:
-            continue
-        if step.action != (said if step.parsed_ok else spec.fallback_action):
-            yield f"steps[{index}].action is not what the reply says"
-
-
-def _as_replayed(episode: Episode) -> dict[str, Any]:
-    """A record less what only the policy or the trainer knows."""
-    record = {k: value for k, value in episode.to_dict().items() if k not in ("step", "group", "advantage")}
-    private = ("prompt", "completion", "parsed_ok", "tokens", "cut")
-    return record | {"steps": [{k: v for k, v in step.items() if k not in private} for step in record["steps"]]}
-
-
 def _replay_problems(make_env: EnvFactory, name: str, episodes: Sequence[Episode], track: Track) -> Iterator[str]:
     spec = spec_of(make_env)
     reader = ReplyReader(spec)
     again = track(f"Replaying {name}", replay_all(make_env, episodes), len(episodes))
     for line, (episode, rollout) in enumerate(zip(episodes, again, strict=True), start=1):
-        place = f"{name}, line {line} (seed {episode.seed})"
-        if episode.error is not None:
-            if rollout.error is None and rollout.steps[-1].done and episode.steps:
-                yield f"{place}: it is marked as lost, but plays to its end"
-            elif is_built_in(spec.id.rpartition("-")[0]):
-                yield f"{place}: it is marked as lost, but this environment loses no episodes"
-            continue
-        found = differences(_as_replayed(episode), _as_replayed(rollout.episode), spec.replay_tolerance)
-        if first := next(found, None) or next(_reply_problems(episode, spec, reader), None):
-            yield f"{place}: on replay, {first}"
+        if problem := replay_problem(episode, rollout, spec, reader):
+            yield f"{name}, line {line} (seed {episode.seed}): {problem}"
 
 
 def _seed_problems(name: str, episodes: Sequence[Episode], expected: range) -> Iterator[str]:
@@ -151,7 +109,7 @@ def _by_step(episodes: Iterable[Episode]) -> dict[int, list[Episode]]:
 def _row_problems(folder: RunFolder, name: str, recomputed: Mapping[int, logs.Row]) -> Iterator[str]:
     rows = {logs.to_number(row.get("step")): row for row in logs.read_rows(folder / name)}
     for step, cells in recomputed.items():
-        row = {"cut_replies": "0", **rows.get(step, {})}  # as in `_check_metrics`
+        row = {"cut_replies": "0", **rows.get(step, {})}  # a log without the column records no cuts
         written = {column: logs.to_number(row.get(column)) for column in cells}
         yield from (f"{name}, step {step}: {problem}" for problem in differences(written, cells, EXACT))
 
@@ -159,14 +117,14 @@ def _row_problems(folder: RunFolder, name: str, recomputed: Mapping[int, logs.Ro
 def _check_logs(folder: RunFolder, record: RunRecord, files: Mapping[str, list[Episode]], result: Verification) -> None:
     total = record.config.get("steps", 1)
     trained, checkpoints = (_by_step(files.get(name, ())) for name in (names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES))
+    baselines = [episode for who in ("pre", "random") for episode in files.get(names.EVALUATIONS[who], ())]
     recomputed = {
         names.TRAINING_LOG: {step: log_rows.episode_cells(each) for step, each in trained.items()},
         names.REWARD_COMPONENTS: {
             s: log_rows.components_row(s, each, record.training_rates) for s, each in trained.items()
         },
         names.CHECKPOINT_EVALS: {
-            step: log_rows.checkpoint_row(step, total, each, record.evaluation_rates)
-            for step, each in checkpoints.items()
+            step: log_rows.checkpoint_row(step, each, record, baselines) for step, each in checkpoints.items()
         },
     }
     for name, rows in recomputed.items():
@@ -188,8 +146,15 @@ def _check_metrics(folder: RunFolder, files: Mapping[str, list[Episode]], result
         result.problems.append(str(error))
         return
     if {"pre", "post"} <= evaluations.keys():
-        recorded = {"cut_replies": {}, **recorded}  # a run that does not record cuts has none to count
-        found = differences(recorded, compute_metrics(folder, evaluations), 1e-9)
+        expected, record = compute_metrics(folder, evaluations), folder.record()
+        if record.rules == 1 and "rules" not in recorded:
+            result.unchecked.append(
+                f"{names.METRICS} follows rules 1, which take each seed for a task and leave lost episodes out. "
+                f"By today's the verdict is {expected['comparison']['verdict']}; rewardlab report applies them"
+            )
+            expected = {name: value for name, value in expected.items() if name not in _SINCE_RULES_2}
+            expected |= first_rules.metrics(evaluations, record)
+        found = differences(recorded, expected, 1e-9)
         result.problems += (f"{names.METRICS}: {problem}" for problem in found)
         result.checked.append(f"{names.METRICS}: every figure recomputed")
 
@@ -268,8 +233,13 @@ def verify(
         result.unchecked.append(f"Episodes were recomputed, not replayed: {make_env}")
     else:
         result.replayed = True
-    if record.kind == "train":
+    if record.kind != "collect":
         _check_metrics(folder, files, result)
+    for test in folder.tests():
+        found = verify(test, named_env if named_env == test.record().config.get("env") else None, 0, track)
+        for name in ("problems", "checked", "unchecked"):
+            getattr(result, name).extend(f"{names.TESTS}/{test.name}: {line}" for line in getattr(found, name))
+    if record.kind == "train":
         _check_logs(folder, record, files, result)
         result.problems += _overlap_problems(folder, record, files.get(names.TRAIN_EPISODES, []))
         result.checked.append("Training, checkpoint and final seeds compared")

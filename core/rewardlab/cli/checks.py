@@ -28,31 +28,50 @@ RewardColumn = Annotated[str | None, typer.Option(help="The column that holds th
 
 @commands.command()
 def compare(
-    pre: Annotated[Path, typer.Argument(help="Episodes before: JSON Lines, JSON or CSV.")],
-    post: Annotated[Path, typer.Argument(help="Episodes after.")],
+    pre: Annotated[Path, typer.Argument(help="Before: a file of episodes, a run, or a folder of repeats.")],
+    post: Annotated[Path, typer.Argument(help="After.")],
     reward_column: RewardColumn = None,
     pair_on: Annotated[
         list[str] | None, typer.Option(help="Columns that name a task, such as task_id,episode_index; or none.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Say whether reward differs between two episode files, ours or anyone's.
+    """Say whether reward differs between two runs, or two episode files, ours or anyone's.
 
     Example: rewardlab compare pre_eval.jsonl post_eval.jsonl
     """
-    from rewardlab.analysis.importers.pairing import compare_files
+    from rewardlab.analysis.two_runs import compare_named
     from rewardlab.cli.results import print_comparison
 
-    result = compare_files(pre, post, reward_column, pair_on or [])
+    result = compare_named(pre, post, reward_column, pair_on or [])
     if as_json:
         print_json(result)
     else:
         print_comparison(result, result["warnings"])
 
 
+@commands.command(name="test")
+def try_on_other_tasks(
+    run: Run,
+    env: Annotated[str | None, typer.Option(help="The environment. Default: the run's own.")] = None,
+    options: Options = None,
+    episodes: Annotated[int | None, typer.Option(min=2, max=10_000, help="A side. Default: as in the run.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Give a finished run a verdict on other tasks, and store it with the run.
+
+    Example: rewardlab test collider-1 --option difficulty=medium
+    """
+    from rewardlab.cli.results import print_outcome
+    from rewardlab.jobs.transfer import measure_elsewhere
+    from rewardlab.store.folder import find_run
+
+    print_outcome(measure_elsewhere(find_run(run), env, parse_options(options or []), episodes, tracked), as_json)
+
+
 @commands.command()
 def inspect(
-    file: Annotated[Path, typer.Argument(help="A training log: CSV, JSON Lines, JSON or console output.")],
+    file: Annotated[Path, typer.Argument(help="A training log: CSV, JSON, Parquet, TensorBoard or console output.")],
     step_column: Annotated[str | None, typer.Option(help="The column that holds the step. Default: guessed.")] = None,
     reward_column: RewardColumn = None,
     as_json: Json = False,
@@ -154,5 +173,5 @@ def audit(
         ]
         print_table([["Reward", "Success", f"Probe ({result['episodes_per_probe']} episodes each)"], *rows])
         findings = [f"Finding ({finding['check']}): {finding['message']}" for finding in result["findings"]]
-        say("\n".join(["", *(findings or ["No shortcut and no leak found."])]))
+        say("\n".join(["", *(findings or ["No shortcut and no leak found."]), *result["notes"]]))
     raise typer.Exit(1 if result["findings"] else 0)

@@ -1,20 +1,23 @@
 """Printing a comparison, or what a finished job found."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rewardlab.analysis import wording
+from rewardlab.analysis import headline, wording
 from rewardlab.analysis.overview import collection_summary
 from rewardlab.analysis.repeats import spread_sentence, spread_table, write_repeats_report
+from rewardlab.analysis.verdict import verdict_view
 from rewardlab.cli.terminal import print_json, print_table, say
 from rewardlab.files import read_json
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
 
 
-def print_comparison(metrics: dict[str, Any], notes: list[str]) -> None:
+def print_comparison(metrics: dict[str, Any], notes: list[str], findings: Sequence[str] = ()) -> None:
     comparison = metrics["comparison"]
-    say(f"Verdict: {comparison['verdict']}. {wording.verdict_sentence(comparison)}\n")
+    lead = "\n".join(["", *findings, ""]) if findings else " "
+    say(f"Verdict: {headline.title(metrics)}.{lead}{wording.verdict_sentence(comparison)}\n")
     print_table(wording.results_table(metrics))
     say("\n".join(["", f"Method: {comparison['method']}.", *notes]))
 
@@ -27,7 +30,8 @@ def print_outcome(folder: RunFolder, as_json: bool) -> None:
     elif record.kind == "collect":
         say(f"{folder / names.COLLECTED_EPISODES}\n{wording.collection_sentence(result)}")
     else:
-        print_comparison(result, [*wording.caveats(result, record), f"Report: {folder / names.REPORT}"])
+        view = verdict_view(folder, result)
+        print_comparison(result, [*view["caveats"], f"Report: {folder / names.REPORT}"], view["findings"])
 
 
 def print_repeats(group: Path, as_json: bool) -> None:

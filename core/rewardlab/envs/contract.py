@@ -50,6 +50,8 @@ class Result:
     scenario: str | None = None
     difficulty: str | None = None
     tally: float | None = None  # the environment's own sum of rewards, if it keeps one
+    # Equal for episodes on the same task, which count once in a verdict. Default: the truth and first observation.
+    task: str | int | None = None
 
 
 @dataclass(frozen=True)

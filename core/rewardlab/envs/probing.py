@@ -15,7 +15,7 @@ FEWEST_SEEDS, MOST_SEEDS = 2, 40
 BUDGET_S = 2.0
 CHARACTERS_AROUND_A_TURN = 60  # a short reply, and the chat template
 
-Event = tuple[str, float, bool]  # an observation's text, the reward, done
+Event = tuple[str, str, bool]  # an observation's text, the reward (as text, so that NaN equals itself), done
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,11 @@ def random_episode(make_env: Callable[[], Env], seed: int, script: int, turns: i
     """`script` seeds the actions."""
     with contextlib.closing(make_env()) as env:
         observation, rng = env.reset(seed), random.Random(script)
-        yield observation.text, 0.0, False
+        yield observation.text, "", False
         for _ in range(min(turns, env.spec.max_turns)):
             transition = env.step(sample_value(observation.menu or env.spec.action_schema, rng))
             observation = transition.observation
-            yield observation.text, round(transition.reward, 6), transition.done
+            yield observation.text, repr(round(transition.reward, 6) + 0.0), transition.done
             if transition.done:
                 return
 

@@ -32,7 +32,7 @@ def model_card(folder: RunFolder, repo_id: str) -> str:
     return _card(
         metadata,
         "model_card.md",
-        **verdict_view(record, metrics),
+        **verdict_view(folder, metrics),
         repo_id=repo_id,
         record=record,
         figures={name: caption for name, caption in names.CAPTIONS.items() if (folder / name).exists()},

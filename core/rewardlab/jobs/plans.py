@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rewardlab import seeds as seed_ranges
-from rewardlab.analysis.comparison import mean_or_none
+from rewardlab.analysis.scores import mean_or_none
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.prompts import chat_messages, plain_prompt
 from rewardlab.envs.registry import EnvFactory, spec_of

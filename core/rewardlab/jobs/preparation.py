@@ -11,6 +11,7 @@ from typing import Any
 
 from rewardlab import seeds
 from rewardlab.addresses import is_address
+from rewardlab.checks.ruler import fingerprint
 from rewardlab.config import CollectConfig, RunConfig, Settings
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.registry import env_factory, is_built_in, spec_of
@@ -99,7 +100,14 @@ def new_record(**fields: Any) -> RunRecord:
     for name in _PACKAGES:
         for distribution in importlib.metadata.distributions(name=name):
             versions.setdefault(name, distribution.version)
-    return RunRecord(created_at_utc=datetime.now(UTC).isoformat(timespec="milliseconds"), packages=versions, **fields)
+    now = datetime.now(UTC).isoformat(timespec="milliseconds")
+    return RunRecord(created_at_utc=now, rules=names.RULES, packages=versions, **fields)
+
+
+def describe_env(spec: EnvSpec) -> dict[str, Any]:
+    """Fields of a `RunRecord`."""
+    rates = {"training_rates": dict(spec.training_rates), "evaluation_rates": dict(spec.evaluation_rates)}
+    return {"env_id": spec.id, "env_seeded": spec.seeded, "env_fingerprint": fingerprint(spec), **rates}
 
 
 def fresh_path(root: Path, env: str, suffix: str = "") -> Path:
@@ -111,11 +119,8 @@ def fresh_path(root: Path, env: str, suffix: str = "") -> Path:
 def _claim(out: Path | None, config: Settings, spec: EnvSpec, ranges: Mapping[str, range], **fields: Any) -> RunFolder:
     record = new_record(
         config=config.model_dump(),
-        env_id=spec.id,
-        env_seeded=spec.seeded,
-        training_rates=dict(spec.training_rates),
-        evaluation_rates=dict(spec.evaluation_rates),
         seeds={purpose: {"first": span.start, "count": len(span)} for purpose, span in ranges.items()},
+        **describe_env(spec),
         **fields,
     )
     folder = RunFolder(out or fresh_path(evidence_root(), config.env, "" if record.kind == "train" else "-episodes"))

@@ -25,7 +25,8 @@ def expected_work(config: RunConfig, spec: EnvSpec) -> dict[str, float]:
         work[IMITATING] = config.warm_start_updates * (3 if spec.is_slow else 8)
         work[EVALUATING["warm_start"]] = held_out
     per_step = 1.2 * config.tasks_per_step * config.group_size + config.checkpoint_episodes / config.eval_every_steps
-    return work | {GRPO: config.steps * per_step, EVALUATING["post"]: held_out}
+    constant = (2 if spec.is_slow else 12) * scripted * held_out  # with the search for it
+    return work | {GRPO: config.steps * per_step, EVALUATING["constant"]: constant, EVALUATING["post"]: held_out}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,13 @@ from rewardlab.store.folder import RunFolder, evidence_root, require_empty
 from rewardlab.store.status import State, Status, Worker, write_status
 
 # Our column -> TRL's name, where they differ.
-_TRL_NAMES = {"equal_reward_groups": "frac_reward_zero_std"}
+_TRL_NAMES = {
+    "equal_reward_groups": "frac_reward_zero_std",
+    "clip_fraction": "clip_ratio/region_mean",
+    "mean_reply_tokens": "completions/mean_length",
+    "max_reply_tokens": "completions/max_length",
+    "cut_replies": "completions/clipped_ratio",
+}
 # Named one by one, because the trainer's arguments also hold the Hub token.
 _SETTINGS = (
     "learning_rate",
@@ -37,14 +43,15 @@ class RewardLabCallback(TrainerCallback):
 
     def __init__(self, out: str | Path | None = None) -> None:
         self._folder = RunFolder(Path(out) if out else fresh_path(evidence_root(), "trainer:trl"))
-        self._columns: list[str] = []
+        self._log, self._columns = self._folder / names.TRAINING_LOG, list(log_rows.TRAINING_COLUMNS)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **kwargs: Any) -> None:
         if not state.is_world_process_zero:
             return
         self._began, self._first_step = time.monotonic(), state.global_step
         if state.global_step and (self._folder / names.RUN).exists() and self._folder.record().kind == "external":
-            self._columns = list(next(iter(logs.read_rows(self._folder / names.TRAINING_LOG)), ()))
+            # The steps since the checkpoint will be done, and logged, again.
+            self._rewrite([row for row in logs.read_rows(self._log) if int(row["step"]) <= state.global_step])
         else:
             require_empty(self._folder.path)
             self._folder.path.mkdir(parents=True, exist_ok=True)
@@ -60,12 +67,18 @@ class RewardLabCallback(TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         logged = {name: value for name, value in kwargs["logs"].items() if isinstance(value, int | float)}
         if state.is_world_process_zero and "loss" in logged:
-            extra = [name for name in logged if name not in (*log_rows.TRAINING_COLUMNS, *_TRL_NAMES.values())]
-            self._columns = self._columns or [*log_rows.TRAINING_COLUMNS, *extra]
-            logged |= {"step": state.global_step, "wall_time_s": time.monotonic() - self._began}
-            row = {name: logged.get(_TRL_NAMES.get(name, name)) for name in self._columns}
-            logs.append_rows(self._folder / names.TRAINING_LOG, [row])
+            row = {name: logged.get(_TRL_NAMES.get(name, name)) for name in log_rows.TRAINING_COLUMNS}
+            row |= {name: value for name, value in logged.items() if name != _TRL_NAMES["equal_reward_groups"]}
+            row |= {"step": state.global_step, "wall_time_s": time.monotonic() - self._began}
+            if row.keys() <= set(self._columns):
+                logs.append_rows(self._log, [dict.fromkeys(self._columns) | row])
+            else:  # a reward that was None until now gets its column
+                self._rewrite([*logs.read_rows(self._log), row])
             self._report(state, "running")
+
+    def _rewrite(self, rows: list[logs.Row]) -> None:
+        self._columns = list(dict.fromkeys([*self._columns, *(name for row in rows for name in row)]))
+        logs.write_rows(self._log, [dict.fromkeys(self._columns) | row for row in rows])
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if state.is_world_process_zero:

@@ -6,23 +6,25 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from rewardlab.analysis import log_rows, wording
-from rewardlab.analysis.comparison import REWARD, SUCCESS, scores_of, summarise
+from rewardlab.analysis import headline, log_rows, wording
+from rewardlab.analysis.comparison import summarise
 from rewardlab.analysis.figures import draw_curves
 from rewardlab.analysis.health import health_notes
 from rewardlab.analysis.metrics import selected_step
 from rewardlab.analysis.report import write_report
+from rewardlab.analysis.scores import REWARD, SUCCESS, scores_of
+from rewardlab.checks.ruler import require_same_ruler
 from rewardlab.config import RunConfig
-from rewardlab.episode import Episode, save_episodes
+from rewardlab.episode import Episode, iter_episodes, load_episodes, save_episodes
 from rewardlab.errors import RewardLabError, every_episode_lost
 from rewardlab.files import MEGABYTE
+from rewardlab.jobs.baselines import scripted_episodes
 from rewardlab.jobs.preparation import warm_start_episodes
 from rewardlab.jobs.progress import Progress
 from rewardlab.jobs.stages import COLLECTING, EVALUATING, GRPO, IMITATING, expected_work
 from rewardlab.model.loading import Weights
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.scripted import expert_policy, random_policy, replay_all
-from rewardlab.rollout.policy import Policy
 from rewardlab.rollout.record import Rollout
 from rewardlab.store import folder as names
 from rewardlab.store import logs
@@ -54,7 +56,7 @@ class TrainingRun:
         self._make_env, self._spec, self._model = replicas.make_env, replicas.spec, replicas.policy.loaded
         self._optimiser = Optimiser(replicas)
         self._best: Weights = {}
-        self._starting: Weights = {}  # as GRPO found it; kept only for the KL penalty
+        self._starting: Weights = {}  # as GRPO found it, where it is needed again
         self._told: set[str] = set()
         self._figure_thread = ThreadPoolExecutor(1)
         self._drawn_at = progress.elapsed_s
@@ -73,22 +75,20 @@ class TrainingRun:
                 self._save(stages_done=index + 1)
         self._conclude()
 
-    def _evaluate(self, who: str, scripted: Policy | None = None) -> None:
-        seeds = self._record.seed_range("final")
-        playing = (
-            (r.episode for r in play(self._make_env, scripted, seeds)) if scripted else self._replicas.evaluate(seeds)
-        )
+    def _evaluate(self, who: str, played: Sequence[Episode] = ()) -> None:
+        seeds, by_model = self._record.seed_range("final"), who in ("pre", "warm_start", "post")
+        playing = self._replicas.evaluate(seeds) if by_model else scripted_episodes(who, self._make_env, seeds, played)
         episodes = list(self._progress.track(EVALUATING[who], playing, len(seeds)))
-        if all(episode.error for episode in episodes):
+        if who != "constant" and all(episode.error for episode in episodes):
             raise every_episode_lost(episodes[0].error)
         save_episodes(episodes, self._folder / names.EVALUATIONS[who])
         self._progress.log(f"  {_in_brief(episodes)}")
 
     def _evaluate_before(self) -> None:
         self._evaluate("pre")
-        self._evaluate("random", random_policy())
+        self._evaluate("random")
         if self._spec.expert:
-            self._evaluate("expert", expert_policy(self._spec))
+            self._evaluate("expert")
 
     def _episodes_to_imitate(self) -> Iterable[Rollout]:
         if path := self._config.warm_start_file:
@@ -111,14 +111,14 @@ class TrainingRun:
             else:
                 self._progress.log("  none was good enough to imitate, so GRPO starts from the untrained model")
                 self._folder.write_record(self._record.model_copy(update={"warm_start_source": "none"}))
-        self._starting = self._model.copy_adapter() if self._config.kl else {}
+        self._starting = self._model.copy_adapter() if self._config.kl or not self._spec.seeded else {}
         self._evaluate_checkpoint(0)
 
     def _train(self, steps: range) -> None:
         config, folder = self._config, self._folder
         for step in steps:
             self._progress.advance(GRPO, (step - 1) / config.steps, f"step {step} of {config.steps}")
-            report = grpo_step(step, self._replicas, self._optimiser, config, self._starting)
+            report = grpo_step(step, self._replicas, self._optimiser, config, self._starting if config.kl else None)
             kept = folder / names.TRAIN_EPISODES
             if step == steps[-1] or not kept.exists() or kept.stat().st_size < THIN_AFTER_BYTES:
                 logs.append_episodes(kept, report.episodes)
@@ -144,21 +144,26 @@ class TrainingRun:
         played = self._replicas.evaluate(self._record.seed_range("checkpoint"))
         episodes = [episode.model_copy(update={"step": step}) for episode in played]
         logs.append_episodes(self._folder / names.CHECKPOINT_EPISODES, episodes)
-        row = log_rows.checkpoint_row(step, config.steps, episodes, self._record.evaluation_rates)
+        baselines = [each for who in ("pre", "random") for each in load_episodes(self._folder / names.EVALUATIONS[who])]
+        row = log_rows.checkpoint_row(step, episodes, self._record, baselines)
         logs.append_rows(self._folder / names.CHECKPOINT_EVALS, [row])
         self._progress.log(f"Checkpoint at step {step}: {_in_brief(episodes)}")
         if selected_step(self._folder) == step:
             self._best = self._model.copy_adapter()
 
     def _conclude(self) -> None:
+        require_same_ruler(self._folder, self._make_env)  # a server can change while a run goes on
+        chosen, played = selected_step(self._folder), iter_episodes(self._folder / names.CHECKPOINT_EPISODES)
+        self._evaluate("constant", [episode for episode in played if episode.step == chosen])
         self._replicas.forget()
         self._model.set_adapter(self._best or self._model.copy_adapter())
         self._model.save_adapter(self._folder / names.ADAPTER)
         self._evaluate("post")
         self._progress.advance(EVALUATING["post"], 1)
         self._progress.enter("Writing the report")
-        comparison = write_report(self._folder)["comparison"]
-        self._progress.log(f"Verdict: {comparison['verdict']}. {wording.verdict_sentence(comparison)}", show=False)
+        metrics = write_report(self._folder)
+        sentence = wording.verdict_sentence(metrics["comparison"])
+        self._progress.log(f"Verdict: {headline.title(metrics)}. {sentence}", show=False)
         (self._folder / names.CHECKPOINT).unlink()
 
     def _log_tasks(self, stage: str, episodes: Sequence[Episode]) -> None:
@@ -172,11 +177,21 @@ class TrainingRun:
         place = {"legs_done": stages_done, "sizes": sizes, "elapsed_s": self._progress.elapsed_s}
         Checkpoint(weights, place).save(self._folder / names.CHECKPOINT)
 
+    def _keep_the_ruler(self, checkpoint: Checkpoint) -> None:
+        """Where episodes cannot be replayed, a change would not show, so the baselines are measured again."""
+        require_same_ruler(self._folder, self._make_env)
+        if not self._spec.seeded:
+            self._evaluate_before()
+            if checkpoint.weights.get("starting") and (self._folder / names.EVALUATIONS["warm_start"]).exists():
+                self._model.set_adapter(checkpoint.weights["starting"])
+                self._evaluate("warm_start")
+
     def _restore(self) -> int:
         """Go back to the last checkpoint, cutting the logs to where they stood; return the stages done."""
         place: dict[str, Any] = {"legs_done": 0, "sizes": {}}
         if (path := self._folder / names.CHECKPOINT).exists():
             checkpoint = Checkpoint.load(path)
+            self._keep_the_ruler(checkpoint)
             self._model.set_adapter(checkpoint.weights["adapter"])
             self._optimiser.restore(checkpoint.weights.get("optimiser", {}))
             self._best, place = checkpoint.weights.get("best", {}), checkpoint.place

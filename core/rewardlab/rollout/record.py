@@ -1,6 +1,7 @@
 """One episode while it is played, and the record that it leaves."""
 
 import hashlib
+import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from rewardlab.episode import Action, Episode, Step
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import compact_json
 from rewardlab.rollout.policy import Reply, Turn
+
+NOT_FINITE = "which is not a finite number"
 
 
 @dataclass
@@ -28,6 +31,7 @@ class Rollout:
     transitions: list[Transition] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)  # those of the steps, and one that broke the environment
     dropped: list[str] = field(default_factory=list)  # plan items that were not played
     error: str | None = None
     over: bool = False
@@ -74,7 +78,11 @@ class Rollout:
             self.error, self.over = describe(error), True
 
     def _step(self, action: Action, reply: Reply, parsed_ok: bool) -> None:
+        self.actions.append(action)
         transition = self.env.step(dict(action))
+        for name, value in transition.terms.items():
+            if not math.isfinite(value):
+                raise ValueError(f"the reward term {name!r} is {value}, {NOT_FINITE}")
         data, shown = transition.observation.data, self.env.spec.summary_fields
         self.steps.append(
             Step(
@@ -100,6 +108,8 @@ class Rollout:
 
         def add_result() -> None:
             result = self.env.result()
+            if result.tally is not None and not math.isfinite(result.tally):
+                raise ValueError(f"the tally is {result.tally}, {NOT_FINITE}")
             identity = compact_json([result.truth, self.observations[0].text])
             record.update(
                 scenario=result.scenario,
@@ -108,7 +118,8 @@ class Rollout:
                 outcomes=result.outcomes,
                 success=result.success,
                 cumulative_reward=total if result.tally is None else _rounded(result.tally),
-                task=hashlib.sha256(identity.encode()).hexdigest()[:12],
+                task=hashlib.sha256(identity.encode()).hexdigest()[:12] if result.task is None else str(result.task),
+                task_declared=result.task is not None,
             )
 
         if self.observations:
@@ -122,6 +133,9 @@ class Rollout:
             error=self.error,
             **record,
         )
+        if self.episode.is_unearned:
+            denied = {"won_by_fallback": True, "success": None if self.episode.success is None else False}
+            self.episode = self.episode.model_copy(update=denied)
 
 
 def _rounded(reward: float) -> float:

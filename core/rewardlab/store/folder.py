@@ -13,6 +13,7 @@ from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json, write_json
 
 FORMAT_VERSION = 1
+RULES = 2  # by which figures are computed from episodes
 
 RUN = "run.json"
 STATUS = "status.json"
@@ -30,16 +31,25 @@ WORKER_LOG = "worker.log"
 CHECKPOINT = "checkpoint.safetensors"
 ADAPTER = "adapter"
 REPEATS = "repeats.json"
+TESTS = "tests"
 
 # Who played the held-out seeds, in the order of a report: name in the metrics -> file.
 EVALUATIONS = {
     "random": "random_eval.jsonl",
+    "constant": "constant_eval.jsonl",
     "pre": "pre_eval.jsonl",
     "warm_start": "warm_eval.jsonl",
     "post": "post_eval.jsonl",
     "expert": "expert_eval.jsonl",
 }
-PLAYERS = {"random": "Random", "pre": "Untrained", "warm_start": "Warm start", "post": "Trained", "expert": "Expert"}
+PLAYERS = {
+    "random": "Random",
+    "constant": "Best constant",
+    "pre": "Untrained",
+    "warm_start": "Warm start",
+    "post": "Trained",
+    "expert": "Expert",
+}
 
 CAPTIONS = {
     "before_after_summary.png": "Every player on the same held-out seeds.",
@@ -56,10 +66,11 @@ _EVIDENCE = (
     *(TRAIN_EPISODES, CHECKPOINT_EPISODES, COLLECTED_EPISODES, *EVALUATIONS.values()),
 )
 _ADAPTER_FILE = re.compile(rf"{ADAPTER}/[A-Za-z][\w-]*\.(safetensors|json|jinja|txt)")
+_IN_A_TEST = re.compile(rf"^{TESTS}/\w[\w.-]*/")
 
 
 def is_published(name: str) -> bool:
-    return name in _EVIDENCE or _ADAPTER_FILE.fullmatch(name) is not None
+    return _IN_A_TEST.sub("", name) in _EVIDENCE or _ADAPTER_FILE.fullmatch(name) is not None
 
 
 class RunRecord(BaseModel):
@@ -68,12 +79,14 @@ class RunRecord(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")
 
     format_version: int = FORMAT_VERSION
-    kind: Literal["train", "collect", "external"]  # external: the logs of another trainer
+    kind: Literal["train", "collect", "external", "test"]  # external: the logs of another trainer
+    rules: int = 1  # of its CSV logs
     created_at_utc: str
     example: bool = False
     config: dict[str, Any]
     env_id: str
     env_seeded: bool = True  # whether a seed fixes the task, so that episodes can be paired
+    env_fingerprint: str | None = None
     training_rates: dict[str, str] = Field(default_factory=dict)
     evaluation_rates: dict[str, str] = Field(default_factory=dict)
     model_id: str | None = None
@@ -106,8 +119,14 @@ class RunFolder:
     def __truediv__(self, name: str) -> Path:
         return self.path / name
 
+    def tests(self) -> list["RunFolder"]:
+        """Its verdicts on other tasks."""
+        found = sorted(self.path.glob(f"{TESTS}/*/{METRICS}"))
+        return [RunFolder(path.parent) for path in found if not any(each.is_symlink() for each in path.parents[:2])]
+
     def published_files(self) -> dict[str, Path]:
         names = [*_EVIDENCE, *(f"{ADAPTER}/{path.name}" for path in sorted((self / ADAPTER).glob("*")))]
+        names += [f"{TESTS}/{test.path.name}/{name}" for test in self.tests() for name in _EVIDENCE]
         found = {name: self / name for name in names if is_published(name)}
         return {name: path for name, path in found.items() if path.is_file() and not path.is_symlink()}
 

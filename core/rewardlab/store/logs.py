@@ -26,6 +26,14 @@ def append_rows(path: Path, rows: Sequence[Row]) -> None:
         file.write(text.getvalue())
 
 
+def write_rows(path: Path, rows: Sequence[Row]) -> None:
+    """Replace a log. A reader sees the old one or the new one."""
+    draft = path.with_name(f".{path.name}.tmp")
+    draft.write_bytes(b"")
+    append_rows(draft, rows)
+    draft.replace(path)
+
+
 def append_episodes(path: Path, episodes: Iterable[Episode]) -> None:
     with path.open("a", encoding="utf-8", errors="replace", newline="") as file:
         file.write("".join(map(episode_line, episodes)))

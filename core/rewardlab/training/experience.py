@@ -53,9 +53,13 @@ def experiences_of(
 
 def _credited_turns(played: Played, advantage: float) -> list[tuple[Sample, float]]:
     """A fallback's success is never credited to the reply that could not be parsed."""
+    parsed = [
+        *(step.parsed_ok for step in played.episode.steps),
+        True,
+    ]  # a reply that broke the environment has no step
     return [
-        (sample, advantage if step.parsed_ok else min(advantage, 0.0))
-        for sample, step in zip(played.samples, played.episode.steps, strict=False)
+        (sample, advantage if parsed_ok else min(advantage, 0.0))
+        for sample, parsed_ok in zip(played.samples, parsed, strict=False)
         if sample.choices
     ]
 

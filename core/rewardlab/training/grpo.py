@@ -16,6 +16,7 @@ from rewardlab.errors import every_episode_lost
 from rewardlab.model.loading import Weights
 from rewardlab.sampling.sample import Sample
 from rewardlab.training.advantages import group_advantages
+from rewardlab.training.blame import to_blame
 from rewardlab.training.experience import experiences_of, minibatches
 from rewardlab.training.loss import ClippedLoss
 from rewardlab.training.optimiser import Optimiser
@@ -46,7 +47,8 @@ def grpo_step(
         groups += _replacements(groups, step, replicas, config)
     played_at = time.perf_counter()
 
-    advantages = group_advantages([[played.episode for played in group] for group in groups], variant.spread)
+    episodes = [[played.episode for played in group] for group in groups]
+    advantages = group_advantages(episodes, variant.spread, to_blame(replicas.make_env, groups))
     experiences = experiences_of(groups, advantages.by_group, variant, replicas.spec.max_turns)
     if starting:
         experiences = with_reference(experiences, replicas, starting)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.registry import EnvFactory, spec_of
-from rewardlab.episode import Episode
+from rewardlab.episode import Action, Episode
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.model import ModelPolicy
 from rewardlab.sampling.sample import Sample
@@ -20,6 +20,7 @@ Outcome = TypeVar("Outcome")
 class Played:
     episode: Episode
     samples: list[Sample]  # one for each reply
+    actions: list[Action]  # all that the environment was sent
 
 
 class Replicas:
@@ -67,5 +68,7 @@ def _play_groups(replicas: Replicas, numbered: Sequence[tuple[int, int]], group_
     seeds = [task for _, task in numbered for _ in range(group_size)]
     places = [number * group_size + member for number, _ in numbered for member in range(group_size)]
     rollouts = play(replicas.make_env, replicas.policy, seeds, draws=places if group_size > 1 else None)
-    played = [Played(rollout.episode, [reply.sample for reply in rollout.replies]) for rollout in rollouts]
+    played = [
+        Played(rollout.episode, [reply.sample for reply in rollout.replies], rollout.actions) for rollout in rollouts
+    ]
     return [played[start : start + group_size] for start in range(0, len(played), group_size)]

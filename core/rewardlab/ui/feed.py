@@ -6,10 +6,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from rewardlab.analysis.comparison import scores_of, summarise
+from rewardlab.analysis.comparison import summarise
 from rewardlab.analysis.health import diagnose
 from rewardlab.analysis.overview import overview
 from rewardlab.analysis.palette import COLOURS, PLAYER_COLOURS
+from rewardlab.analysis.scores import scores_of
 from rewardlab.episode import iter_episodes
 from rewardlab.errors import RewardLabError
 from rewardlab.store import folder as names

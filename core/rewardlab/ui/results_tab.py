@@ -30,7 +30,7 @@ def build(page: Page) -> None:
             return notice(wording.collection_sentence(collection_summary(folder)))
         try:
             return render(
-                "results", **verdict_view(record, read_json(folder / names.METRICS)), figures=inline_figures(folder)
+                "results", **verdict_view(folder, read_json(folder / names.METRICS)), figures=inline_figures(folder)
             )
         except (KeyError, TypeError, ValueError) as error:
             raise RewardLabError(f"{names.METRICS} is damaged. Rebuild it with: rewardlab report {run}") from error

@@ -22,6 +22,7 @@ STAGES = {
     "After the warm start": names.EVALUATIONS["warm_start"],
     "Checkpoints": names.CHECKPOINT_EPISODES,
     "Random play": names.EVALUATIONS["random"],
+    "Best constant": names.EVALUATIONS["constant"],
     "Expert": names.EVALUATIONS["expert"],
 }
 ANY = ("any", "")

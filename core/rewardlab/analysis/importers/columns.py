@@ -6,6 +6,16 @@ import re
 from rewardlab.analysis.importers.table import Table, words
 
 _REWARD_WORDS = {"reward": 100, "rewards": 100, "rew": 100, "return": 92, "returns": 92, "score": 84, "scores": 84}
+# Taken only where no column is named as a reward.
+_GRADES = [
+    ("value",),
+    ("correct",),
+    ("is", "correct"),
+    ("exact", "match"),
+    ("passed",),
+    ("success",),
+    ("is", "success"),
+]
 _WHOLE = {"total": 6, "final": 3, "overall": 3}
 _NEUTRAL = {
     *("train", "training", "rollout", "env", "all", "critic", "objective", "charts", "metrics", "per"),
@@ -33,8 +43,8 @@ def _own_words(name: str) -> tuple[str, ...]:
 def reward_rank(name: str) -> float | None:
     """Higher for a total than for a part; None if the name is not a reward's."""
     parts = _own_words(name)
-    if parts == ("value",):
-        return 40
+    if parts in _GRADES:
+        return 40 - _GRADES.index(parts)
     base = 70 if parts[:1] == ("r",) else max((_REWARD_WORDS.get(word, 0) for word in parts), default=0)
     if not base or _NOT_A_REWARD.intersection(parts):
         return None
@@ -43,7 +53,7 @@ def reward_rank(name: str) -> float | None:
 
 
 def step_rank(name: str) -> float | None:
-    parts = _own_words(name)
+    parts = _own_words(re.sub(r"/(max|total)_\w+$", "", name) if "step/" in name.lower() else name)
     if parts == ("step",):
         return -0.1 * (" - " in name)
     for place, ending in enumerate(_STEP_ENDINGS, start=1):
@@ -58,6 +68,7 @@ def reward_candidates(table: Table) -> list[str]:
     ranks = {
         name: rank for name in table.columns if (rank := reward_rank(name)) is not None and table.has_numbers(name)
     }
+    ranks |= {name: 1000 - place for place, name in enumerate(table.rewards) if table.has_numbers(name)}
     if not ranks and list(table.columns) == ["1"] and table.has_numbers("1"):
         return ["1"]
     return sorted(ranks, key=lambda name: -ranks[name])

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from rewardlab.analysis.importers.curve import find_curve, finite_numbers
-from rewardlab.analysis.importers.reader import MAX_BYTES, parse_table, read_table
-from rewardlab.analysis.importers.table import Table
+from rewardlab.analysis.importers.reader import parse_table, read_table
+from rewardlab.analysis.importers.table import MAX_BYTES, Table
 from rewardlab.errors import RewardLabError
 from rewardlab.files import decode
 from rewardlab.store.tail import MAX_POINTS, LineTail, Numbers, as_lists, thin
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".log", ".txt", ".out")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".log", ".txt", ".out", ".parquet", ".eval")
 MAX_LOGS = 500
 MAX_DEPTH = 3
 MAX_CHARTED_COLUMNS = 100
@@ -36,7 +36,7 @@ def _log_files(folder: Path, depth: int = 0) -> Iterator[Path]:
             continue
         if entry.is_dir() and depth < MAX_DEPTH:
             yield from _log_files(Path(entry.path), depth + 1)
-        elif entry.is_file() and entry.name.lower().endswith(SUFFIXES):
+        elif entry.is_file() and (entry.name.lower().endswith(SUFFIXES) or ".tfevents." in entry.name):
             yield Path(entry.path)
 
 

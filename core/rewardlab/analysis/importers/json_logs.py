@@ -1,13 +1,15 @@
 """JSON documents, JSON Lines, and the Python dicts that trainers print among other output."""
 
 import ast
+import itertools
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from rewardlab.analysis.importers.columns import reward_rank
-from rewardlab.analysis.importers.table import Table
+from rewardlab.analysis.importers.inspect_ai import is_inspect_log, samples_table
+from rewardlab.analysis.importers.table import GROUP, Table
 from rewardlab.errors import RewardLabError
 from rewardlab.files import MEGABYTE
 
@@ -15,16 +17,21 @@ MAX_NESTING = 8  # values deeper than this in a row are not columns
 
 _USUAL_LISTS = ("log_history", "episodes")
 _WITHIN_AN_EPISODE = ("steps", "turns", "trajectory", "messages", "actions", "transitions", "trace")
+_STAGE = re.compile(r"train|eval|valid|base|before|after|random|^(pre|post|test)(?![a-z])", re.IGNORECASE)
 
 
-def _cells(value: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+def cells(value: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for name, item in value.items() if depth < MAX_NESTING else ():
-            yield from _cells(item, f"{prefix}.{name}" if depth else str(name).strip(), depth + 1)
+            yield from cells(item, f"{prefix}.{name}" if depth else str(name).strip(), depth + 1)
     elif isinstance(value, list) and not depth:
         yield from ((str(position), item) for position, item in enumerate(value, start=1))
     elif not isinstance(value, list):
         yield prefix or "1", value
+    elif prefix in ("prompt", "messages", "input"):  # a chat, of which the part before any answer names the task
+        said = [each if isinstance(each, dict) else {"content": each} for each in value]
+        asked = itertools.takewhile(lambda message: message.get("role") != "assistant", said)
+        yield prefix, "\n".join(str(message.get("content")) for message in asked)
 
 
 def _lists(value: dict[str, Any], depth: int = 0) -> Iterator[tuple[str, list[Any]]]:
@@ -33,6 +40,28 @@ def _lists(value: dict[str, Any], depth: int = 0) -> Iterator[tuple[str, list[An
             yield name, item
         elif isinstance(item, dict) and depth < MAX_NESTING:
             yield from _lists(item, depth + 1)
+
+
+def _scenarios(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, list[Any]]]:
+    """Each list of scored rows, under the names that lead to it."""
+    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        if not all(isinstance(item.get("episodes"), list) for item in value):
+            yield from [(name, value)] * any(map(reward_rank, value[0]))
+            return
+        labels = (next((v for v in item.values() if isinstance(v, str)), at) for at, item in enumerate(value))
+        value = {label: item["episodes"] for label, item in zip(labels, value, strict=True)}
+    for key, item in value.items() if isinstance(value, dict) and depth < MAX_NESTING else ():
+        if str(key).lower() not in _WITHIN_AN_EPISODE:
+            yield from _scenarios(item, name if key == "episodes" else f"{name}.{key}".lstrip("."), depth + 1)
+
+
+def _joined(document: Any) -> list[dict[str, Any]]:
+    """The rows of several lists of one shape, unless their names make them stages or players."""
+    lists = list(_scenarios(document))
+    alike = len({frozenset(rows[0]) for _, rows in lists}) == 1
+    if len(lists) < 2 or not alike or any(_STAGE.search(name.rpartition(".")[2]) for name, _ in lists):
+        return []
+    return [{GROUP: name, **row} for name, rows in lists for row in rows]
 
 
 def _items(document: Any) -> list[Any]:
@@ -51,7 +80,7 @@ def _items(document: Any) -> list[Any]:
         return tables[max(tables, key=lambda name: (name.lower() in _USUAL_LISTS, len(tables[name])))]
     if rewards := [items for name, items in lists.items() if reward_rank(name) is not None and items]:
         columns = {name: items for name, items in lists.items() if len(items) == len(rewards[0])}
-        return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+        return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
     return [document]
 
 
@@ -67,11 +96,22 @@ def _object_in(line: str) -> dict[str, Any] | None:
     return None
 
 
+def _is_refiltered(table: Table, sample: dict[str, Any]) -> bool:
+    """lm-evaluation-harness names its scores, and writes each sample again for every way of extracting an answer."""
+    if not table.rows:
+        table.rewards = [str(name) for name in metrics] if isinstance(metrics := sample.get("metrics"), list) else []
+        return False
+    if (first := table.rows[0].get("filter")) != sample.get("filter") and not table.notes:
+        table.notes.append(f"Only the samples with the filter {first!r} are read.")
+    return bool(first != sample.get("filter"))
+
+
 def _read_objects(text: str, name: str, *, among_output: bool) -> Table:
     table = Table(name)
     for number, line in enumerate(text.split("\n"), start=1):
         if (found := _object_in(line)) is not None:
-            table.add(f"line {number}", dict(_cells(found)))
+            if not ("doc_id" in found and _is_refiltered(table, found)):
+                table.add(f"line {number}", dict(cells(found)))
         elif line.strip(" \t[],") and ("{" in line or not among_output):
             table.unreadable.append(f"line {number}")
     return table
@@ -88,9 +128,14 @@ def read_document(text: str, name: str) -> Table | None:
         if re.match(r"\s*(\[\s*)?\{\s*\n", text):
             raise RewardLabError(f"{name} is not valid JSON: {error}.") from error
         return None
-    table, items = Table(name), _items(document)
+    if is_inspect_log(document):
+        try:
+            return samples_table(document, document.get("samples") or (), name)
+        except (AttributeError, TypeError) as error:
+            raise RewardLabError(f"{name} looks like an Inspect log, but its samples do not.") from error
+    table, items = Table(name), _joined(document) or _items(document)
     for number, item in enumerate(items, start=1):
-        table.add("line 1" if item is document else f"item {number}", dict(_cells(item)))
+        table.add("line 1" if item is document else f"item {number}", dict(cells(item)))
     return table
 
 

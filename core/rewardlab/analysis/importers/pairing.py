@@ -8,19 +8,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rewardlab.analysis.comparison import SUCCESS, Score, compare
+from rewardlab.analysis.comparison import compare, held_to
 from rewardlab.analysis.importers.curve import find_curve
+from rewardlab.analysis.importers.keys import Files, Key, find_column, key_part, task_columns
 from rewardlab.analysis.importers.reader import read_table
-from rewardlab.analysis.importers.table import Table, name_places, number, words
+from rewardlab.analysis.importers.table import Table, name_places, truth
+from rewardlab.analysis.scores import SUCCESS, Score
+from rewardlab.analysis.tasks import Tasks
 from rewardlab.envs.registry import built_in_rates
+from rewardlab.episode import Episode, load_episodes
 from rewardlab.errors import RewardLabError
 from rewardlab.store import folder as names
-from rewardlab.store.folder import RunFolder
+from rewardlab.store.folder import RunFolder, RunRecord
 
-_TASK_KEYS = ("task_id", "scenario_id", "problem_id", "question_id", "example_id", "prompt_id", "instance_id", "id")
-_REPEAT_KEYS = ("episode_index", "episode_idx")
-_SUCCESS_COLUMNS = ("success", "is_success", "solved", "discovered")
-_TRUTHS = {"true": True, "yes": True, "y": True, "1": True, "false": False, "no": False, "n": False, "0": False}
+_SUCCESS_COLUMNS = ("success", "is_success", "solved", "discovered", "correct", "is_correct")
+_SETTINGS = ("env", "env_id", "environment", "difficulty", "level", "dataset", "task_name", "scenario")
+_BLANK, _LOST, _UNPAIRED = "have no finite reward", "were lost to an error", "have no pair"
 
 
 @dataclass(frozen=True)
@@ -28,96 +31,112 @@ class _Side:
     table: Table
     reward_column: str | None
     scores: dict[str, Score]  # by place
+    blanks: list[Score]  # rows that name a task, but have no reward and no error
     left_out: dict[str, list[str]]  # reason -> places
 
 
-def _find(table: Table, name: str) -> str | None:
-    return next((column for column in table.columns if words(column) == words(name)), None)
+def _record_beside(path: Path) -> RunRecord | None:
+    with contextlib.suppress(RewardLabError):
+        return RunFolder(path.parent).record() if (path.parent / names.RUN).is_file() else None
+    return None
 
 
-def _default_keys(tables: Sequence[Table]) -> list[str]:
-    """A row's number alone is never a key: it does not say that two episodes met the same task."""
-
-    def shared(options: Sequence[str]) -> list[str]:
-        return [name for name in options if all(_find(table, name) for table in tables)][:1]
-
-    seed = shared(["seed"])
-    task = shared(_TASK_KEYS[:-1] if seed else _TASK_KEYS)
-    return task + (seed or (shared(_REPEAT_KEYS) if task else []))
-
-
-def _key_part(cell: Any) -> str | None:
-    """The same for 7, 7.0 and "7"."""
-    if cell is None or not (text := str(cell).strip()):
-        return None
-    if text.isdecimal():
-        return text.lstrip("0") or "0"
-    value = number(text)
-    return str(int(value)) if value is not None and value.is_integer() else text
-
-
-def _truth(cell: Any) -> bool | None:
-    return _TRUTHS.get((_key_part(cell) or "").lower())
-
-
-def _rate_columns(table: Table, path: Path) -> dict[str, str]:
+def _rate_columns(table: Table, record: RunRecord | None) -> dict[str, str]:
     """Name of a rate -> its column."""
-    declared = built_in_rates()
-    if (path.parent / names.RUN).is_file():
+    declared = (record and record.evaluation_rates) or built_in_rates()
+    success = next((column for name in _SUCCESS_COLUMNS if (column := find_column(table, name))), "")
+    return {SUCCESS: success} | {rate: at for name, rate in declared.items() if (at := find_column(table, name))}
+
+
+def _own_episodes(table: Table, path: Path) -> list[Episode]:
+    """If the file is one of ours, and whole."""
+    if {"env", "task", "terminal_reward"} <= table.columns.keys():
         with contextlib.suppress(RewardLabError):
-            declared = RunFolder(path.parent).record().evaluation_rates or declared
-    success = next((column for name in _SUCCESS_COLUMNS if (column := _find(table, name))), "")
-    return {SUCCESS: success} | {rate: column for name, rate in declared.items() if (column := _find(table, name))}
+            return load_episodes(path)
+    return []
 
 
-def _side(table: Table, path: Path, reward_column: str | None, keys: Sequence[str]) -> _Side:
-    left_out = {"could not be read": list(table.unreadable), "have no finite reward": [], "were lost to an error": []}
+def _side(table: Table, path: Path, reward_column: str | None, keys: Sequence[Any], own: Sequence[Episode]) -> _Side:
+    left_out = {"could not be read": list(table.unreadable), _BLANK: [], _LOST: []}
     if not table.rows:
-        return _Side(table, None, {}, left_out)
+        return _Side(table, None, {}, [], left_out)
     curve = find_curve(table, reward_column=reward_column)
     if curve.reward_column is None:
         known = name_places(list(table.columns))
         raise RewardLabError(f"No column of {table.name} looks like a reward. Name one with --reward-column: {known}.")
-    key_columns, rates = [table.column(key) for key in keys], _rate_columns(table, path)
-    scores = {}
-    for place, row, reward in zip(table.places, table.rows, curve.rewards, strict=True):
-        if reward is None:
-            left_out["have no finite reward"].append(place)
-        elif row.get("error") and "env" in row and "terminal_reward" in row:  # one of our own lost episodes
-            left_out["were lost to an error"].append(place)
-        else:
-            key = tuple(_key_part(row.get(column)) for column in key_columns)
-            outcomes = {name: _truth(row.get(column)) for name, column in rates.items()}
-            scores[place] = Score(key if key and None not in key else None, reward, outcomes)
-    return _Side(table, curve.reward_column, scores, left_out)
+    rates, scores, blanks = _rate_columns(table, _record_beside(path)), {}, []
+    for index, (place, row, reward) in enumerate(zip(table.places, table.rows, curve.rewards, strict=True)):
+        outcomes = {name: truth(row.get(column)) for name, column in rates.items()}
+        lost = bool(row.get("error")) and (reward is None or "terminal_reward" in row)
+        unearned = own[index].is_unearned if own else bool(truth(row.get("won_by_fallback")))
+        score = Score(keys[index], reward or 0.0, outcomes, lost or reward is None, unearned)
+        if score.lost:
+            left_out[_LOST if lost else _BLANK].append(place)
+        if lost or reward is not None:
+            scores[place] = score
+        elif score.key is not None:
+            blanks.append(score)
+    return _Side(table, curve.reward_column, scores, blanks, left_out)
 
 
-def _remarks(before: _Side, after: _Side, keys: Sequence[str], paired: bool) -> Iterator[str]:
+def _differences(files: Files, records: Sequence[RunRecord | None]) -> Iterator[str]:
+    """In what the two files were played on."""
+    found = {name: [{key[0] for key in keys if key} for keys in files.keys([name])] for name in files.having(_SETTINGS)}
+    if all(records):
+        options = [record.config.get("options") or {} for record in records if record]
+        for name in sorted({*options[0], *options[1]} - found.keys()):
+            found[f"the option {name}"] = [{key_part(each.get(name)) or "its default"} for each in options]
+    for name, (first, second) in found.items():
+        if first and second and (not first & second if name == "scenario" else first != second):
+            listed = " against ".join(name_places(sorted(values), most=5) for values in (first, second))
+            yield f"The files differ in {name}: {listed}. A change in reward may come from that alone."
+
+
+def _remarks(before: _Side, after: _Side) -> Iterator[str]:
     for side in (before, after):
         yield from (f"{side.table.name}: {note}" for note in side.table.notes)
         for reason, places in side.left_out.items():
+            fate = "count at the worst reward seen" if reason == _LOST else "are left out"
             if places:
-                yield f"{side.table.name}: {len(places)} rows {reason}, and are left out: {name_places(places)}."
+                yield f"{side.table.name}: {len(places)} rows {reason}, and {fate}: {name_places(places)}."
         if len(side.scores) < 2:
-            yield f"{side.table.name} " + (
-                "holds only one episode." if side.scores else "is empty: it holds no episodes."
-            )
-    if not (before.scores and after.scores):
-        return
-    columns = " and ".join(map(repr, dict.fromkeys([before.reward_column, after.reward_column])))
-    yield f"The reward is taken from {columns}."
+            holds = "holds only one episode" if side.scores else "is empty: it holds no episodes"
+            yield f"{side.table.name} {holds}."
+
+
+def _method(before: _Side, after: _Side, files: Files, columns: Sequence[str], paired: bool) -> Iterator[str]:
+    rewards = " and ".join(map(repr, dict.fromkeys([before.reward_column, after.reward_column])))
+    yield f"The reward is taken from {rewards}."
+    named, tasks = " + ".join(columns), len({score.key for score in after.scores.values()})
     if paired:
-        yield f"Episodes are paired on {' + '.join(keys)}."
+        repeated = f": {len(after.scores)} episodes met {tasks} tasks (see --pair-on)" * (tasks < len(after.scores))
+        yield f"Episodes are paired on {named}{repeated}."
+        for prompt in files.varying(["prompt", "question", "input"])[:1]:
+            if not (set(columns) == {"task"} or files.settles(columns, prompt)):
+                yield f"Rows that are paired differ in their {prompt}. Check that they are the same tasks."
+    elif not columns:
+        yield "The comparison is unpaired, since no column names the task (see --pair-on)."
     elif min(len(before.scores), len(after.scores)) > 1:
-        cause = (
-            f"the files share too few values of {' + '.join(keys)}"
-            if keys
-            else "no column names the task (see --pair-on)"
-        )
-        yield f"The comparison is unpaired, since {cause}."
-    rewards = [sorted((str(score.key), score.reward) for score in side.scores.values()) for side in (before, after)]
-    if rewards[0] == rewards[1]:
+        firsts: list[Key] = [next(filter(None, keys), None) for keys in files.keys(columns)]
+        examples = " and ".join(repr(" + ".join(key or ())[:40]) for key in firsts)
+        yield f"The comparison is unpaired, since the files share too few values of {named} (they begin {examples})."
+    seen = [sorted((str(score.key), score.reward) for score in side.scores.values()) for side in (before, after)]
+    if seen[0] == seen[1]:
         yield "Both files hold identical rewards. Check that the second really comes from the trained model."
+
+
+def _keys(files: Files, own: Sequence[list[Episode]], pair_on: Sequence[str]) -> tuple[list[str], Sequence[Any]]:
+    """The columns that name a task, and each row's key."""
+    named = [key.strip() for given in pair_on for key in re.split("[,+]", given) if key.strip()]
+    if all(own) and not named:
+        tasks = Tasks.among(own)
+        if any(len({episode.task for episode in side}) < len(side) for side in own) and not tasks.by_seed:
+            by_seed = {episode.seed: episode.task for episode in own[0]}
+            same = all(by_seed.get(each.seed) in (each.task, None) for each in own[1] if each.task)
+            return ["task"], [list(map((tasks if same else Tasks(False, {})).key, side)) for side in own]
+        named = ["seed"]
+    columns = [] if [key.lower() for key in named] == ["none"] else named or task_columns(files)
+    return columns, files.keys(columns)
 
 
 def compare_files(
@@ -125,17 +144,24 @@ def compare_files(
 ) -> dict[str, Any]:
     """Each of `pair_on` may list several columns, apart by commas. `labels` are how messages call the two files."""
     paths = (pre, post)
-    tables = [read_table(path, label) for path, label in itertools.zip_longest(paths, labels)]
-    named = [key.strip() for given in pair_on for key in re.split("[,+]", given) if key.strip()]
-    keys = [] if [key.lower() for key in named] == ["none"] else named or _default_keys(tables)
-    before, after = (_side(table, path, reward_column, keys) for table, path in zip(tables, paths, strict=True))
+    files = Files([read_table(path, label) for path, label in itertools.zip_longest(paths, labels)])
+    own = [_own_episodes(table, path) for table, path in zip(files.tables, paths, strict=True)]
+    columns, keys = _keys(files, own, pair_on)
+    before, after = (_side(files.tables[at], paths[at], reward_column, keys[at], own[at]) for at in (0, 1))
     result = compare(list(before.scores.values()), list(after.scores.values()))
+    if before.blanks or after.blanks:
+        doubted = compare(*([*side.scores.values(), *side.blanks] for side in (before, after)))["comparison"]
+        if doubted["verdict"] != result["comparison"]["verdict"] != "inconclusive":
+            result["comparison"] = held_to(result["comparison"], doubted, "rows without a reward could overturn it")
     if paired := result["comparison"]["paired"]:
         for side, other in ((before, after), (after, before)):
             theirs = {score.key for score in other.scores.values()} - {None}
-            side.left_out["have no pair"] = [place for place, score in side.scores.items() if score.key not in theirs]
+            side.left_out[_UNPAIRED] = [place for place, score in side.scores.items() if score.key not in theirs]
+    warnings = [*_differences(files, list(map(_record_beside, paths))), *_remarks(before, after)]
+    if before.scores and after.scores:
+        warnings += _method(before, after, files, columns, paired)
     return result | {
-        "paired_on": keys if paired else [],
+        "paired_on": columns if paired else [],
         "left_out": {"pre": before.left_out, "post": after.left_out},
-        "warnings": list(_remarks(before, after, keys, paired)),
+        "warnings": warnings,
     }

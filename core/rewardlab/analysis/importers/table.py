@@ -9,8 +9,10 @@ from typing import Any
 
 from rewardlab.errors import RewardLabError, unknown
 
-MAX_COLUMNS = 5000
+MAX_BYTES, MAX_COLUMNS = 200_000_000, 5000
+GROUP = "list_name"  # the column that says from which of a document's lists a row came
 
+_TRUTHS = {"true": True, "yes": True, "y": True, "1": True, "false": False, "no": False, "n": False, "0": False}
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "\u00a0": None, "\u202f": None, " ": None, "'": None, "’": None})
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+(?:\{other}\d*)?") for mark, other in (",.", ".,")
@@ -26,6 +28,7 @@ class Table:
     places: list[str] = field(default_factory=list)  # of each row, such as "line 7"
     unreadable: list[str] = field(default_factory=list)  # places
     notes: list[str] = field(default_factory=list)
+    rewards: list[str] = field(default_factory=list)  # the columns that the file itself names as its scores
     decimal_mark: str | None = "."  # None: the file does not show which it uses
 
     def add(self, place: str, row: dict[str, Any]) -> None:
@@ -69,7 +72,8 @@ def number(cell: Any, decimal_mark: str = ".") -> float | None:
             try:
                 return float(cell.replace(decimal_mark, "."))
             except ValueError:
-                pass
+                if (word := cell.strip().lower()) in ("true", "false"):
+                    return float(word == "true")
         cell = unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY)
         scale, cell = (0.01, cell[:-1]) if cell.endswith("%") else (1.0, cell)
         if cell.startswith("(") and cell.endswith(")"):  # an accountant's minus
@@ -83,6 +87,10 @@ def number(cell: Any, decimal_mark: str = ".") -> float | None:
     if isinstance(cell, int | float):
         return float(cell) if abs(cell) < 1e308 or isinstance(cell, float) else math.inf
     return None
+
+
+def truth(cell: Any) -> bool | None:
+    return _TRUTHS.get(str(cell).strip().lower().removesuffix(".0"))
 
 
 def looks_numeric(cell: Any) -> bool:

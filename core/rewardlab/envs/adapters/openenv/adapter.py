@@ -1,6 +1,5 @@
 """An OpenEnv environment under our contract."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -48,9 +47,7 @@ class OpenEnvAdapter(Env):
         self._outcomes.append(outcome)
         if outcome.reward is None:
             self._counts[NULL_REWARDS] += 1
-        if not math.isfinite(reward := float(outcome.reward or 0)):
-            raise ValueError(f"the reward is {reward}")
-        self._total += reward
+        self._total += (reward := float(outcome.reward or 0))
         if outcome.done:
             return Transition(self._observe(), grade={"reward": reward}, done=True)
         return Transition(self._observe(), shaping={"reward": reward})

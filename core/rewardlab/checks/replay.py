@@ -1,0 +1,69 @@
+"""Whether recorded episodes are what their seeds and actions give."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from rewardlab.envs.contract import EnvSpec
+from rewardlab.envs.registry import is_built_in
+from rewardlab.envs.replies import ReplyReader
+from rewardlab.episode import RENAMED, Episode
+from rewardlab.rollout.record import Rollout
+
+
+def differences(recorded: Any, found: Any, tolerance: float, place: str = "") -> Iterator[str]:
+    """Every place where two JSON values differ."""
+    if isinstance(recorded, dict) and isinstance(found, dict):
+        for name in dict.fromkeys([*recorded, *found]):
+            yield from differences(recorded.get(name), found.get(name), tolerance, f"{place}.{name}".lstrip("."))
+    elif isinstance(recorded, list) and isinstance(found, list):
+        if len(recorded) != len(found):
+            yield f"{place} has {len(recorded)} entries, but should have {len(found)}"
+        for index, pair in enumerate(zip(recorded, found, strict=False)):
+            yield from differences(*pair, tolerance, f"{place}[{index}]")
+    elif type(recorded) in (int, float) and type(found) in (int, float):
+        if not math.isclose(recorded, found, rel_tol=tolerance, abs_tol=tolerance):
+            yield f"{place} is {recorded}, but should be {found}"
+    elif recorded != found:
+        yield f"{place} is {recorded!r:.80}, but should be {found!r:.80}"
+
+
+def _reply_problems(episode: Episode, spec: EnvSpec, reader: ReplyReader) -> Iterator[str]:
+    """Whether the actions are those that the recorded replies hold."""
+    whole = reader.plan(episode.steps[0].completion) if episode.steps else None
+    in_plan = whole is not None and not any(step.completion for step in episode.steps[1:])
+    for index, step in enumerate(episode.steps):
+        said = reader.action(step.completion)
+        if whole and in_plan and index < len(whole.actions) and step.action == whole.actions[index]:
+            continue
+        if step.action != (said if step.parsed_ok else spec.fallback_action):
+            yield f"steps[{index}].action is not what the reply says"
+
+
+def _as_replayed(episode: Episode, ignored: set[str]) -> dict[str, Any]:
+    """A record less what only the policy or the trainer knows."""
+    record = {k: v for k, v in episode.to_dict().items() if k not in ignored and not k.startswith(RENAMED)}
+    private = ("prompt", "completion", "parsed_ok", "tokens", "cut")
+    return record | {"steps": [{k: v for k, v in step.items() if k not in private} for step in record["steps"]]}
+
+
+def replay_difference(episode: Episode, again: Rollout, spec: EnvSpec) -> str | None:
+    """The first place where the record is not what the environment now gives."""
+    ignored, replayed = {"step", "group", "advantage", "won_by_fallback"}, again.episode
+    if replayed.task_declared and not episode.task_declared:  # an environment may come to declare its tasks
+        ignored |= {"task", "task_declared"}
+    if episode.won_by_fallback and not episode.steps[-1].parsed_ok and replayed.success:
+        replayed = replayed.model_copy(update={"success": False})
+    sides = (_as_replayed(each, ignored) for each in (episode, replayed))
+    return next(differences(next(sides), next(sides), spec.replay_tolerance), None)
+
+
+def replay_problem(episode: Episode, again: Rollout, spec: EnvSpec, reader: ReplyReader) -> str | None:
+    if episode.error is None:
+        first = replay_difference(episode, again, spec) or next(_reply_problems(episode, spec, reader), None)
+        return first and f"on replay, {first}"
+    if again.error is None and again.steps[-1].done and episode.steps:
+        return "it is marked as lost, but plays to its end"
+    if is_built_in(spec.id.rpartition("-")[0]):
+        return "it is marked as lost, but this environment loses no episodes"
+    return None

@@ -1,0 +1,43 @@
+"""Before and after must be measured by the same environment."""
+
+import hashlib
+import json
+
+from rewardlab.checks.replay import replay_difference
+from rewardlab.envs.contract import EnvSpec
+from rewardlab.envs.registry import EnvFactory, spec_of
+from rewardlab.episode import load_episodes
+from rewardlab.errors import RewardLabError
+from rewardlab.rollout.policies.scripted import replay_all
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder
+
+REPLAYED, REPLAYED_IF_SLOW = 200, 8  # of each player's episodes
+
+
+def fingerprint(spec: EnvSpec) -> str:
+    """Of what shapes a model's play, and would not show in a replay of its actions."""
+    parts = [spec.instructions, spec.action_schema, spec.fallback_action, spec.max_turns, spec.max_text_tokens]
+    return hashlib.sha256(json.dumps([*parts, spec.needs_history], sort_keys=True, default=str).encode()).hexdigest()[
+        :12
+    ]
+
+
+def _changed(how: str) -> RewardLabError:
+    return RewardLabError(
+        f"The environment has changed since this run began ({how}), so before and after would not be measured "
+        "alike. Put it back and resume, or start a new run."
+    )
+
+
+def require_same_ruler(folder: RunFolder, make_env: EnvFactory) -> None:
+    """Mending a crash is no change: what matters is that the episodes on record would score the same."""
+    spec = spec_of(make_env)
+    if folder.record().env_fingerprint not in (None, fingerprint(spec)):
+        raise _changed("its instructions, actions or limits differ")
+    for name in names.EVALUATIONS.values() if spec.seeded else ():
+        recorded = load_episodes(folder / name) if (folder / name).exists() else []
+        episodes = [each for each in recorded if each.error is None][: REPLAYED_IF_SLOW if spec.is_slow else REPLAYED]
+        for episode, again in zip(episodes, replay_all(make_env, episodes), strict=True):
+            if again.error is None and (difference := replay_difference(episode, again, spec)):
+                raise _changed(f"{name}, seed {episode.seed}: {difference}")
