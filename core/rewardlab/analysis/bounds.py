@@ -44,7 +44,7 @@ class Possible:
         if {*values} == {least, most}:
             shares = wilson_interval(values.count(most), n)
             exact = least + shares[0] * (most - least), least + shares[1] * (most - least)
-            # Two values that are not the bounds may be two of many, so the t interval still counts.
+            # Two values that are not the bounds may be two of many, so there the t interval still counts.
             low, high = (
                 exact[0] if least <= self.low else min(low, exact[0]),
                 (exact[1] if most >= self.high else max(high, exact[1])),

@@ -38,7 +38,9 @@ def _comparison(before: Sequence[Score], after: Sequence[Score], measure: str, s
         sides = [{key: side[key] for key in sides[0] if key in sides[1]} for side in sides]
     first, second = (list(side.values()) for side in sides)
     if (n := min(len(first), len(second))) > 1:
-        return as_comparison((paired_difference if paired else unpaired_difference)(first, second, heavy_tails=False), n, paired)
+        return as_comparison(
+            (paired_difference if paired else unpaired_difference)(first, second, heavy_tails=False), n, paired
+        )
     mean, method = fmean(second) - fmean(first) if n else None, "none: fewer than two independent episodes a side"
     return {"paired": paired, "n": n, "mean_difference": mean, "verdict": "inconclusive", "method": method}
 

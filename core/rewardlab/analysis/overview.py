@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from typing import Any
 
+from rewardlab.analysis import headline
 from rewardlab.analysis.comparison import intervals, summarise
 from rewardlab.analysis.scores import scores_of
 from rewardlab.analysis.tasks import Tasks
@@ -23,13 +24,14 @@ def overview(folder: RunFolder) -> dict[str, Any]:
     row: dict[str, Any] = {"name": folder.name, "path": str(folder.path), "state": status.state}
     row |= {
         "progress": status.progress,
-        **dict.fromkeys(["kind", "env", "model", "created_at_utc", "example", "verdict"]),
+        **dict.fromkeys(["kind", "env", "model", "created_at_utc", "example", "verdict", "headline"]),
     }
-    with contextlib.suppress(RewardLabError, KeyError, TypeError):
+    with contextlib.suppress(RewardLabError, KeyError, TypeError, AttributeError):
         record = folder.record()
         row.update(kind=record.kind, env=record.env_id, model=record.model_id or record.config.get("policy"))
         row.update(created_at_utc=record.created_at_utc, example=record.example)
-        row.update(verdict=str(read_json(folder / names.METRICS)["comparison"]["verdict"]))
+        metrics = read_json(folder / names.METRICS)
+        row.update(verdict=str(metrics["comparison"]["verdict"]), headline=headline.title(metrics))
     return row
 
 

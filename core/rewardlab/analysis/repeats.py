@@ -1,13 +1,14 @@
 """The spread of one experiment over several training seeds."""
 
+import math
 import statistics
 from pathlib import Path
 from typing import Any
 
-from rewardlab.analysis import wording
+from rewardlab.analysis import headline, wording
+from rewardlab.analysis.bounds import Possible
 from rewardlab.analysis.metrics import compute_metrics, load_evaluations
 from rewardlab.analysis.scores import REWARD, SUCCESS
-from rewardlab.analysis.statistics import mean_interval
 from rewardlab.analysis.templating import render
 from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json, write_atomically, write_json
@@ -21,9 +22,10 @@ def _spread(group: Path) -> dict[str, Any]:
     for seed in planned:
         if ((folder := RunFolder(group / f"seed-{int(seed)}")) / names.METRICS).exists():
             metrics = compute_metrics(folder, load_evaluations(folder))
-            runs.append({"seed": seed, **{name: metrics[name] for name in ("pre", "post", "comparison")}})
+            figures = {name: metrics[name] for name in ("pre", "post", "comparison")}
+            runs.append({"seed": seed, **figures, "headline": headline.title(metrics)})
     changes = [change for run in runs if (change := run["comparison"]["mean_difference"]) is not None]
-    if (bounds := mean_interval(changes)) is None:
+    if (bounds := Possible(-math.inf, math.inf, 1.0).mean_interval(changes)) is None:
         raise RewardLabError(f"{group} has fewer than two finished runs, so there is no spread to report.")
     verdicts = {run["comparison"]["verdict"] for run in runs}
     return {
@@ -58,7 +60,7 @@ def spread_table(spread: dict[str, Any]) -> list[list[str]]:
             wording.amount(name, run[side][name])
             for side, name in (("pre", REWARD), ("post", REWARD), ("post", SUCCESS))
         ]
-        rows.append([str(run["seed"]), *values, wording.difference(run["comparison"]), run["comparison"]["verdict"]])
+        rows.append([str(run["seed"]), *values, wording.difference(run["comparison"]), run["headline"]])
     return rows
 
 

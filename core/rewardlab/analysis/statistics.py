@@ -115,7 +115,9 @@ def paired_difference(before: Sequence[float], after: Sequence[float], *, heavy_
         p_value = float(scipy.stats.binomtest(rose, rose + fell).pvalue) if rose + fell else 1.0
         method = "paired: exact McNemar test, Bonett–Price interval"
     else:
-        low, high, p_value = _skew_aware_t(mean, variance, third, _freedom(changes, heavy_tails)) if variance else (mean, mean, 0.0)
+        low, high, p_value = (
+            _skew_aware_t(mean, variance, third, _freedom(changes, heavy_tails)) if variance else (mean, mean, 0.0)
+        )
         # However alike a few changes are, they could all have had their sign by chance.
         p_value = min(max(p_value, 2 * 0.5 ** (rose + fell)), 1.0)
         method = "paired: t test and interval, widened for skew"

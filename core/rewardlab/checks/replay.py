@@ -54,6 +54,8 @@ def replay_difference(episode: Episode, again: Rollout, spec: EnvSpec) -> str | 
         ignored |= {"task", "task_declared"}
     if episode.won_by_fallback and not episode.steps[-1].parsed_ok and replayed.success:
         replayed = replayed.model_copy(update={"success": False})
+    if replayed.won_by_fallback and episode.is_unearned:  # a fallback that is no valid action falls back again
+        ignored.add("success")
     sides = (_as_replayed(each, ignored) for each in (episode, replayed))
     return next(differences(next(sides), next(sides), spec.replay_tolerance), None)
 

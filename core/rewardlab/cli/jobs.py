@@ -125,8 +125,8 @@ def runs(as_json: Json = False) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        columns = ("name", "kind", "env", "state", "verdict")
-        print_table([[name.capitalize() for name in columns], *([row[c] or "" for c in columns] for row in rows)])
+        columns = ("name", "kind", "env", "state", "headline")
+        print_table([["Name", "Kind", "Env", "State", "Verdict"], *([row[c] or "" for c in columns] for row in rows)])
     else:
         say(f"There are no runs under {evidence_root()}. Start one with: rewardlab train")
 

@@ -4,6 +4,7 @@ from statistics import fmean
 
 import pytest
 
+from rewardlab import play_episode
 from rewardlab.envs.collider.detector import parton_luminosity
 from rewardlab.envs.collider.env import Collider
 from rewardlab.envs.registry import env_factory, spec_of
@@ -148,3 +149,9 @@ def test_the_picture_shows_the_spectrum_with_its_fit():
     background, with_peak, data = json.loads(json.dumps(figure, allow_nan=False))["data"]
     assert sum(with_peak["y"]) == pytest.approx(sum(data["y"]), rel=0.02)
     assert sum(with_peak["y"]) > sum(background["y"])
+
+
+def test_searches_with_nothing_to_find_look_alike_and_are_still_different_tasks():
+    episodes = [play_episode(lambda prompt: "", seed=seed, difficulty="hard", max_steps=1) for seed in range(60)]
+    assert sum(not episode.truth["exists"] for episode in episodes) > 1
+    assert len({episode.task for episode in episodes}) == 60

@@ -131,8 +131,8 @@ def _keys(files: Files, own: Sequence[list[Episode]], pair_on: Sequence[str]) ->
     if all(own) and not named:
         tasks = Tasks.among(own)
         if any(len({episode.task for episode in side}) < len(side) for side in own) and not tasks.by_seed:
-            by_seed = {episode.seed: episode.task for episode in own[0]}
-            same = all(by_seed.get(each.seed) in (each.task, None) for each in own[1] if each.task)
+            first = {(episode.seed, episode.task_declared): episode.task for episode in own[0]}
+            same = all(first.get((each.seed, each.task_declared)) in (each.task, None) for each in own[1] if each.task)
             return ["task"], [list(map((tasks if same else Tasks(False, {})).key, side)) for side in own]
         named = ["seed"]
     columns = [] if [key.lower() for key in named] == ["none"] else named or task_columns(files)

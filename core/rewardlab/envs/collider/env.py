@@ -83,6 +83,7 @@ class Collider(Env):
         self.spec = _spec(level.name)
 
     def reset(self, seed: int) -> Observation:
+        self._seed = seed
         level = self._level
         self._scenario = self._fixed_scenario or draw_scenario(seed, level)
         self._particle = draw_particle(seed, self._scenario, level)
@@ -125,6 +126,7 @@ class Collider(Env):
             scenario=self._scenario,
             difficulty=self._level.name,
             tally=self._tally,
+            task=None if self._particle else f"background-{self._seed}",  # with no particle, only the data differ
         )
 
     def picture(self) -> list[Figure]:
