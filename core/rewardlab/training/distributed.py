@@ -94,13 +94,11 @@ def _joined(ended: Callable[[], str | None] = lambda: None) -> Iterator[_Group]:
     # Left to itself, NCCL ends the process at a failure, before the run's status can say why.
     os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2")
     peers = Peers(store, rank, size, ended)
-    with peers.watched():
+    with contextlib.ExitStack() as afterwards, peers.watched():
         peers.meet()
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=EXCHANGE)
-        try:
-            yield _Group(peers)
-        finally:
-            dist.destroy_process_group()
+        afterwards.callback(dist.destroy_process_group)
+        yield _Group(peers)
 
 
 @contextlib.contextmanager
