@@ -1,15 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
-.PHONY: run test check gpu install
+.PHONY: run test test-long check gpu install
 
 run: $(INSTALLED)
 	$(BIN)/python app.py
 
 test: $(INSTALLED)
 	$(BIN)/python scripts/ensure_browser.py
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	$(PYTEST) -m 'not long'
+
+test-long: $(INSTALLED)
+	$(BIN)/python scripts/ensure_browser.py
+	$(PYTEST) -m long
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .

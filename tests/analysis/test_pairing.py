@@ -74,6 +74,12 @@ def test_every_scenario_in_a_document_counts(compared, shape):
     assert (found["n"], found["mean_difference"]) == (15, -0.5)
 
 
+@pytest.mark.parametrize("around", ["```json\n{}\n```\n", "// saved by hand\n{}"])
+def test_a_document_is_read_inside_a_fence_or_under_a_comment(compared, around):
+    found = compared(*(around.format(json.dumps([{"id": n, "reward": r} for n in range(8)])) for r in (0, 1)))
+    assert (found["n"], found["mean_difference"]) == (8, 1)
+
+
 def test_seeds_with_a_thousands_mark_find_their_pairs(compared):
     before = "seed;reward\n" + "".join(
         f"{seed:,};{seed % 7},5\n".replace(",", ".", seed > 999) for seed in range(995, 1015)

@@ -72,6 +72,7 @@ def test_a_second_job_waits_and_a_killed_worker_shows_as_failed_at_once(collecti
     wait_for(lambda: read_status(second).state == "finished")
 
 
+@pytest.mark.long
 def test_a_run_killed_at_twenty_moments_equals_an_unbroken_one(tiny_model, home):
     forking = multiprocessing.get_context("forkserver")
     forking.set_forkserver_preload(

@@ -3,6 +3,7 @@ import shutil
 import zipfile
 
 import psutil
+import pytest
 from playwright.sync_api import expect
 
 from rewardlab.store.folder import RunFolder
@@ -40,6 +41,7 @@ def points(page, at_least, chart=REWARD):
     return page.wait_for_function(f"{count} >= {at_least} && {count}", **SLOW).json_value()
 
 
+@pytest.mark.long
 def test_press_start_watch_points_arrive_read_a_trajectory_and_push(serve, page, hub, tiny_model, home, tmp_path):
     url, server = serve(**hub.variables(tmp_path / "hf", token=""))
     page.goto(url)

@@ -41,6 +41,7 @@ def python_for(folder):
     return python
 
 
+@pytest.mark.long
 def test_a_deployed_space_trains_for_its_owner_alone_and_keeps_the_run(
     cli, signed_in, serve, page, tiny_model, tmp_path
 ):

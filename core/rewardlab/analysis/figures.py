@@ -116,7 +116,7 @@ def _checkpoint_progression(checkpoints: Columns) -> Figure:
 def _before_after(metrics: Mapping[str, Any]) -> Figure:
     players = summaries(metrics)
     measures = [name for name in (REWARD, SUCCESS) if metrics["post"][name] is not None] or [REWARD]
-    figure, panels = _panels(*(f"{label(name)}, with 95% interval" for name in measures))
+    figure, panels = _panels(*(f"{label(name)} (95% interval)" for name in measures))
     for axes, name in zip(panels, measures, strict=True):
         for place, (who, summary) in enumerate(players.items()):
             if (value := summary[name]) is not None:

@@ -84,6 +84,8 @@ def caveats(metrics: Metrics, record: RunRecord) -> list[str]:
     if cut := metrics.get("cut_replies"):
         counts = ", ".join(f"{n['cut']:,} of {n['replies']:,} ({PLAYERS[who].lower()})" for who, n in cut.items())
         notes.append(f"Replies were cut at the limit on their length: {counts}. The setting max_tokens raises it.")
+    if "clustered by task" in metrics["comparison"]["method"]:
+        notes.append("In a change each task weighs the same, so it can differ from the gap between two means.")
     if not record.env_seeded:
         notes.append("This environment ignores seeds, so before and after met different tasks.")
     if metrics["selected_step"]:

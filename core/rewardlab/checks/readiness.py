@@ -91,7 +91,8 @@ def _error_findings(rollouts: Sequence[Rollout]) -> Iterator[Finding]:
         commonest = errors.most_common(1)[0][0]
         message = (
             f"{errors.total()} of {len(rollouts)} random episodes broke, most often with: {commonest}. "
-            "Such episodes count at the worst reward, and can block a verdict. Answer a bad move with a low reward."
+            "Such episodes count as the worst, and can block a verdict. "
+            "Answer a bad move with a low reward, not an error."
         )
         if not_finite := next((error for error in errors if NOT_FINITE in error), None):
             yield Finding("reward", f"In {errors[not_finite]} random episodes {not_finite.partition(': ')[2]}.")

@@ -18,7 +18,8 @@ _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partly, incorrect
 
 
 def is_inspect_log(document: Any) -> bool:
-    return isinstance(document, dict) and isinstance(document.get("eval"), dict) and "status" in document
+    fields = document if isinstance(document, dict) else {}
+    return isinstance(fields.get("eval"), dict) and "task" in fields["eval"] and bool({"status", "samples"} & {*fields})
 
 
 def _graded(value: Any) -> Any:

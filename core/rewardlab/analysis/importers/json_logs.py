@@ -17,6 +17,7 @@ MAX_NESTING = 8  # values deeper than this in a row are not columns
 
 _USUAL_LISTS = ("log_history", "episodes")
 _WITHIN_AN_EPISODE = ("steps", "turns", "trajectory", "messages", "actions", "transitions", "trace")
+_FENCE_OR_COMMENTS = re.compile(r"(?:(?:```|//|#).*\n){1,20}")
 _STAGE = re.compile(r"train|eval|valid|base|before|after|random|^(pre|post|test)(?![a-z])", re.IGNORECASE)
 
 
@@ -118,6 +119,8 @@ def _read_objects(text: str, name: str, *, among_output: bool) -> Table:
 
 
 def read_document(text: str, name: str) -> Table | None:
+    if preamble := _FENCE_OR_COMMENTS.match(text):
+        text = text[preamble.end() :].rstrip().removesuffix("```")
     if text.lstrip()[:1] not in ("[", "{"):
         return None
     try:
