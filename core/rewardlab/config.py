@@ -18,6 +18,9 @@ Loss = Literal["balanced", "grpo", "dr_grpo", "dapo"]
 Device = Literal["auto", "cuda", "mps", "cpu"]
 Precision = Literal["auto", "bfloat16", "float16", "float32", "4bit"]
 
+TASKS = "tasks"  # the environment's name, where these settings stand in its place
+TASK_SETTINGS = ("tasks", "eval_tasks", "reward", "tools")
+
 _IN_BRIEF = reprlib.Repr()  # a few lines of YAML can stand for a billion items
 _IN_BRIEF.maxlevel, _IN_BRIEF.maxstring = 2, 100
 
@@ -48,11 +51,34 @@ class Checked(BaseModel):
                 raise RewardLabError(f"The {cls.NOUN} {name} {reason}, but is {given}.") from error
 
 
-class Settings(Checked):
-    """What training and collection have in common."""
+class Source(Checked):
+    """What is played: an environment, or tasks with their rewards and tools."""
 
     env: str = Field(default="collider", description="The environment.")
+    tasks: str | None = Field(default=None, description="Prompts: JSONL, JSON, CSV, Parquet or a Hub data set.")
+    eval_tasks: str | None = Field(default=None, description="The final tasks. Default: a fifth of the tasks.")
+    reward: tuple[str, ...] = Field(default=(), description="For tasks: exact, number, math or file.py:function.")
+    tools: str | None = Field(default=None, description="For tasks: file.py, with typed functions or a class.")
     options: dict[str, str | int | float | bool] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tasks_stand_in_for_env(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping) or not any(given.get(name) for name in TASK_SETTINGS):
+            return given
+        if given.get("env") not in (None, TASKS):
+            raise ValueError(f"Tasks, rewards and tools stand in place of an environment. Leave out {given['env']}.")
+        rewards = given.get("reward") or ()
+        return {**given, "env": TASKS, "reward": (rewards,) if isinstance(rewards, str) else rewards}
+
+    @property
+    def source(self) -> "Source":
+        return Source(**{name: getattr(self, name) for name in Source.model_fields})
+
+
+class Settings(Source):
+    """What training and collection have in common."""
+
     mode: Mode = Field(default="turns", description="One reply a turn, or one reply for the whole plan.")
     device: Device = Field(default="auto", description="Where the model runs: CUDA, else MPS, else CPU.")
     precision: Precision = Field(
@@ -61,6 +87,11 @@ class Settings(Checked):
     temperature: float = Field(default=1.0, ge=0.01, le=10, description="Sampling temperature.")
     max_tokens: int | None = Field(
         default=None, ge=1, description="Where a reply is cut. Default: the environment's or the endpoint's limit."
+    )
+    thinking: int | None = Field(
+        default=None,
+        ge=0,
+        description="Tokens of reasoning before a reply. Default: 0; 512 if the model always thinks.",
     )
 
 

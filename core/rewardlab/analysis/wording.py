@@ -6,7 +6,7 @@ from typing import Any
 
 from rewardlab.analysis.metrics import summaries
 from rewardlab.analysis.scores import REWARD
-from rewardlab.config import CollectConfig, RunConfig
+from rewardlab.config import TASKS, CollectConfig, RunConfig
 from rewardlab.store.folder import PLAYERS, RunRecord
 
 Metrics = Mapping[str, Any]
@@ -121,7 +121,9 @@ def command_words(kind: str, settings: Mapping[str, Any]) -> list[str]:
     for name in (RunConfig if kind == "train" else CollectConfig).model_fields:
         if name == "options":
             words += [word for pair in settings.get(name, {}).items() for word in ("--option", f"{pair[0]}={pair[1]}")]
-        elif settings.get(name) is not None:
+        elif name == "reward":
+            words += [word for reward in settings.get(name) or () for word in ("--reward", reward)]
+        elif settings.get(name) is not None and (name, settings[name]) != ("env", TASKS):
             words += [f"--{name.replace('_', '-')}", str(settings[name])]
     return words
 

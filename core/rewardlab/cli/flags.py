@@ -2,18 +2,18 @@
 
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import typer
 
 from rewardlab.cli.terminal import ENV_HELP
-from rewardlab.config import Settings
+from rewardlab.config import Source, parse_options
 
 Command = Callable[..., None]
 
 
-def with_setting_flags(settings: type[Settings]) -> Callable[[Command], Command]:
+def with_setting_flags(settings: type[Source], *, shows_defaults: bool = True) -> Callable[[Command], Command]:
     """The command takes the flags as `**flags`; one that the user left out is None."""
 
     def decorate(command: Command) -> Command:
@@ -25,9 +25,10 @@ def with_setting_flags(settings: type[Settings]) -> Callable[[Command], Command]
                 kinds: tuple[Any, ...] = typing.get_args(field.annotation) or (field.annotation,)
                 choices = "|".join(kinds) if isinstance(kinds[0], str) else None
                 text = ENV_HELP if name == "env" else field.description
-                default = "" if field.default is None else f"  [default: {field.default}]"
+                default = f"  [default: {field.default}]" if shows_defaults and field.default not in (None, ()) else ""
+                kind = list[str] if typing.get_origin(field.annotation) is tuple else str if choices else kinds[0]
                 option = typer.Option(help=f"{text}{default}", metavar=choices, show_default=False)
-                annotation = Annotated[(str if choices else kinds[0]) | None, option]  # type: ignore[valid-type]
+                annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
                 added.append(
                     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
                 )
@@ -36,3 +37,14 @@ def with_setting_flags(settings: type[Settings]) -> Callable[[Command], Command]
         return command
 
     return decorate
+
+
+with_source_flags = with_setting_flags(Source, shows_defaults=False)
+
+
+def given_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def source_from(flags: Mapping[str, Any], options: list[str] | None, default: str = "collider") -> Source:
+    return Source.parse((given_flags(flags) or {"env": default}) | {"options": parse_options(options or [])})

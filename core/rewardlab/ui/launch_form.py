@@ -22,7 +22,7 @@ from rewardlab.ui.parts import QUIET, Page, choice, env_choice, failure, notice,
 SAME_PRESS_S = 3.0
 _JOBS: dict[str, type[Settings]] = {"train": RunConfig, "collect": CollectConfig}
 # Programs call the start route by position, so a new field joins the end of this list, wherever it is shown.
-_LAST_ARGUMENTS = ("max_tokens", "kl")
+_LAST_ARGUMENTS = ("max_tokens", "kl", "tasks", "eval_tasks", "reward", "tools", "thinking")
 
 
 class LaunchForm:
@@ -33,6 +33,10 @@ class LaunchForm:
         self._last: tuple[object, float, RunFolder] | None = None
         job = gr.Radio([("Train", "train"), ("Collect episodes", "collect")], value="train", show_label=False)
         self._add("env", env_choice(), "Or type file.py:Class, or an OpenEnv URL.")
+        self._add_setting("tasks", RunConfig)
+        self._add(
+            "reward", gr.Textbox(label="Rewards", max_lines=6), "exact, number, math or file.py:function; one a line."
+        )
         with gr.Column() as training:
             titles = [preset.title for preset in PRESETS.values()]
             preset = gr.Dropdown(titles, value="Default", label="Preset", info=f"Found here: {hardware_in_brief()}.")
@@ -46,7 +50,17 @@ class LaunchForm:
         with gr.Accordion("More settings", open=False) as folded:
             self._add("name", gr.Textbox(label="Run name"), "Default: the environment and a number.")
             self._add("options", gr.Textbox(label="Environment options", lines=2), "KEY=VALUE, one a line.")
-            for name in ("seed", "mode", "temperature", "max_tokens", "device", "precision"):
+            for name in (
+                "eval_tasks",
+                "tools",
+                "seed",
+                "mode",
+                "temperature",
+                "max_tokens",
+                "thinking",
+                "device",
+                "precision",
+            ):
                 self._add_setting(name, RunConfig)
             with gr.Column() as tuning:
                 for name in RunConfig.model_fields:
@@ -87,7 +101,9 @@ class LaunchForm:
         }
         with blaming("options"):
             options = parse_options(option_lines(given.pop("options", "")))
-        wanted = {name: value for name, value in given.items() if name in _JOBS[job].model_fields}
+        wanted: dict[str, Any] = {name: value for name, value in given.items() if name in _JOBS[job].model_fields}
+        if wanted.keys() & {"tasks", "tools"}:
+            wanted |= {"env": None, "reward": option_lines(given.get("reward", ""))}
         return wanted | {"options": options}
 
     def _config(
@@ -121,7 +137,13 @@ class LaunchForm:
                 out = named_folder(self._page.sources.root, name) if name else None
             folder = self._start_once(config, out)
         except RewardLabError as error:
-            folded = error.setting in self._fields and error.setting not in ("env", "policy", "episodes")
+            folded = error.setting in self._fields and error.setting not in (
+                "env",
+                "tasks",
+                "reward",
+                "policy",
+                "episodes",
+            )
             return [failure(error), gr.skip(), gr.update(open=True) if folded else gr.skip(), *self._marked(error)]
         started = notice(f"Started {folder.name}. It goes on if you close this page.")
         return [started, self._page.run_choices(folder.name), gr.skip(), *self._marked(None)]
