@@ -7,6 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from PIL import Image
+
 from rewardlab.analysis.report import write_report
 from rewardlab.episode import load_episodes, save_episodes
 from rewardlab.store import folder as names
@@ -23,6 +25,8 @@ def main(run: str, name: str) -> None:
     save_episodes((each for each in trained if each.step == KEPT_TRAINING_STEP), example / names.TRAIN_EPISODES)
     example.write_record(source.record().model_copy(update={"example": True}))
     write_report(example)
+    for figure in example.path.glob("*.png"):
+        Image.open(figure).copy().save(figure, optimize=True)
 
 
 if __name__ == "__main__":

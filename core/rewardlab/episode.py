@@ -110,8 +110,12 @@ def parse_episode(line: str) -> Episode:
     try:
         return Episode.from_dict(record)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}") from error
+        raise ValueError(first_fault(error)) from error
+
+
+def first_fault(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}"
 
 
 def save_episodes(episodes: Iterable[Episode], path: str | Path) -> None:

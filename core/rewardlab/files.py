@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pydantic_core
+
 from rewardlab.errors import RewardLabError
 
 MEGABYTE = 1_000_000
@@ -70,6 +72,15 @@ def read_json(path: Path) -> dict[str, Any]:
     return data
 
 
+def as_json(value: Any) -> Any:
+    """Someone else's data in JSON's own types: NumPy's values become plain, NaN null, and the rest text."""
+    return pydantic_core.to_jsonable_python(value, inf_nan_mode="null", bytes_mode="base64", fallback=_plain)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 def compact_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 
@@ -94,6 +105,11 @@ def write_atomically(path: Path, content: str | bytes, *, durable: bool = False)
 
 def write_json(path: Path, value: Any) -> None:
     write_atomically(path, pretty_json(value))
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rewardlab"
+    return Path(os.environ.get("REWARDLAB_CACHE") or default).expanduser()
 
 
 def redact(text: str) -> str:

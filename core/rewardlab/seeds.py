@@ -19,6 +19,14 @@ def split_of(seed: int) -> Split:
     return "checkpoint" if seed in CHECKPOINT else "training"
 
 
+def place_among(seed: int, count: int) -> int:
+    """Which of `count` tasks in a row a seed stands for. Neighbours differ, and each split starts somewhere else."""
+    if (split := split_of(seed)) != "training":
+        return (seed - FINAL.start if split == "final" else seed - CHECKPOINT.start + count // 4) % count
+    stage, within = divmod(seed, _PER_STAGE)
+    return (within + (count // 3 + 1_000_003 * stage if stage else 0)) % count
+
+
 def warm_start_seeds(run_seed: int) -> range:
     start = (2 * run_seed + 1) * _PER_STAGE
     return range(start, start + _PER_STAGE)
@@ -27,6 +35,12 @@ def warm_start_seeds(run_seed: int) -> range:
 def grpo_seeds(run_seed: int) -> range:
     start = (2 * run_seed + 2) * _PER_STAGE
     return range(start, start + _PER_STAGE)
+
+
+def grpo_task_number(seed: int) -> int | None:
+    """How many of its run's GRPO tasks come before this one. None for any other seed."""
+    stage, within = divmod(seed, _PER_STAGE)
+    return within if stage and not stage % 2 else None
 
 
 def spare_seeds(run_seed: int, first: int, count: int) -> list[int]:

@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rewardlab import play_episode
 from rewardlab.envs.registry import env_factory, spec_of
 from rewardlab.envs.replies import ReplyReader
 from rewardlab.envs.stellarator.env import SPEC
+from support.toys import Doors, Echo
 
 RUN = {"intent": "run", "parameter": "elongation", "direction": "increase", "magnitude": "small"}
 SUBMIT = {"intent": "submit"}
@@ -74,3 +76,16 @@ def test_no_text_breaks_the_reader_and_none_after_a_plan_changes_it(noise):
     assert READER.plan(noise) is None
     assert READER.plan(PLAN + noise).actions == [RUN, SUBMIT]
     assert READER.plan(f"{noise}\n{PLAN}").actions == [RUN, SUBMIT]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["<think>3 and 4.</think><answer>7</answer>", 'Send {"text": "hi"} now.', '{"text": "hi"}', "    return a\n"],
+)
+def test_free_text_reaches_the_environment_as_it_was_written(reply):
+    assert list(play_episode(lambda prompt: reply, env=Echo).steps[0].action.values()) == [reply]
+
+
+def test_of_several_actions_the_last_outside_the_reasoning_counts():
+    reply = 'Not {"move": "look"} but {"move": "left"}. <think>Or {"move": "right"}</think> {"sure": true}'
+    assert play_episode(lambda prompt: reply, env=Doors).steps[0].action == {"move": "left"}

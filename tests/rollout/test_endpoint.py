@@ -25,6 +25,7 @@ def api(host, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     app = FastAPI()
     app.troubles, app.times, app.busy, app.busiest, app.models = [], [], 0, 0, ["doorman"]
+    app.asked, app.answer = [], lambda asked: None
 
     @app.get("/v1/models")
     def models():
@@ -34,6 +35,9 @@ def api(host, monkeypatch):
     async def chat(request: Request):
         asked, trouble = await request.json(), app.troubles.pop() if app.troubles else None
         app.times.append(time.monotonic())
+        app.asked.append((asked, dict(request.headers)))
+        if answer := app.answer(asked):
+            return answer
         if request.headers["authorization"] != f"Bearer {KEY}":
             return JSONResponse({"error": "bad key"}, 401)
         if isinstance(trouble, int):
@@ -46,6 +50,7 @@ def api(host, monkeypatch):
         return {"choices": [{"message": {"content": f"I say {json.dumps({'move': move})}, {asked['model']}."}}]}
 
     app.url = host(app).url
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{app.url}/v1")
     return app
 
 
@@ -85,6 +90,65 @@ def test_a_bad_key_or_an_unnamed_model_ends_the_job_and_a_recorded_endpoint_gets
     monkeypatch.setenv("OPENAI_API_KEY", "wrong")
     assert "Set OPENAI_API_KEY" in cli("collect", "--policy", api.url, "--endpoint-model", "other").err
     assert "used an endpoint" in cli("resume", "collider-episodes-1").refusal
+
+
+def refusal(status, message):
+    return JSONResponse({"error": {"message": message}}, status)
+
+
+def collected(cli, api, home, *flags):
+    printed = cli("collect", *flags, "--policy", api.url, "--episodes", 20, "--out", home / "api", "--json")
+    return printed.json if printed.status == 0 else printed.err
+
+
+def test_a_request_is_made_again_without_what_the_server_refuses(api, cli, home):
+    def strict(asked):
+        if "max_tokens" in asked:
+            return refusal(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+        return refusal(400, "System role not supported") if asked["messages"][0]["role"] == "system" else None
+
+    api.answer = strict
+    assert (
+        collected(cli, api, home, *DOORS, "--max-tokens", 50).items() >= {"success_rate": 1, "lost_episodes": 0}.items()
+    )
+    last = api.asked[-1][0]
+    assert last["max_completion_tokens"] == 50 and "The actions:" in last["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(("status", "complaint"), [(402, "wants payment"), (400, "times in a row")])
+def test_a_failure_that_recurs_ends_the_job_early(api, cli, home, status, complaint):
+    api.answer = lambda asked: refusal(status, "No.")
+    assert complaint in collected(cli, api, home, *DOORS, "--concurrency", 2) and len(api.asked) <= 10
+
+
+def test_a_cut_and_empty_reply_is_no_success(api, cli, home):
+    api.answer = lambda asked: {"choices": [{"message": {"content": None}, "finish_reason": "length"}]}
+    assert collected(cli, api, home, *DOORS)["success_rate"] == 0
+    assert all(step.cut for episode in load_episodes(home / "api" / "episodes.jsonl") for step in episode.steps)
+
+
+def test_nothing_meant_for_another_host_is_sent(api, cli, home, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    for name in ("HF_TOKEN", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        monkeypatch.setenv(name, KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Api-Key: {KEY}\nAuthorization: Bearer {KEY}")
+    assert f"OPENAI_BASE_URL={api.url}/v1" in collected(cli, api, home, *DOORS)
+    assert api.asked and KEY not in str(api.asked)
+
+
+def test_tools_travel_as_the_apis_own(api, cli, home):
+    def call(asked):
+        last = asked["messages"][-1]
+        name, arguments = ("enter", {"code": int(last["content"])}) if last["role"] == "tool" else ("peek", {})
+        function = {"name": name, "arguments": json.dumps(arguments)}
+        return {"choices": [{"message": {"tool_calls": [{"id": "1", "type": "function", "function": function}]}}]}
+
+    api.answer = call
+    assert collected(cli, api, home, "--env", "support.outside:Tools")["mean_reward"] == 1
+    asked = api.asked[-1][0]
+    (sent,) = asked["messages"][-2]["tool_calls"]
+    assert [tool["function"]["name"] for tool in asked["tools"]] == ["peek", "enter"]
+    assert sent["function"]["arguments"] == "{}" and asked["messages"][-1]["tool_call_id"] == sent["id"]
 
 
 def test_a_real_inference_server(cli, tiny_model, home, tmp_path):

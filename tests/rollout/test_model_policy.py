@@ -1,4 +1,5 @@
 import dataclasses
+import importlib.resources
 import json
 import math
 from collections import Counter
@@ -6,12 +7,14 @@ from collections import Counter
 import pytest
 
 from rewardlab.envs.collider.env import Collider
+from rewardlab.envs.registry import env_factory
 from rewardlab.rollout.loop import play
+from rewardlab.rollout.policies.model import ModelPolicy
 from rewardlab.sampling.chat import Prompt
 from rewardlab.training.demonstrations import demonstration
 from rewardlab.training.grpo import token_probabilities
 from rewardlab.training.scoring import score
-from support.tiny import VOCABULARY, recorded, save_tiny_model, tiny_policy
+from support.tiny import CHAT, VOCABULARY, recorded, save_tiny_model, tiny_policy
 from support.toys import Doors, Echo
 
 OPEN_FIELDS = {
@@ -116,7 +119,34 @@ def test_only_the_replies_that_reach_the_limit_are_marked_as_cut(tiny_model):
 def test_only_tokens_that_the_tokenizer_and_the_head_both_know_are_drawn(tmp_path, env, head):
     policy = tiny_policy(save_tiny_model(tmp_path, vocab_size=head), temperature=5)
     assert policy.loaded.network.vocabulary == min(head, VOCABULARY)
-    policy.chat.prompt = lambda messages: Prompt("", [5, 6, 7])  # the real prompt holds tokens past a short head
+    policy.chat.prompt = lambda *_, **__: Prompt("", [5, 6, 7], [])  # the real one holds tokens past a short head
     samples = [rollout.replies[0].sample for rollout in play(env, policy, range(16))]
     assert 400 < max(max(sample.tokens) for sample in samples) < min(head, VOCABULARY)
     assert score(policy, samples)[0].tolist() == pytest.approx(recorded(samples), abs=1e-4)
+
+
+def test_the_model_reasons_freely_within_its_budget_and_the_grammar_holds_the_action_after_it(tiny_model):
+    policy = ModelPolicy(tiny_policy(tiny_model).loaded, thinking=10)
+    rollouts = list(play(Doors, policy, range(4), max_steps=[2] * 4))
+    for step in (step for rollout in rollouts for step in rollout.steps):
+        thought, _, action = step.completion.removeprefix("<think>\n").partition("\n</think>\n\n")
+        assert step.parsed_ok and json.loads(action) == step.action and thought and "<think>" not in step.prompt
+    samples = [rollout.replies[0].sample for rollout in rollouts]
+    assert all(sum(len(choice.allowed) > 400 for choice in sample.choices) == 10 for sample in samples)
+    assert score(policy, samples)[0].tolist() == pytest.approx(recorded(samples), abs=1e-4)
+
+
+def test_a_model_that_always_thinks_does_so_without_the_flag(tmp_path, monkeypatch):
+    monkeypatch.setattr("rewardlab.rollout.policies.model.ALWAYS_THINKING_TOKENS", 5)
+    policy = tiny_policy(save_tiny_model(tmp_path, chat_template=CHAT.replace("assistant\n", "assistant\n<think>\n")))
+    (step,) = next(play(Doors, policy, [0], max_steps=[1])).steps
+    thought, _, action = step.completion.partition("\n</think>\n\n")
+    assert step.prompt.endswith("<think>\n") and thought and json.loads(action) == step.action
+
+
+def test_where_every_action_is_a_call_the_grammar_holds_it_in_the_models_own_syntax(tmp_path):
+    template = importlib.resources.files("trl").joinpath("chat_templates/qwen2_5.jinja").read_text("utf-8")
+    policy = tiny_policy(save_tiny_model(tmp_path, chat_template=template))
+    for rollout in play(env_factory("support.outside:Tools"), policy, range(6), max_steps=[2] * 6):
+        assert all(step.parsed_ok and step.completion.startswith('<tool_call>\n{"name": "') for step in rollout.steps)
+        assert len(rollout.steps) == 1 or f"<tool_response>\n{1 + rollout.seed % 2}\n" in rollout.steps[1].prompt

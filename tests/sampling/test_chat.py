@@ -4,6 +4,8 @@ import importlib.resources
 import pytest
 
 from rewardlab import RewardLabError
+from rewardlab.envs.contract import Adaptation
+from rewardlab.envs.tool_actions import call_message, described_tool, read_tool_action
 from rewardlab.sampling.chat import ChatFormat
 from support.tiny import CHAT, VOCABULARY, tiny_tokenizer
 
@@ -95,3 +97,38 @@ def test_with_real_templates_every_message_is_shown_and_the_answer_begins_outsid
     text = format_.prompt(messages).text
     assert all(message["content"] in text for message in messages) and text.endswith(ending)
     assert tokenizer.decode(format_.stop_tokens[0]) == end_of_turn and str(datetime.date.today().year) not in text
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        "qwen2_5",
+        "qwen3",
+        "qwen3_5_think",
+        "qwen3_coder",
+        "llama3_2",
+        "gemma4",
+        "glm4moe",
+        "gptoss",
+        "lfm2_2_5_v2",
+        "mistral_v3",
+        "nemotron_3_nano",
+    ],
+)
+def test_a_call_in_a_real_templates_syntax_is_read_back(family):
+    template = importlib.resources.files("trl").joinpath(f"chat_templates/{family}.jinja").read_text("utf-8")
+    tokenizer = tiny_tokenizer(template)
+    tokenizer.add_special_tokens({"bos_token": "<|start|>"})
+    kinds = {
+        "text": {"type": "string"},
+        "count": {"type": "integer"},
+        "tags": {"type": "array", "items": {"type": "string"}},
+    }
+    tool = described_tool(
+        "find", "Look it up.", {"properties": {k: v | {"description": f"Its {k}."} for k, v in kinds.items()}}
+    )
+    action = {"tool_name": "find", "arguments": {"text": "12", "count": 12, "tags": ["é", "b"]}}
+    (message := call_message(action))["tool_calls"][0]["id"] = "c00000000"
+    format_ = chat(tokenizer=tokenizer, context=10_000)
+    assert format_.calls_tools and "Its count." in format_.prompt(said("u"), [tool]).text
+    assert read_tool_action(Adaptation((tool,)), format_.text(format_.call_tokens(message, [tool]))) == action

@@ -1,11 +1,12 @@
 """OpenEnv environments as people write them, each with one habit of real servers."""
 
 import asyncio
+import dataclasses
 import enum
 import random
 import time
 import uuid
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import pydantic
 import pydantic_core
@@ -98,7 +99,7 @@ class OneTask(Corridor):
 
 class Endless(Corridor):
     def seen(self, reward):
-        return Place(at=self.at, goal=self.goal, scenery="start " + "x" * 50_000 + " end")
+        return Place(at=self.at, goal=self.goal, scenery=f"{self.at} start " + "x" * 50_000 + " end")
 
 
 class Asynchronous(Corridor):
@@ -203,3 +204,140 @@ class Tools(MCPEnvironment):
     @property
     def state(self):
         return State()
+
+
+class Number(Action):
+    number: int = pydantic.Field(ge=0, le=299)
+
+
+class Told(Observation):
+    text: str = ""
+
+
+class Deck(Corridor):
+    dealt = -1
+
+    def reset(self, **kwargs):
+        self.dealt += 1
+        return Told(text=f"Say {self.dealt % 30}.")
+
+    def step(self, action: Number) -> Told:
+        return Told(reward=float(action.number == self.dealt % 30), done=True)
+
+
+class FaceDownDeck(Deck):
+    def reset(self):
+        super().reset()
+        self.word = f"word {self.dealt % 30}"
+        return Told(text="Guess.")
+
+    def step(self, action: Number) -> Told:
+        return Told(text=self.word, done=True)
+
+
+class CountsEpisodes(Deck):
+    def reset(self, seed=None):
+        self.dealt += 1
+        self.began, self.token = time.time(), uuid.uuid4().hex
+        return Told(text=f"Episode {self.dealt}: say {seed}.")
+
+    def step(self, action: Number) -> Told:
+        return Told(reward=action.number, done=True)
+
+
+class Secret(Deck):
+    def reset(self, seed=None):
+        self.secret = random.SystemRandom().randrange(300)
+        return Told(text=f"Guess, {seed}.")
+
+    def step(self, action: Number) -> Told:
+        return Told(reward=float(action.number == self.secret), done=True)
+
+
+class Purchase(Action):
+    item: str = ""
+    count: int = 0
+    tags: list[Literal["ripe"]] = pydantic.Field(default_factory=list)
+
+
+class Shop(Corridor):
+    def step(self, action: Purchase) -> Told:
+        return Told(reward=1, done=True)
+
+
+class Go(pydantic.BaseModel):
+    kind: Literal["go"]
+    way: Way
+
+
+class Wait(pydantic.BaseModel):
+    kind: Literal["wait"]
+
+
+class Either(Corridor):
+    def step(self, action: pydantic.RootModel[Annotated[Go | Wait, pydantic.Field(discriminator="kind")]]):
+        return Told(reward=isinstance(action.root, Go), done=True)
+
+
+@dataclasses.dataclass
+class OldWalk:
+    way: Way
+
+
+@dataclasses.dataclass
+class OldPlace:
+    reward: float
+    done: bool = True
+
+
+class Dataclasses(Corridor):
+    def step(self, action: OldWalk):
+        return OldPlace(float(action.way is Way.LEFT))
+
+
+class Even(Number):
+    @pydantic.field_validator("number")
+    @classmethod
+    def is_even(cls, number):
+        if number % 2:
+            raise ValueError("it must be even")
+        return number
+
+
+class Moves(Observation):
+    legal_moves: list[int]
+    success: bool = True  # of the last step
+
+
+class Picky(Corridor):
+    """It keeps its success in its state."""
+
+    def reset(self, seed=None):
+        self.taken = []
+        return Moves(legal_moves=[1, 2, 4])
+
+    def step(self, action: Even) -> Moves:
+        self.taken.append(action.number)
+        return Moves(legal_moves=[1, 2, 4], reward=sum(self.taken), done=len(self.taken) == 2)
+
+    @property
+    def state(self):
+        return State(solved=self.taken == [2, 4])
+
+
+class Transcript(Observation):
+    prompt: str
+    messages: list[dict]
+
+
+class Arena(Corridor):
+    """As OpenEnv's TextArena server: all that was said, once as text and once as messages."""
+
+    def reset(self):
+        self.said = []
+        return self.step(Say(message="You are Player 0. Guess the number between 1 and 20, and give it in brackets."))
+
+    def step(self, action: Say) -> Transcript:
+        self.said.append(action.message)
+        messages = [{"sender_id": -1, "content": text, "category": "MESSAGE"} for text in self.said]
+        return Transcript(prompt="\n".join(f"[GAME] {text}" for text in self.said), messages=messages)

@@ -11,11 +11,12 @@ import jsonschema
 
 from rewardlab.analysis.wording import duration
 from rewardlab.checks.audit import Finding
+from rewardlab.checks.first_prompt import FirstTry, first_try
 from rewardlab.envs.adapters.openenv.adapter import CUT_OBSERVATIONS, NULL_REWARDS
 from rewardlab.envs.contract import EnvSpec, Schema
 from rewardlab.envs.probing import probe_seeds
 from rewardlab.envs.registry import EnvFactory, spec_of
-from rewardlab.envs.schema import branches
+from rewardlab.envs.schemas.plain import plain
 from rewardlab.episode import Episode
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.rollout.loop import play
@@ -28,11 +29,14 @@ SLOW_TURN_S = 0.2
 SEVERITIES = ("error", "warning", "info")
 
 
-def check_environment(make_env: EnvFactory) -> dict[str, Any]:
-    """An error stops training, a warning weakens the evidence or the learning, and info is for knowing."""
-    spec, rollouts = spec_of(make_env), []
+def check_environment(make_env: EnvFactory, model: str | None = None, thinking: int | None = None) -> dict[str, Any]:
+    """An error stops training, a warning weakens the evidence or the learning, and info is for knowing.
+
+    `model` is tried too: a name, or empty for the default.
+    """
+    spec, rollouts, tried = spec_of(make_env), [], FirstTry("")
     findings = list(_spec_findings(spec))
-    if not any(finding.severity == "error" for finding in findings):
+    if _is_sound(findings):
         rollouts = _random_play(make_env, spec)
         played = [rollout for rollout in rollouts if rollout.error is None]
         findings += _error_findings(rollouts)
@@ -40,9 +44,19 @@ def check_environment(make_env: EnvFactory) -> dict[str, Any]:
             findings += _seed_and_speed_findings(make_env, spec)
             findings += _reward_findings([rollout.episode for rollout in played], spec)
             findings += _length_findings(played, spec)
+        if begun := next((rollout for rollout in rollouts if rollout.observations), None):
+            tried = first_try(make_env, begun.turn("turns", after=0), model if _is_sound(findings) else None, thinking)
+    found = spec.adaptation
+    findings += [*tried.findings, *([Finding("tasks", found.untrainable)] if found.untrainable else [])]
+    findings += (Finding("setup", caution, "warning") for caution in found.cautions)
+    findings += (Finding("setup", remark, "info") for remark in found.remarks)
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
-    ready = not any(finding.severity == "error" for finding in findings)
-    return {"env": spec.id, "ok": ready, "episodes": len(rollouts), "findings": list(map(asdict, findings))}
+    head = {"env": spec.id, "ok": _is_sound(findings), "episodes": len(rollouts)}
+    return head | {"findings": list(map(asdict, findings)), "prompt": tried.prompt, "model": tried.model}
+
+
+def _is_sound(findings: Sequence[Finding]) -> bool:
+    return not any(finding.severity == "error" for finding in findings)
 
 
 def _random_play(make_env: EnvFactory, spec: EnvSpec) -> list[Rollout]:
@@ -54,7 +68,7 @@ def _random_play(make_env: EnvFactory, spec: EnvSpec) -> list[Rollout]:
 
 
 def _loose_fields(schema: Schema, name: str = "") -> Iterator[str]:
-    for alternative in branches(schema) or ():
+    for alternative in schema.get("anyOf", ()):
         yield from _loose_fields(alternative, name)
     for field, inner in schema.get("properties", {}).items():
         yield from _loose_fields(inner, field)
@@ -66,7 +80,7 @@ def _loose_fields(schema: Schema, name: str = "") -> Iterator[str]:
 def _spec_findings(spec: EnvSpec) -> Iterator[Finding]:
     try:
         jsonschema.Draft202012Validator.check_schema(spec.action_schema)
-        if spec.text_field is None:
+        if spec.text_field is None and spec.fallback_action:
             jsonschema.validate(spec.fallback_action, spec.action_schema)
     except jsonschema.SchemaError as error:
         yield Finding("schema", f"The action schema is not valid JSON Schema: {error.message}.")
@@ -96,7 +110,7 @@ def _error_findings(rollouts: Sequence[Rollout]) -> Iterator[Finding]:
         )
         if not_finite := next((error for error in errors if NOT_FINITE in error), None):
             yield Finding("reward", f"In {errors[not_finite]} random episodes {not_finite.partition(': ')[2]}.")
-        yield Finding("errors", message, "error" if errors.total() == len(rollouts) else "warning")
+        yield Finding("errors", message, "error" if 2 * errors.total() > len(rollouts) else "warning")
 
 
 def _seed_and_speed_findings(make_env: EnvFactory, spec: EnvSpec) -> Iterator[Finding]:
@@ -133,10 +147,10 @@ def _seed_and_speed_findings(make_env: EnvFactory, spec: EnvSpec) -> Iterator[Fi
 def _reward_findings(episodes: Sequence[Episode], spec: EnvSpec) -> Iterator[Finding]:
     turns = sum(len(episode.steps) for episode in episodes)
     nulls = sum(episode.outcomes.get(NULL_REWARDS, 0) for episode in episodes)
-    rewards = {episode.total_reward for episode in episodes}
+    rewards, in_words = {episode.total_reward for episode in episodes}, spec.text_field or spec.adaptation.reply_tool
     if nulls == turns:
         yield Finding("reward", "Every reward in random play was null, so there is nothing to learn. Return a number.")
-    elif len(rewards) == 1 and not spec.text_field:
+    elif len(rewards) == 1 and not in_words:
         message = (
             f"All {len(episodes)} random episodes earned {rewards.pop():g}, and GRPO learns only from differences. "
             "Pay for progress, offer easier tasks, or warm start from a stronger model's episodes."
@@ -147,19 +161,19 @@ def _reward_findings(episodes: Sequence[Episode], spec: EnvSpec) -> Iterator[Fin
     if all(episode.success is None for episode in episodes):
         message = (
             "There is no notion of success, so reports will show reward alone. Return it from result(), "
-            "or with OpenEnv add --option success=FIELD or --option 'success=reward>=1'."
+            "or add --option success=FIELD or --option 'success=reward>=1'."
         )
         yield Finding("success", message, "info")
-    elif not (spec.text_field or spec.expert or any(episode.success for episode in episodes)):
+    elif not (in_words or spec.expert or any(episode.success for episode in episodes)):
         message = (
             f"None of {len(episodes)} random episodes succeeded, so the warm start may find nothing to imitate. "
             "Try --warm-start-file with a stronger model's episodes."
         )
         yield Finding("success", message, "warning")
-    if spec.text_field:
+    if spec.text_field and not spec.adaptation.replies:
         message = (
             "Actions are free text, which random play cannot explore: the model must earn some reward by itself. "
-            f"With OpenEnv, if few replies make sense, list them: --option choices.{spec.text_field}=A,B."
+            f"If few replies make sense, list them: --option choices=A,B (with OpenEnv, choices.{spec.text_field}=A,B)."
         )
         yield Finding("actions", message, "info")
 
@@ -171,7 +185,9 @@ def _length_findings(rollouts: Sequence[Rollout], spec: EnvSpec) -> Iterator[Fin
             "If good play needs another number, set max_turns (with OpenEnv, --option max_turns=N)."
         )
         yield Finding("ending", message, "warning")
-    if loose := sorted(set(_loose_fields(rollouts[0].turn("turns", after=0).menu))):
+    if loose := not spec.adaptation.reply_tool and sorted(
+        set(_loose_fields(plain(rollouts[0].turn("turns", after=0).menu)))
+    ):
         message = (
             f"The action's {', '.join(loose)} can be any number, so few tries will make sense. "
             f"Give it a minimum and a maximum (or with OpenEnv, --option choices.{loose[0]}=0,1,2)."

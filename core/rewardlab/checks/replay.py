@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from rewardlab.envs.contract import EnvSpec
+from rewardlab.envs.reasoning import strip_reasoning
 from rewardlab.envs.registry import is_built_in
-from rewardlab.envs.replies import ReplyReader
+from rewardlab.envs.replies import TOKEN_IDS, ReplyReader
 from rewardlab.episode import RENAMED, Episode
 from rewardlab.rollout.record import Rollout
 
@@ -28,15 +29,23 @@ def differences(recorded: Any, found: Any, tolerance: float, place: str = "") ->
         yield f"{place} is {recorded!r:.80}, but should be {found!r:.80}"
 
 
-def _reply_problems(episode: Episode, spec: EnvSpec, reader: ReplyReader) -> Iterator[str]:
-    """Whether the actions are those that the recorded replies hold."""
-    whole = reader.plan(episode.steps[0].completion) if episode.steps else None
+def _reply_problems(episode: Episode, again: Rollout, reader: ReplyReader, rules: int) -> Iterator[str]:
+    """Whether the actions are those that the recorded replies hold.
+
+    Runs of rules 1 trimmed free text, took the first of several actions, and gave OpenEnv another fallback.
+    """
+    spec, whole = again.env.spec, reader.plan(episode.steps[0].completion) if episode.steps else None
     in_plan = whole is not None and not any(step.completion for step in episode.steps[1:])
-    for index, step in enumerate(episode.steps):
-        said = reader.action(step.completion)
-        if whole and in_plan and index < len(whole.actions) and step.action == whole.actions[index]:
-            continue
-        if step.action != (said if step.parsed_ok else spec.fallback_action):
+    for index, (step, observation) in enumerate(zip(episode.steps, again.observations, strict=False)):
+        action = {k: v for k, v in step.action.items() if k != TOKEN_IDS or not spec.adaptation.reads_token_ids}
+        meant = [reader.action(step.completion, observation) if step.parsed_ok else spec.fallback_action]
+        if whole and in_plan:
+            meant += whole.actions[index : index + 1]
+        if rules == 1:
+            meant += reader.actions_in_json(step.completion)
+            meant += [{spec.text_field: strip_reasoning(step.completion).strip()}] if spec.text_field else []
+            meant += [] if step.parsed_ok or spec.fallback_action else [action]
+        if action not in meant:
             yield f"steps[{index}].action is not what the reply says"
 
 
@@ -47,11 +56,13 @@ def _as_replayed(episode: Episode, ignored: set[str]) -> dict[str, Any]:
     return record | {"steps": [{k: v for k, v in step.items() if k not in private} for step in record["steps"]]}
 
 
-def replay_difference(episode: Episode, again: Rollout, spec: EnvSpec) -> str | None:
+def replay_difference(episode: Episode, again: Rollout, spec: EnvSpec, rules: int) -> str | None:
     """The first place where the record is not what the environment now gives."""
     ignored, replayed = {"step", "group", "advantage", "won_by_fallback"}, again.episode
     if replayed.task_declared and not episode.task_declared:  # an environment may come to declare its tasks
         ignored |= {"task", "task_declared"}
+    if rules == 1 and not is_built_in(spec.id.rpartition("-")[0]):  # an adapter now shows and notices more
+        ignored |= {"task", "success"} if episode.success is None else {"task"}
     if episode.won_by_fallback and not episode.steps[-1].parsed_ok and replayed.success:
         replayed = replayed.model_copy(update={"success": False})
     if replayed.won_by_fallback and episode.is_unearned:  # a fallback that is no valid action falls back again
@@ -60,9 +71,10 @@ def replay_difference(episode: Episode, again: Rollout, spec: EnvSpec) -> str | 
     return next(differences(next(sides), next(sides), spec.replay_tolerance), None)
 
 
-def replay_problem(episode: Episode, again: Rollout, spec: EnvSpec, reader: ReplyReader) -> str | None:
+def replay_problem(episode: Episode, again: Rollout, spec: EnvSpec, reader: ReplyReader, rules: int) -> str | None:
     if episode.error is None:
-        first = replay_difference(episode, again, spec) or next(_reply_problems(episode, spec, reader), None)
+        first = replay_difference(episode, again, spec, rules)
+        first = first or next(_reply_problems(episode, again, reader, rules), None)
         return first and f"on replay, {first}"
     if again.error is None and again.steps[-1].done and episode.steps:
         return "it is marked as lost, but plays to its end"

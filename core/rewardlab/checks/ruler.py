@@ -32,12 +32,12 @@ def _changed(how: str) -> RewardLabError:
 
 def require_same_ruler(folder: RunFolder, make_env: EnvFactory) -> None:
     """Mending a crash is no change: what matters is that the episodes on record would score the same."""
-    spec = spec_of(make_env)
-    if folder.record().env_fingerprint not in (None, fingerprint(spec)):
+    spec, record = spec_of(make_env), folder.record()
+    if record.env_fingerprint not in (None, fingerprint(spec)):
         raise _changed("its instructions, actions or limits differ")
-    for name in names.EVALUATIONS.values() if spec.seeded else ():
+    for name in names.EVALUATIONS.values() if spec.seeded and record.env_seeded else ():
         recorded = load_episodes(folder / name) if (folder / name).exists() else []
         episodes = [each for each in recorded if each.error is None][: REPLAYED_IF_SLOW if spec.is_slow else REPLAYED]
         for episode, again in zip(episodes, replay_all(make_env, episodes), strict=True):
-            if again.error is None and (difference := replay_difference(episode, again, spec)):
+            if again.error is None and (difference := replay_difference(episode, again, spec, record.rules)):
                 raise _changed(f"{name}, seed {episode.seed}: {difference}")

@@ -11,10 +11,11 @@ from rewardlab.analysis import first_rules, log_rows
 from rewardlab.analysis.metrics import compute_metrics
 from rewardlab.checks.replay import differences, replay_problem
 from rewardlab.config import Settings
-from rewardlab.envs.registry import EnvFactory, env_factory, is_built_in, spec_of
+from rewardlab.envs.registry import EnvFactory, outside_code, spec_of, unnamed_code, with_named
 from rewardlab.envs.replies import ReplyReader
+from rewardlab.envs.tasks.origin import local_file
 from rewardlab.episode import Episode, load_episodes
-from rewardlab.errors import RewardLabError
+from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import read_json
 from rewardlab.model.source import trained_model
 from rewardlab.rollout.policies.choice import model_policy
@@ -22,6 +23,7 @@ from rewardlab.rollout.policies.scripted import replay_all
 from rewardlab.store import folder as names
 from rewardlab.store import logs
 from rewardlab.store.folder import RunFolder, RunRecord
+from rewardlab.store.run_tasks import changed_file, env_of, split_problems
 from rewardlab.store.status import read_status
 
 EXACT = 1e-7  # the logs keep eight digits
@@ -39,21 +41,21 @@ class Verification:
     replayed: bool = False
 
 
-def _replayable(record: RunRecord, named_env: str | None) -> EnvFactory | str:
+def _replayable(folder: RunFolder, named: Mapping[str, Any]) -> EnvFactory | str:
     """The environment, or why it cannot replay. Code is never run only because run.json names it."""
-    name = named_env or str(record.config.get("env"))
-    if not (named_env or is_built_in(name)):
-        return f"the environment is outside code; if you trust it, add --env {name}"
+    record = folder.record()
+    if unnamed := unnamed_code(record.config, named):
+        return f"the environment is outside code; if you trust it, add {unnamed}"
     try:
-        make_env = env_factory(name, record.config.get("options"))
+        make_env = env_of(folder, with_named(record.config, named))
     except RewardLabError as error:
-        if named_env:
+        if named:
             raise
         return str(error).rstrip(".")
     spec = spec_of(make_env)
     if spec.id != record.env_id:
         return f"the run used {record.env_id}, and this is {spec.id}"
-    return make_env if spec.seeded else "the environment ignores seeds"
+    return make_env if spec.seeded and record.env_seeded else "the environment ignores seeds"
 
 
 def _sum_problems(episode: Episode) -> Iterator[str]:
@@ -62,12 +64,14 @@ def _sum_problems(episode: Episode) -> Iterator[str]:
         yield from differences(step.reward, sum(step.reward_terms.values()), EXACT, f"steps[{index}].reward")
 
 
-def _replay_problems(make_env: EnvFactory, name: str, episodes: Sequence[Episode], track: Track) -> Iterator[str]:
+def _replay_problems(
+    make_env: EnvFactory, name: str, episodes: Sequence[Episode], rules: int, track: Track
+) -> Iterator[str]:
     spec = spec_of(make_env)
     reader = ReplyReader(spec)
     again = track(f"Replaying {name}", replay_all(make_env, episodes), len(episodes))
     for line, (episode, rollout) in enumerate(zip(episodes, again, strict=True), start=1):
-        if problem := replay_problem(episode, rollout, spec, reader):
+        if problem := replay_problem(episode, rollout, spec, reader, rules):
             yield f"{name}, line {line} (seed {episode.seed}): {problem}"
 
 
@@ -167,7 +171,7 @@ def _regenerate(
 
     record = folder.record()
     precision = record.hardware.get("precision", "auto")
-    decoding = {name: record.config.get(name) for name in ("mode", "temperature", "max_tokens")}
+    decoding = {name: record.config.get(name) for name in ("mode", "temperature", "max_tokens", "thinking")}
     settings = Settings.parse(decoding | {"precision": precision})
     policy = model_policy(trained_model(folder), settings, record.config.get("micro_batch_tokens"), record.date)
     replicas = Replicas(policy, make_env)
@@ -202,15 +206,33 @@ def _load_files(folder: RunFolder, record: RunRecord, result: Verification) -> d
     return files
 
 
+def _check_tasks(folder: RunFolder, named: Mapping[str, Any], result: Verification) -> None:
+    """The run stands on its own copy. A file that has moved on is a problem only if it was named as the original."""
+    try:
+        result.problems += split_problems(folder)
+        result.checked.append(f"{names.TASKS}: no task is on two sides")
+        files = {name: named[name] for name in ("tasks", "eval_tasks") if name in named}
+        if missing := next((name for name in files.values() if not local_file(name)), None):
+            result.unchecked.append(f"{missing} is no file here, so it was not compared with the run's copy")
+        if change := changed_file(folder, folder.record().config | files):
+            (result.problems if files else result.unchecked).append(change)
+    except (RewardLabError, ValueError, KeyError) as error:
+        result.problems.append(describe(error))
+
+
 def verify(
-    folder: RunFolder, named_env: str | None = None, regenerate: int = 0, track: Track = lambda _, items, __: items
+    folder: RunFolder,
+    named: Mapping[str, Any] | None = None,
+    regenerate: int = 0,
+    track: Track = lambda _, items, __: items,
 ) -> Verification:
-    record, result = folder.record(), Verification()
+    """`named` are the settings that the user gave again: where the run's code and tasks are."""
+    record, result, named = folder.record(), Verification(), named or {}
     if record.kind == "external":
         raise RewardLabError(f"The run {folder.name} holds another trainer's log, and no episodes to verify.")
     if (state := read_status(folder).state) != "finished" and not (folder / names.METRICS).exists():
         raise RewardLabError(f"The run {folder.name} is {state}; only a finished run can be verified.")
-    make_env = _replayable(record, named_env)
+    make_env = _replayable(folder, named)
     if regenerate:
         trained_model(folder)
         if isinstance(make_env, str):
@@ -227,16 +249,19 @@ def verify(
         if lost := sum(episode.error is not None for episode in episodes):
             result.unchecked.append(f"{name}: {lost} episodes are marked as lost to errors, which cannot be repeated")
         if name != names.TRAIN_EPISODES and not isinstance(make_env, str):
-            result.problems += _replay_problems(make_env, name, episodes, track)
+            result.problems += _replay_problems(make_env, name, episodes, record.rules, track)
             result.checked.append(f"{name}: {len(episodes)} episodes replayed from their seeds and actions")
     if isinstance(make_env, str):
         result.unchecked.append(f"Episodes were recomputed, not replayed: {make_env}")
     else:
         result.replayed = True
+    if record.config.get("tasks") or record.config.get("eval_tasks"):
+        _check_tasks(folder, named, result)
     if record.kind != "collect":
         _check_metrics(folder, files, result)
     for test in folder.tests():
-        found = verify(test, named_env if named_env == test.record().config.get("env") else None, 0, track)
+        theirs, ours = (outside_code(each) for each in (test.record().config, with_named(record.config, named)))
+        found = verify(test, {k: v for k, v in named.items() if k in theirs and theirs[k] == ours.get(k)}, 0, track)
         for name in ("problems", "checked", "unchecked"):
             getattr(result, name).extend(f"{names.TESTS}/{test.name}: {line}" for line in getattr(found, name))
     if record.kind == "train":

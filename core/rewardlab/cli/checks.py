@@ -2,16 +2,15 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from rewardlab.cli.flags import given_flags, source_from, with_source_flags
 from rewardlab.cli.terminal import (
-    Env,
     Json,
     Options,
     Run,
-    TrustedEnv,
     print_json,
     print_table,
     progress_bar,
@@ -51,14 +50,15 @@ def compare(
 
 
 @commands.command(name="test")
+@with_source_flags
 def try_on_other_tasks(
     run: Run,
-    env: Annotated[str | None, typer.Option(help="The environment. Default: the run's own.")] = None,
     options: Options = None,
     episodes: Annotated[int | None, typer.Option(min=2, max=10_000, help="A side. Default: as in the run.")] = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
-    """Give a finished run a verdict on other tasks, and store it with the run.
+    """Give a finished run a verdict on other tasks, and store it with the run. What is not given is the run's own.
 
     Example: rewardlab test collider-1 --option difficulty=medium
     """
@@ -66,7 +66,8 @@ def try_on_other_tasks(
     from rewardlab.jobs.transfer import measure_elsewhere
     from rewardlab.store.folder import find_run
 
-    print_outcome(measure_elsewhere(find_run(run), env, parse_options(options or []), episodes, tracked), as_json)
+    test = measure_elsewhere(find_run(run), given_flags(flags), parse_options(options or []), episodes, tracked)
+    print_outcome(test, as_json)
 
 
 @commands.command()
@@ -110,20 +111,23 @@ def report(run: Run, as_json: Json = False) -> None:
 
 
 @commands.command()
+@with_source_flags
 def verify(
     run: Run,
-    env: TrustedEnv = None,
     regenerate: Annotated[int, typer.Option(min=0, help="Let the saved adapter play this many episodes again.")] = 0,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Replay a run's episodes and recompute its figures. Exits with 1 if anything differs.
+
+    Outside code is run only if you name it again, with --env, --reward or --tools.
 
     Example: rewardlab verify example-collider
     """
     from rewardlab.checks import verification
     from rewardlab.store.folder import find_run
 
-    result = verification.verify(find_run(run), env, regenerate, tracked)
+    result = verification.verify(find_run(run), given_flags(flags), regenerate, tracked)
     problems = result.problems
     if as_json:
         print_json({"ok": not problems, **dataclasses.asdict(result)})
@@ -145,13 +149,14 @@ def verify(
 
 
 @commands.command()
+@with_source_flags
 def audit(
-    env: Env = "collider",
     options: Options = None,
     episodes: Annotated[
         int | None, typer.Option(min=30, max=100_000, help="For each search. Default: 1500, or 100 if slow.")
     ] = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Look for ways to earn reward without doing the task. Exits with 1 on a finding.
 
@@ -159,9 +164,9 @@ def audit(
     """
     from rewardlab.analysis.wording import amount
     from rewardlab.checks.audit import Audit
-    from rewardlab.envs.registry import env_factory
+    from rewardlab.envs.registry import env_for
 
-    make_env = env_factory(env, parse_options(options or []))
+    make_env = env_for(source_from(flags, options))
     with progress_bar() as bar:
         task = bar.add_task("Probing", total=7)
         result = Audit(make_env, episodes).run(lambda name: bar.advance(task))

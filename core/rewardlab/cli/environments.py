@@ -2,12 +2,12 @@
 
 import shlex
 import socket
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from rewardlab.cli.terminal import Env, Json, Options, print_json, progress_bar, say
-from rewardlab.config import parse_options
+from rewardlab.cli.flags import source_from, with_source_flags
+from rewardlab.cli.terminal import Json, Options, print_json, progress_bar, say
 from rewardlab.errors import RewardLabError
 
 commands = typer.Typer()
@@ -30,20 +30,31 @@ def new(name: Annotated[str, typer.Argument(help="The file's name, without .py."
 
 
 @commands.command()
-def check(env: Env = "collider", options: Options = None, as_json: Json = False) -> None:
-    """Say what would stop training or weaken the evidence. Exits with 1 on an error.
+@with_source_flags
+def check(
+    options: Options = None,
+    model: Annotated[str | None, typer.Option(help="The model to try it with, or none. Default: as for train.")] = None,
+    thinking: Annotated[int | None, typer.Option(min=0, help="Tokens of reasoning before a reply.")] = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Show the first prompt, and say what would stop training or weaken the evidence. Exits with 1 on an error.
 
-    Example: rewardlab check --env http://localhost:8000
+    Example: rewardlab check --tasks questions.csv --reward exact
     """
     from rewardlab.checks.readiness import check_environment
-    from rewardlab.envs.registry import env_factory
+    from rewardlab.envs.registry import env_for
 
     with progress_bar() as bar:
-        bar.add_task("Playing at random", total=None)
-        result = check_environment(env_factory(env, parse_options(options or [])))
+        bar.add_task("Playing", total=None)
+        model = None if model and model.strip().lower() == "none" else model or ""
+        result = check_environment(env_for(source_from(flags, options)), model, thinking)
     if as_json:
         print_json(result)
     else:
+        if result["prompt"]:
+            reader = f"as {result['model']} reads it" if result["model"] else "before a model's chat template"
+            say(f"The first prompt, {reader}:\n\n{result['prompt']}\n")
         for finding in result["findings"]:
             say(f"{finding['severity'].capitalize()} ({finding['check']}): {finding['message']}\n")
         say(f"{result['env']} {'can' if result['ok'] else 'cannot yet'} be trained on.")
@@ -51,12 +62,13 @@ def check(env: Env = "collider", options: Options = None, as_json: Json = False)
 
 
 @commands.command()
+@with_source_flags
 def serve(
-    env: Env = "collider",
     options: Options = None,
     host: Annotated[str, typer.Option(help="0.0.0.0 opens it to the network, with no password.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     sessions: Annotated[int | None, typer.Option(min=1, max=1024, help="At once. Default: as the spec says.")] = None,
+    **flags: Any,
 ) -> None:
     """Serve an environment over OpenEnv, for other trainers.
 
@@ -65,12 +77,12 @@ def serve(
     import uvicorn
 
     from rewardlab.envs.adapters.openenv.server import openenv_app
-    from rewardlab.envs.registry import env_factory
+    from rewardlab.envs.registry import env_for
 
-    app = openenv_app(env_factory(env, parse_options(options or [])), sessions)
+    app = openenv_app(env_for(source := source_from(flags, options)), sessions)
     try:
         listening = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise RewardLabError(f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port.") from error
-    say(f"Serving {env} at http://{host}:{listening.getsockname()[1]}", error=True)
+    say(f"Serving {source.tasks or source.env} at http://{host}:{listening.getsockname()[1]}", error=True)
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listening])

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from rewardlab.cli.terminal import Env, Json, Options, print_json, say, tracked
-from rewardlab.config import PolicySettings, parse_options
+from rewardlab.cli.flags import source_from, with_source_flags
+from rewardlab.cli.terminal import Json, Options, print_json, say, tracked
+from rewardlab.config import PolicySettings
 from rewardlab.errors import RewardLabError
 from rewardlab.files import write_json
 from rewardlab.seeds import MAX_SEED
@@ -21,10 +22,10 @@ PlanFile = Annotated[Path | None, typer.Option(help="A JSON array of actions.")]
 OutputDir = Annotated[Path | None, typer.Option(help="Default: a folder under the evidence root.")]
 
 
-def _environment(env: str, options: list[str] | None) -> tuple[Any, Any]:
-    from rewardlab.envs.registry import env_factory, spec_of
+def _environment(flags: dict[str, Any], options: list[str] | None) -> tuple[Any, Any]:
+    from rewardlab.envs.registry import env_for, spec_of
 
-    make_env = env_factory(env, parse_options(options or []))
+    make_env = env_for(source_from(flags, options, DEFAULT_ENV))
     return make_env, spec_of(make_env)
 
 
@@ -53,12 +54,13 @@ def _publish(kind: str, folder: Path, record: dict[str, Any], spec: Any, as_json
 
 
 @commands.command()
+@with_source_flags
 def prompt(
-    env: Env = DEFAULT_ENV,
     options: Options = None,
     seed: Seed = 0,
     output_file: Annotated[Path | None, typer.Option(help="Default: standard output.")] = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Write the prompt that asks a model for a whole plan, as JSON.
 
@@ -66,7 +68,7 @@ def prompt(
     """
     from rewardlab.jobs.plans import prompt_record
 
-    record = prompt_record(_environment(env, options)[0], seed)
+    record = prompt_record(_environment(flags, options)[0], seed)
     if output_file:
         output_file.parent.mkdir(parents=True, exist_ok=True)
         write_json(output_file, record)
@@ -77,14 +79,15 @@ def prompt(
 
 
 @commands.command()
+@with_source_flags
 def replay(
-    env: Env = DEFAULT_ENV,
     options: Options = None,
     seed: Seed = 0,
     completion_file: CompletionFile = None,
     action_plan_file: PlanFile = None,
     output_dir: OutputDir = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Play a plan on one seed.
 
@@ -92,21 +95,22 @@ def replay(
     """
     from rewardlab.jobs import plans
 
-    source, (make_env, spec) = _one_file(completion_file, action_plan_file), _environment(env, options)
+    source, (make_env, spec) = _one_file(completion_file, action_plan_file), _environment(flags, options)
     plan, folder = plans.read_plan(source, spec), plans.output_folder("llm_rollout", output_dir)
     (rollout,) = plans.play_plan(make_env, plan, [seed])
     _publish("llm_rollout", folder, plans.replay_record(source, plan, rollout), spec, as_json)
 
 
 @commands.command()
+@with_source_flags
 def monitor(
-    env: Env = DEFAULT_ENV,
     options: Options = None,
     seeds: Seeds = "0,1,2",
     completion_file: CompletionFile = None,
     action_plan_file: PlanFile = None,
     output_dir: OutputDir = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Play one plan on several seeds, and show every reward term.
 
@@ -115,15 +119,15 @@ def monitor(
     from rewardlab.jobs import plans
 
     source, chosen = _one_file(completion_file, action_plan_file), plans.parse_seeds(seeds)
-    make_env, spec = _environment(env, options)
+    make_env, spec = _environment(flags, options)
     plan, folder = plans.read_plan(source, spec), plans.output_folder("llm_monitor", output_dir)
     rollouts = list(tracked("Playing", plans.play_plan(make_env, plan, chosen), len(chosen)))
     _publish("llm_monitor", folder, plans.monitor_record(source, plan, rollouts), spec, as_json)
 
 
 @commands.command()
+@with_source_flags
 def evaluate(
-    env: Env = DEFAULT_ENV,
     options: Options = None,
     seeds: Seeds = "0,1,2",
     completion_command: Annotated[
@@ -135,6 +139,7 @@ def evaluate(
     endpoint_model: Annotated[str | None, typer.Option(help="For an endpoint. Default: its only model.")] = None,
     concurrency: Annotated[int | None, typer.Option(help="Requests to it at once. Default: 8.")] = None,
     max_tokens: Annotated[int | None, typer.Option(help="Where a reply is cut.")] = None,
+    thinking: Annotated[int | None, typer.Option(help="Tokens of reasoning before a reply.")] = None,
     mode: Annotated[
         str | None, typer.Option(metavar="turns|plan", help="Default: plan; turns for free text; a run's own mode.")
     ] = None,
@@ -142,6 +147,7 @@ def evaluate(
     timeout: Annotated[float, typer.Option(min=0.01, help="Seconds for each reply of a command or endpoint.")] = 300,
     output_dir: OutputDir = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Ask a model for a plan on each seed, and play it.
 
@@ -155,9 +161,13 @@ def evaluate(
 
     if bool(completion_command) == bool(policy):
         raise RewardLabError("Give one of --completion-command and --policy.")
-    chosen, (make_env, spec) = plans.parse_seeds(seeds), _environment(env, options)
-    mode = mode or (policy and trained_mode(policy)) or ("turns" if spec.text_field else "plan")
-    limits = {"concurrency": concurrency, "timeout": timeout, "max_tokens": max_tokens}
+    chosen, (make_env, spec) = plans.parse_seeds(seeds), _environment(flags, options)
+    mode = (
+        mode
+        or (policy and trained_mode(policy))
+        or ("turns" if spec.text_field or spec.adaptation.reply_tool else "plan")
+    )
+    limits = {"concurrency": concurrency, "timeout": timeout, "max_tokens": max_tokens, "thinking": thinking}
     settings = PolicySettings.parse({"mode": mode, "endpoint_model": endpoint_model, **limits})
     player: Policy = (
         make_policy(policy, spec, settings)

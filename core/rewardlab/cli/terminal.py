@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 ENV_HELP = (
-    "collider, stellarator, file.py:Class, module:Class, an OpenEnv server's URL, textarena:GAME or reasoning-gym:TASK."
+    "collider, stellarator, file.py:Class, module:Class, an OpenEnv server's URL, "
+    "gymnasium:ID, verifiers:NAME, textarena:GAME or reasoning-gym:TASK."
 )
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, or its name under the evidence root.")]
-Env = Annotated[str, typer.Option(help=ENV_HELP)]
 TrustedEnv = Annotated[str | None, typer.Option(help="The run's environment, if it is outside code that you trust.")]
 Options = Annotated[
     list[str] | None, typer.Option("--option", metavar="KEY=VALUE", help="For the environment; repeatable.")

@@ -9,6 +9,7 @@ from rewardlab.episode import Action, Outcomes
 
 Schema = dict[str, Any]
 Figure = dict[str, Any]
+Message = dict[str, Any]  # `role` and `content`, as chat templates take them
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Observation:
     data: dict[str, Any] = field(default_factory=dict)
     # A narrower schema for this turn. Constrained decoding and random play keep to it.
     menu: Schema | None = None
+    # What joins the chat, if that is not one user message holding `text`: a whole prompt, or tools' results.
+    messages: Sequence[Message] = ()
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,27 @@ class TraceNames:
 
 
 @dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Schema
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """What an adapter has found out about someone else's task. An `Env` of your own needs none of it."""
+
+    tools: tuple[Tool, ...] = ()  # an action is then a call to one of them
+    reply_tool: str | None = None  # where a plain reply ends the episode, it is recorded as a call to this name
+    replies: tuple[str, ...] = ()  # the few texts to which a local model's free text is held
+    reads_token_ids: bool = False  # an action then has the reply's `token_ids` too
+    has_stock_instructions: bool = False  # they are the adapter's, and say nothing of this task
+    untrainable: str | None = None  # why it can be played, but not trained on
+    cautions: tuple[str, ...] = ()  # said by `check`, and before training
+    remarks: tuple[str, ...] = ()  # said by `check`
+
+
+@dataclass(frozen=True)
 class EnvSpec:
     """What is the same in every episode of an environment with given options."""
 
@@ -97,6 +121,7 @@ class EnvSpec:
     text_field: str | None = None  # if the action is one string: its name. A reply is then that text, not JSON
     max_text_tokens: int = 64  # where a local model's free text is cut
     remote: bool = False  # True if `max_open` is a server's limit, which all processes would share
+    adaptation: Adaptation = Adaptation()
 
     @property
     def is_slow(self) -> bool:

@@ -1,4 +1,4 @@
-"""Finding out by random play whether a seed fixes an episode."""
+"""Finding out by random play whether a seed fixes an episode, and how large a run suits it."""
 
 import contextlib
 import random
@@ -6,13 +6,17 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from rewardlab.envs.contract import Env
-from rewardlab.envs.schema import sample_value
+from rewardlab.envs.adapters.options import TEXT_TRAINING
+from rewardlab.envs.contract import Env, EnvSpec
+from rewardlab.envs.schemas.values import sample_value
 from rewardlab.errors import RewardLabError
 
 FEWEST_SEEDS, MOST_SEEDS = 2, 40
 BUDGET_S = 2.0
+LONG_EPISODE_CHARACTERS = 1000
+EXPLORING_S = 40
 CHARACTERS_AROUND_A_TURN = 60  # a short reply, and the chat template
 
 Event = tuple[str, str, bool]  # an observation's text, the reward (as text, so that NaN equals itself), done
@@ -22,6 +26,7 @@ Event = tuple[str, str, bool]  # an observation's text, the reward (as text, so 
 class SeedProbe:
     repeats: bool  # the same seed and actions gave the same episode
     varies: bool  # the same actions gave different episodes on different seeds
+    rewards_differ: bool
     seconds_per_turn: float
     characters_per_episode: float  # that a model would read
 
@@ -34,7 +39,7 @@ def random_episode(make_env: Callable[[], Env], seed: int, script: int, turns: i
         for _ in range(min(turns, env.spec.max_turns)):
             transition = env.step(sample_value(observation.menu or env.spec.action_schema, rng))
             observation = transition.observation
-            yield observation.text, repr(round(transition.reward, 6) + 0.0), transition.done
+            yield observation.text, repr(round(float(transition.reward), 6) + 0.0), transition.done
             if transition.done:
                 return
 
@@ -61,12 +66,28 @@ def probe_seeds(make_env: Callable[[], Env]) -> SeedProbe:
     def differ(first: list[Event], second: list[Event]) -> bool:
         return any(one != other for one, other in zip(first, second, strict=False))
 
-    repeats, varies, lengths = True, False, []
+    repeats, varies, lengths, totals = True, False, [], set()
     for seed in range(MOST_SEEDS):
         first = transcript(seed, seed)
         lengths.append(sum(len(text) + CHARACTERS_AROUND_A_TURN for text, _, _ in first))
+        totals.add(sum(float(reward) for _, reward, _ in first[1:]))
         repeats = not differ(first, transcript(seed, seed, len(first) - 1))
         varies = varies or differ(first, transcript(seed + MOST_SEEDS, seed, len(first) - 1))
         if not repeats or (seed + 1 >= FEWEST_SEEDS and time.perf_counter() - started > BUDGET_S):
             break
-    return SeedProbe(repeats, varies, (time.perf_counter() - started) / max(played, 1), statistics.fmean(lengths))
+    pace = (time.perf_counter() - started) / max(played, 1)
+    return SeedProbe(repeats, varies, len(totals) > 1, pace, statistics.fmean(lengths))
+
+
+def sized_defaults(spec: EnvSpec, probe: SeedProbe, sessions: int = 1024) -> dict[str, Any]:
+    """Sized so that GRPO begins within minutes."""
+    episode_s = probe.seconds_per_turn * spec.max_turns
+    explored = next((count for count in (5000, 1000, 200, 50) if count * episode_s < EXPLORING_S), 10)
+    defaults: dict[str, Any] = {"explore_episodes": explored, "warm_start_updates": 40, "eval_episodes": 100}
+    if spec.text_field:
+        defaults |= TEXT_TRAINING
+    if long := probe.characters_per_episode > LONG_EPISODE_CHARACTERS:
+        defaults |= {"warm_start_updates": 20, "steps": 30}
+    if long or sessions < 8:
+        defaults |= {"eval_episodes": 40, "checkpoint_episodes": 16, "tasks_per_step": 4, "group_size": 4}
+    return defaults

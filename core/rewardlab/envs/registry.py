@@ -4,13 +4,16 @@ import functools
 import importlib
 import inspect
 import json
+import shlex
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from rewardlab.addresses import is_address
+from rewardlab.config import TASKS, Source
 from rewardlab.envs.contract import Env, EnvSpec
-from rewardlab.envs.importing import import_source
+from rewardlab.envs.importing import defined_in, import_source, split_name
 from rewardlab.errors import RewardLabError, blaming, describe, unknown
 
 EnvFactory = Callable[[], Env]
@@ -22,6 +25,8 @@ BUILT_IN = {
 LIBRARIES = {  # the name before the colon, which is also the extra's -> the adapter
     "textarena": "rewardlab.envs.adapters.textarena",
     "reasoning-gym": "rewardlab.envs.adapters.reasoning_gym",
+    "gymnasium": "rewardlab.envs.adapters.gymnasium.adapter",
+    "verifiers": "rewardlab.envs.adapters.verifiers",
 }
 SURVEY_LASTS_S = 30  # starting a job asks several times, but a server may have changed by the next job
 
@@ -33,18 +38,56 @@ def is_built_in(name: object) -> bool:
     return str(name).strip().lower() in BUILT_IN
 
 
-@functools.cache
 def _env_class(name: str) -> Any:
-    source, colon, attribute = BUILT_IN.get(name.lower(), name).rpartition(":")
-    if not colon or "://" in name:
+    source, attribute = split_name(BUILT_IN.get(name.lower(), name))
+    if attribute is None or "://" in name:
         raise unknown("environment", name, [*BUILT_IN, "file.py:Class", "module:Class", "an OpenEnv server's URL"])
-    try:
-        env_class = getattr(import_source(source), attribute)
-    except Exception as error:  # it is the user's code, which can raise anything
-        raise RewardLabError(f"Cannot load the environment {name} ({describe(error)}).") from error
+    module = import_source(source, f"the environment {name}")
+    if (env_class := getattr(module, attribute, None)) is None:
+        raise RewardLabError(f"Cannot load the environment {name}. {unknown('class', attribute, defined_in(module))}")
     if not (inspect.isclass(env_class) and (issubclass(env_class, Env) or hasattr(env_class, "step_async"))):
         raise RewardLabError(f"{name} is not a subclass of rewardlab.Env, or of OpenEnv's Environment.")
     return env_class
+
+
+def outside_code(config: Mapping[str, Any]) -> dict[str, list[str]]:
+    """A run's settings that run code or reach a host, each with the names in it that do."""
+    from rewardlab.envs.tasks.rewards import is_built_in_reward
+
+    env, rewards = config.get("env"), config.get("reward") or ()
+    named = {
+        "env": [] if is_built_in(env) or env == TASKS else [env],
+        "reward": [
+            name for name in ([rewards] if isinstance(rewards, str) else rewards) if not is_built_in_reward(name)
+        ],
+        "tools": [config["tools"]] if config.get("tools") else [],
+    }
+    return {setting: list(map(str, names)) for setting, names in named.items() if names}
+
+
+def unnamed_code(config: Mapping[str, Any], named: Mapping[str, Any]) -> str:
+    """The flags with which the user would name the rest of a run's outside code."""
+    rest = {setting: names for setting, names in outside_code(config).items() if setting not in named}
+    return " ".join(f"--{setting} {shlex.quote(name)}" for setting, names in rest.items() for name in names)
+
+
+def with_named(config: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's settings with its code where the user now says that it is. Its built-in rewards stay."""
+    changed = {**config, **named}
+    if "reward" in named:
+        theirs = outside_code(config).get("reward", ())
+        kept = [name for name in config.get("reward") or () if name not in theirs]
+        changed["reward"] = list(dict.fromkeys([*kept, *named["reward"]]))
+    return changed
+
+
+def env_for(source: Source, stored: Path | None = None) -> EnvFactory:
+    """`stored` is a run's own copy of its tasks, which stands in for their file."""
+    if source.env != TASKS:
+        return env_factory(source.env, source.options)
+    from rewardlab.envs.tasks.factory import task_factory
+
+    return task_factory(source, stored)
 
 
 def env_factory(name: str, options: Mapping[str, Any] | None = None) -> EnvFactory:
@@ -74,9 +117,11 @@ def _builder(name: str) -> Callable[[Mapping[str, Any]], EnvFactory]:
         return functools.partial(_surveyed, name, functools.partial(remote_factory, name))
     if colon and (library := prefix.lower().replace("_", "-")) in LIBRARIES:
         try:
-            return functools.partial(importlib.import_module(LIBRARIES[library]).factory, task)
+            build = functools.partial(importlib.import_module(LIBRARIES[library]).factory, task.strip())
         except ModuleNotFoundError as error:
-            raise RewardLabError(f"{name} needs a package that is not installed: pip install {library}") from error
+            needed = "verifiers==0.3.1" if library == "verifiers" else library
+            raise RewardLabError(f"{name} needs a package that is not installed: pip install {needed}") from error
+        return functools.partial(_surveyed, name, build)
     if issubclass(env_class := _env_class(name), Env):
         return functools.partial(_with_options, name, env_class)
     from rewardlab.envs.adapters.openenv.local import local_factory

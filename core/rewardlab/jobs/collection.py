@@ -1,7 +1,7 @@
 """A collection: episodes from one policy, written as they finish."""
 
 from rewardlab.config import CollectConfig
-from rewardlab.envs.registry import env_factory, spec_of
+from rewardlab.envs.registry import spec_of
 from rewardlab.errors import every_episode_lost
 from rewardlab.jobs.progress import Progress
 from rewardlab.rollout.loop import play
@@ -9,6 +9,7 @@ from rewardlab.rollout.policies.choice import make_policy
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.logs import append_episodes
+from rewardlab.store.run_tasks import env_of
 
 STAGE = "Collecting episodes"
 
@@ -16,7 +17,7 @@ STAGE = "Collecting episodes"
 def collect(folder: RunFolder, progress: Progress) -> None:
     record = folder.record()
     config, seeds = CollectConfig.parse(record.config), record.seed_range("collected")
-    make_env = env_factory(config.env, config.options)
+    make_env = env_of(folder)
     policy = make_policy(config.policy, spec_of(make_env), config)
     (folder / names.COLLECTED_EPISODES).write_bytes(b"")  # a resumed collection starts over
     progress.plan({STAGE: 1})

@@ -11,8 +11,9 @@ from rewardlab import seeds as seed_ranges
 from rewardlab.analysis.scores import mean_or_none
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.prompts import chat_messages, plain_prompt
+from rewardlab.envs.reasoning import strip_reasoning
 from rewardlab.envs.registry import EnvFactory, spec_of
-from rewardlab.envs.replies import MAX_REPLY_CHARACTERS, Plan, ReplyReader, strip_reasoning
+from rewardlab.envs.replies import MAX_REPLY_CHARACTERS, Plan, ReplyReader
 from rewardlab.errors import RewardLabError
 from rewardlab.files import compact_json, pretty_json, read_text
 from rewardlab.rollout.loop import first_observation, play
@@ -47,9 +48,13 @@ def _created() -> Record:
     return {"created_at_utc": datetime.now(UTC).isoformat(timespec="seconds")}
 
 
+def _is_one_reply(spec: EnvSpec) -> bool:
+    return spec.text_field is not None and spec.max_turns == 1
+
+
 def prompt_record(make_env: EnvFactory, seed: int) -> Record:
     spec, observation = spec_of(make_env), first_observation(make_env, seed)
-    messages = chat_messages(spec, [observation], [], "plan", list_actions=True)
+    messages = chat_messages(spec, [observation], [], "turns" if _is_one_reply(spec) else "plan", list_actions=True)
     return _created() | {
         "seed": seed,
         "messages": messages,
@@ -71,7 +76,10 @@ def why_no_plan(text: str) -> str:
 
 def read_plan(path: Path, spec: EnvSpec) -> Plan:
     text = read_text(path, limit=MAX_REPLY_CHARACTERS)
-    if (plan := ReplyReader(spec).plan(text)) is None:
+    reader = ReplyReader(spec)
+    if (plan := reader.plan(text)) is None:
+        if _is_one_reply(spec) and (action := reader.action(text.removesuffix("\n"))):
+            return Plan([action], [])
         raise RewardLabError(f"Found no plan in {path}: {why_no_plan(text)}.")
     return plan
 

@@ -4,7 +4,7 @@ import importlib.metadata
 import itertools
 import platform
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,20 +12,33 @@ from typing import Any
 from rewardlab import seeds
 from rewardlab.addresses import is_address
 from rewardlab.checks.ruler import fingerprint
-from rewardlab.config import CollectConfig, RunConfig, Settings
+from rewardlab.config import CollectConfig, RunConfig, Source
 from rewardlab.envs.contract import EnvSpec
-from rewardlab.envs.registry import env_factory, is_built_in, spec_of
-from rewardlab.episode import Episode, load_episodes
+from rewardlab.envs.registry import EnvFactory, env_for, outside_code, spec_of
 from rewardlab.errors import RewardLabError, blaming
 from rewardlab.files import write_json
 from rewardlab.jobs.presets import find_preset
+from rewardlab.jobs.warm_start_file import read_demonstrations
 from rewardlab.model.source import find_model, find_policy_model
 from rewardlab.rollout.policies.scripted import expert_policy
 from rewardlab.store import folder as names
-from rewardlab.store.folder import RunFolder, RunRecord, evidence_root, find_run, require_empty
+from rewardlab.store.folder import RunFolder, RunRecord, evidence_root, require_empty
+from rewardlab.store.run_tasks import store_tasks
 from rewardlab.store.status import Status, write_status
+from rewardlab.training.variants import RESAMPLING_ROUNDS, VARIANTS
 
-_PACKAGES = ("rewardlab", "torch", "transformers", "peft", "llguidance", "numpy", "scipy", "vmecpp", "openenv")
+_PACKAGES = (
+    "rewardlab",
+    "torch",
+    "transformers",
+    "peft",
+    "llguidance",
+    "numpy",
+    "scipy",
+    "vmecpp",
+    "openenv",
+    "math-verify",
+)
 
 
 def preset_settings(values: Mapping[str, Any], preset: str) -> dict[str, Any]:
@@ -38,46 +51,37 @@ def training_config(values: Mapping[str, Any]) -> RunConfig:
     if values.get("warm_start_file") and "warm_start" not in values:
         values = {**values, "warm_start": "file"}
     given = RunConfig.parse(values)
-    return RunConfig.parse({**spec_of(env_factory(given.env, given.options)).training_defaults, **values})
-
-
-def warm_start_episodes(path: str, spec: EnvSpec) -> list[Episode]:
-    """The episodes in a file, or in a collection's folder."""
-    file = Path(path).expanduser()
-    episodes = load_episodes(find_run(path) / names.COLLECTED_EPISODES if file.is_dir() or not file.suffix else file)
-    if not spec.seeded:
-        raise RewardLabError(f"Episodes from a file are replayed, which {spec.id} cannot do: it ignores seeds.")
-    if not episodes:
-        raise RewardLabError(f"The warm start file {path} holds no episodes.")
-    for episode in episodes:
-        if episode.env not in (None, spec.id):
-            raise RewardLabError(f"{path} holds episodes of {episode.env}, but this run trains on {spec.id}.")
-        if seeds.split_of(episode.seed) != "training":
-            raise RewardLabError(f"{path} holds seed {episode.seed}, which is held out and must not be trained on.")
-    return episodes
+    return RunConfig.parse({**spec_of(env_for(given)).training_defaults, **values})
 
 
 def prepare_training(config: RunConfig, out: Path | None) -> RunFolder:
-    spec = spec_of(env_factory(config.env, config.options))
+    spec = spec_of(make_env := env_for(config))
+    if spec.adaptation.untrainable:
+        with blaming("tasks"):
+            raise RewardLabError(spec.adaptation.untrainable)
     if config.warm_start == "expert":
         expert_policy(spec)
-    if config.warm_start_file:
-        with blaming("warm_start_file"):
-            warm_start_episodes(config.warm_start_file, spec)
-    with blaming("model"):
-        source = find_model(config.model) if config.model else None
     ranges = {
         "warm_start": seeds.warm_start_seeds(config.seed)[: config.warm_start_episodes],
         "training": seeds.grpo_seeds(config.seed)[: config.steps * config.tasks_per_step],
         "checkpoint": seeds.CHECKPOINT[: config.checkpoint_episodes],
         "final": seeds.FINAL[: config.eval_episodes],
     }
-    model = {"model_id": source.name, "model_revision": source.revision} if source else {}
-    return _claim(out, config, spec, ranges, kind="train", warm_start_source=config.warm_start, **model)
+    record, others = _record(config, spec, ranges, kind="train", warm_start_source=config.warm_start), []
+    if config.warm_start_file:
+        with blaming("warm_start_file"):
+            others = [each.seed for each in read_demonstrations(config.warm_start_file, make_env, record).episodes]
+    if VARIANTS[config.loss].drops_equal_groups:
+        others += seeds.spare_seeds(config.seed, 0, RESAMPLING_ROUNDS * len(ranges["training"]))
+    if config.model:
+        with blaming("model"):
+            source = find_model(config.model)
+        record = record.model_copy(update={"model_id": source.name, "model_revision": source.revision})
+    return _claim(out, config, record, make_env, itertools.chain(*ranges.values(), others))
 
 
 def prepare_collection(config: CollectConfig, out: Path | None) -> RunFolder:
-    spec = spec_of(env_factory(config.env, config.options))
+    spec = spec_of(make_env := env_for(config))
     model: dict[str, Any] = {}
     if config.policy.lower() == "expert":
         expert_policy(spec)
@@ -91,7 +95,7 @@ def prepare_collection(config: CollectConfig, out: Path | None) -> RunFolder:
             source = find_policy_model(config.policy)
         model = {"model_id": source.name, "model_revision": source.revision}
     ranges = {"collected": range(config.seed, config.seed + config.episodes)}
-    return _claim(out, config, spec, ranges, kind="collect", **model)
+    return _claim(out, config, _record(config, spec, ranges, kind="collect", **model), make_env, ranges["collected"])
 
 
 def new_record(**fields: Any) -> RunRecord:
@@ -110,26 +114,29 @@ def describe_env(spec: EnvSpec) -> dict[str, Any]:
     return {"env_id": spec.id, "env_seeded": spec.seeded, "env_fingerprint": fingerprint(spec), **rates}
 
 
-def fresh_path(root: Path, env: str, suffix: str = "") -> Path:
-    name = "openenv" if is_address(env) else env.strip().rpartition(":")[2]
-    stem = re.sub(r"[^\w.-]+", "-", name.lower()) + suffix
+def fresh_path(root: Path, source: Source, suffix: str = "") -> Path:
+    named = source.tasks or source.eval_tasks or source.tools
+    name = Path(named).stem if named else "openenv" if is_address(source.env) else source.env.rpartition(":")[2]
+    stem = re.sub(r"[^\w.-]+", "-", name.lower().rpartition("/")[2]).lstrip(".-")[:60] + suffix
     return next(path for n in itertools.count(1) if not (path := root / f"{stem}-{n}").exists())
 
 
-def _claim(out: Path | None, config: Settings, spec: EnvSpec, ranges: Mapping[str, range], **fields: Any) -> RunFolder:
-    record = new_record(
-        config=config.model_dump(),
-        seeds={purpose: {"first": span.start, "count": len(span)} for purpose, span in ranges.items()},
-        **describe_env(spec),
-        **fields,
-    )
-    folder = RunFolder(out or fresh_path(evidence_root(), config.env, "" if record.kind == "train" else "-episodes"))
+def _record(config: Source, spec: EnvSpec, ranges: Mapping[str, range], **fields: Any) -> RunRecord:
+    spans = {purpose: {"first": span.start, "count": len(span)} for purpose, span in ranges.items()}
+    return new_record(config=config.model_dump(mode="json"), seeds=spans, **describe_env(spec), **fields)
+
+
+def _claim(
+    out: Path | None, source: Source, record: RunRecord, make_env: EnvFactory, played: Iterable[int]
+) -> RunFolder:
+    folder = RunFolder(out or fresh_path(evidence_root(), source, "" if record.kind == "train" else "-episodes"))
     try:
         with blaming("name"):
             require_empty(folder.path)
         folder.path.mkdir(parents=True, exist_ok=True)
         (folder / names.WORKER_LOG).touch(exist_ok=False)  # of two jobs that got this far, one fails here
         write_status(folder, Status(state="queued", stage="Starting"))
+        store_tasks(folder, make_env, played)
         folder.write_record(record)
     except FileExistsError as error:
         raise RewardLabError(f"{folder.path} was just taken by another run. Choose another name or folder.") from error
@@ -140,7 +147,7 @@ def _claim(out: Path | None, config: Settings, spec: EnvSpec, ranges: Mapping[st
 
 def prepare_repeats(config: RunConfig, out: Path | None, count: int) -> Iterator[RunFolder]:
     """A run for each training seed, in `seed-N` folders. Each is claimed when its turn comes."""
-    group = out or fresh_path(evidence_root(), config.env)
+    group = out or fresh_path(evidence_root(), config)
     require_empty(group)
     training_seeds = list(range(config.seed, config.seed + count))
     for seed in training_seeds:
@@ -158,7 +165,7 @@ def refuse_recorded_endpoint(record: RunRecord) -> None:
 def prepare_again(earlier: RunFolder) -> RunFolder:
     """A new run with an earlier one's settings."""
     record = earlier.record()
-    if record.kind == "external" or not is_built_in(record.config.get("env")):
+    if record.kind == "external" or outside_code(record.config):
         raise RewardLabError(f"The run {earlier.name} used outside code. Start it again from the form or the terminal.")
     refuse_recorded_endpoint(record)
     if record.kind == "collect":

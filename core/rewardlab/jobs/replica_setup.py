@@ -2,9 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 
 from rewardlab.config import RunConfig
-from rewardlab.envs.registry import env_factory
+from rewardlab.envs.registry import EnvFactory, env_for, spec_of
 from rewardlab.errors import RewardLabError
 from rewardlab.jobs.progress import Progress
 from rewardlab.model.hardware import find_hardware
@@ -12,14 +13,21 @@ from rewardlab.model.loading import load_model
 from rewardlab.model.lora import NewAdapter
 from rewardlab.model.source import find_model
 from rewardlab.rollout.policies.model import ModelPolicy
+from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, RunRecord
+from rewardlab.store.run_tasks import changed_file, env_of
 from rewardlab.training.distributed import follow, leading
 from rewardlab.training.replicas import Replicas
 
 
-def _load(record: RunRecord) -> Replicas:
+def _load(setup: tuple[RunRecord, Path]) -> Replicas:
+    """A process on another machine lacks the run's copy of its tasks, and reads their file."""
+    record, stored = setup
+    return _with_model(record, env_for(RunConfig.parse(record.config), stored if stored.exists() else None))
+
+
+def _with_model(record: RunRecord, make_env: EnvFactory) -> Replicas:
     config = RunConfig.parse(record.config)
-    make_env = env_factory(config.env, config.options)
     loaded = load_model(
         str(record.model_id),
         find_hardware(config.device, config.precision),
@@ -27,26 +35,36 @@ def _load(record: RunRecord) -> Replicas:
         revision=record.model_revision,
         micro_batch_tokens=config.micro_batch_tokens,
     )
-    return Replicas(ModelPolicy(loaded, config.mode, config.temperature, config.max_tokens, record.date), make_env)
+    policy = ModelPolicy(loaded, config.mode, config.temperature, config.max_tokens, record.date, config.thinking)
+    return Replicas(policy, make_env)
+
+
+def _checked_env(folder: RunFolder, progress: Progress) -> EnvFactory:
+    spec = spec_of(make_env := env_of(folder))
+    if spec.id != (began := folder.record().env_id):
+        raise RewardLabError(f"This run began on {began}, but the environment is now {spec.id}.")
+    if (folder / names.CHECKPOINT).exists() and (change := changed_file(folder)):
+        raise RewardLabError(f"Cannot resume: {change}. Put it back, or move it away to go on with the run's own copy.")
+    for line in (*spec.adaptation.remarks, *(f"Note: {caution}" for caution in spec.adaptation.cautions)):
+        progress.log(line)
+    return make_env
 
 
 @contextlib.contextmanager
 def started_replicas(folder: RunFolder, progress: Progress) -> Iterator[Replicas]:
     """Settle what the settings leave to the hardware, write that to run.json, and gather the processes."""
     record = folder.record()
-    config = RunConfig.parse(record.config)
+    config, make_env = RunConfig.parse(record.config), _checked_env(folder, progress)
     hardware = find_hardware(config.device, config.precision)
     if record.model_id is None:
         source = find_model(hardware.default_model)
         record = record.model_copy(update={"model_id": source.name, "model_revision": source.revision})
     progress.enter(f"Loading {record.model_id}")
-    alone = _load(record)
-    if alone.spec.id != record.env_id:
-        raise RewardLabError(f"This run began on {record.env_id}, but the environment is now {alone.spec.id}.")
-    with leading(alone, config.processes or hardware.default_processes, setup=record) as replicas:
+    alone, setup = _with_model(record, make_env), (record, (folder / names.TASKS).absolute())
+    with leading(alone, config.processes or hardware.default_processes, setup=setup) as replicas:
         in_all = f", in {replicas.size} processes" if replicas.size > 1 else ""
         progress.log(f"Loaded {record.model_id} on {hardware.name}{in_all}.")
-        settled = config.model_dump() | {
+        settled = config.model_dump(mode="json") | {
             "model": record.model_id,
             "adapted_layers": replicas.policy.loaded.adapted_layers,
         }

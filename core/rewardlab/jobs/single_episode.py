@@ -2,12 +2,13 @@
 
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from rewardlab.analysis import wording
+from rewardlab.config import Settings
 from rewardlab.envs.contract import Observation
-from rewardlab.envs.registry import EnvFactory, is_built_in
+from rewardlab.envs.registry import EnvFactory, outside_code
 from rewardlab.episode import Action, Episode, load_episodes
 from rewardlab.errors import RewardLabError
 from rewardlab.model.source import trained_model
@@ -30,14 +31,15 @@ def play_by_hand(make_env: EnvFactory, seed: int, actions: Sequence[Action]) -> 
     return rollout.episode, rollout.observations[-1]
 
 
-def play_with_run(folder: RunFolder, seed: int, named_env: str) -> Episode:
+def play_with_run(folder: RunFolder, seed: int, trusted: Collection[str]) -> Episode:
     """In a process of its own, so that the caller never loads torch."""
     trained_model(folder)
     config = folder.record().config
-    if not is_built_in(config["env"]) and config["env"] != named_env:
-        raise RewardLabError(f"This run's environment is outside code. If you trust it, enter {config['env']} above.")
-    shared = ("env", "options", "mode", "temperature", "precision", "max_tokens")
-    settings = {name: config[name] for name in shared if config.get(name) is not None}
+    if foreign := [name for each in outside_code(config).values() for name in each if name not in trusted]:
+        raise RewardLabError(f"This run's environment is outside code. If you trust it, enter {foreign[0]} above.")
+    settings = {
+        name: config[name] for name in Settings.model_fields if name != "device" and config.get(name) is not None
+    }
     flags = wording.command_words("collect", settings | {"policy": folder.path.absolute(), "episodes": 1, "seed": seed})
     with tempfile.TemporaryDirectory() as scratch:
         command = module_command(*flags, "--out", scratch)

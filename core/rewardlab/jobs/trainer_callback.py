@@ -9,6 +9,7 @@ from transformers import TrainerCallback
 
 from rewardlab.analysis import log_rows
 from rewardlab.analysis.figures import draw_curves
+from rewardlab.config import Source
 from rewardlab.jobs.preparation import fresh_path, new_record
 from rewardlab.store import folder as names
 from rewardlab.store import logs
@@ -42,7 +43,7 @@ class RewardLabCallback(TrainerCallback):
     """
 
     def __init__(self, out: str | Path | None = None) -> None:
-        self._folder = RunFolder(Path(out) if out else fresh_path(evidence_root(), "trainer:trl"))
+        self._folder = RunFolder(Path(out) if out else fresh_path(evidence_root(), Source(env="trl")))
         self._log, self._columns = self._folder / names.TRAINING_LOG, list(log_rows.TRAINING_COLUMNS)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **kwargs: Any) -> None:

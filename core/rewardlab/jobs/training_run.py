@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -19,18 +19,18 @@ from rewardlab.episode import Episode, iter_episodes, load_episodes, save_episod
 from rewardlab.errors import RewardLabError, every_episode_lost
 from rewardlab.files import MEGABYTE
 from rewardlab.jobs.baselines import scripted_episodes
-from rewardlab.jobs.preparation import warm_start_episodes
 from rewardlab.jobs.progress import Progress
 from rewardlab.jobs.stages import COLLECTING, EVALUATING, GRPO, IMITATING, expected_work
+from rewardlab.jobs.warm_start_file import read_demonstrations
 from rewardlab.model.loading import Weights
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.scripted import expert_policy, random_policy, replay_all
-from rewardlab.rollout.record import Rollout
+from rewardlab.sampling.sample import Sample
 from rewardlab.store import folder as names
 from rewardlab.store import logs
 from rewardlab.store.folder import RunFolder
 from rewardlab.training.checkpoint import Checkpoint
-from rewardlab.training.demonstrations import demonstrations
+from rewardlab.training.demonstrations import chat_demonstrations, demonstrations
 from rewardlab.training.grpo import grpo_step
 from rewardlab.training.optimiser import Optimiser
 from rewardlab.training.replicas import Replicas
@@ -90,21 +90,29 @@ class TrainingRun:
         if self._spec.expert:
             self._evaluate("expert")
 
-    def _episodes_to_imitate(self) -> Iterable[Rollout]:
-        if path := self._config.warm_start_file:
-            episodes = warm_start_episodes(path, self._spec)
-            return self._progress.track(COLLECTING, replay_all(self._make_env, episodes), len(episodes))
-        policy = expert_policy(self._spec) if self._config.warm_start == "expert" else random_policy()
-        seeds = self._record.seed_range("warm_start")
-        return self._progress.track(COLLECTING, play(self._make_env, policy, seeds), len(seeds))
+    def _samples_to_imitate(self) -> list[Sample]:
+        path, policy = self._config.warm_start_file, self._replicas.policy
+        given = read_demonstrations(path, self._make_env, self._record) if path else None
+        if given and given.chats:
+            samples = [sample for chat in given.chats for sample in chat_demonstrations(chat, self._spec, policy)]
+            left_out = f"; {given.held_out} on held-out tasks were left out" if given.held_out else ""
+            self._progress.log(f"  kept {len(given.chats)} chats, with {len(samples)} replies to imitate{left_out}")
+            return samples
+        if given:
+            playing, count = replay_all(self._make_env, given.episodes), len(given.episodes)
+        else:
+            player = expert_policy(self._spec) if self._config.warm_start == "expert" else random_policy()
+            seeds = self._record.seed_range("warm_start")
+            playing, count = play(self._make_env, player, seeds), len(seeds)
+        chosen = worth_imitating(self._progress.track(COLLECTING, playing, count))
+        if samples := [sample for rollout in chosen for sample in demonstrations(rollout, policy)]:
+            self._progress.log(f"  kept {len(chosen)} episodes, with {len(samples)} replies to imitate")
+            self._log_tasks("warm_start", [rollout.episode for rollout in chosen])
+        return samples
 
     def _warm_start(self) -> None:
         if self._config.warm_start != "none":
-            chosen = worth_imitating(self._episodes_to_imitate())
-            samples = [sample for rollout in chosen for sample in demonstrations(rollout, self._replicas.policy)]
-            if samples:
-                self._progress.log(f"  kept {len(chosen)} episodes, with {len(samples)} replies to imitate")
-                self._log_tasks("warm_start", [rollout.episode for rollout in chosen])
+            if samples := self._samples_to_imitate():
                 updates = imitate(samples, self._replicas, self._config)
                 list(self._progress.track(IMITATING, updates, self._config.warm_start_updates))
                 self._evaluate("warm_start")

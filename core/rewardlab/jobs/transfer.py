@@ -5,14 +5,18 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from rewardlab import seeds
 from rewardlab.analysis.report import write_report
 from rewardlab.checks.verification import Track
-from rewardlab.config import RunConfig
-from rewardlab.envs.registry import env_factory, is_built_in, spec_of
+from rewardlab.config import TASKS, RunConfig, Source
+from rewardlab.envs.registry import env_for, spec_of, unnamed_code
+from rewardlab.envs.tasks.factory import held_out_sizes
+from rewardlab.envs.tasks.task_set import TaskSet
 from rewardlab.episode import Episode, save_episodes
 from rewardlab.errors import RewardLabError, every_episode_lost
+from rewardlab.files import compact_json
 from rewardlab.jobs.baselines import scripted_episodes
 from rewardlab.jobs.preparation import describe_env, fresh_path, new_record
 from rewardlab.jobs.stages import EVALUATING
@@ -21,27 +25,45 @@ from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.choice import model_policy
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
+from rewardlab.store.run_tasks import store_tasks, tasks_of
 
 
-def _settings(run: RunFolder, env: str | None, options: Mapping[str, str], episodes: int | None) -> RunConfig:
-    """The run's own. Its options carry over only to its own environment."""
+def _settings(run: RunFolder, named: Mapping[str, Any], options: Mapping[str, str], episodes: int | None) -> RunConfig:
+    """The run's own, with what is `named` in their place. Its options carry over only to its own kind of task."""
     record = run.record()
     if record.kind != "train" or not (run / names.METRICS).exists():
         raise RewardLabError(f"The run {run.name} is not a finished training run.")
-    own = RunConfig.parse(record.config)
-    if env is None and not is_built_in(own.env):
-        raise RewardLabError(f"This run's environment is outside code. If you trust it, add --env {own.env}")
-    kept = own.options if env in (None, own.env) else {}
-    changes = {"env": env or own.env, "options": {**kept, **options}, "eval_episodes": episodes or own.eval_episodes}
-    return RunConfig.parse(own.model_dump() | changes)
+    own, named = RunConfig.parse(record.config), dict(named)
+    if other_tasks := named.pop("tasks", None) or named.get("eval_tasks"):
+        named = {"env": TASKS, **named, "tasks": None, "eval_tasks": other_tasks}  # all of them are for the verdict
+    is_own = named.get("env", own.env) == own.env
+    if is_own and (unnamed := unnamed_code(record.config, named)):
+        raise RewardLabError(f"This run's environment is outside code. If you trust it, add {unnamed}")
+    source = (own.source if is_own else Source()).model_dump() | named
+    kept = {k: v for k, v in source["options"].items() if not (other_tasks and k in ("subset", "split", "eval_split"))}
+    config = RunConfig.parse(own.model_dump() | source | {"options": {**kept, **options}})
+    if tasks := other_tasks and tasks_of(env_for(config)):
+        episodes = episodes or held_out_sizes(tasks.about)["eval_episodes"]
+        config = config.model_copy(update={"options": {**_own_choices(run, tasks, episodes), **config.options}})
+    return config.model_copy(update={"eval_episodes": episodes or own.eval_episodes})
+
+
+def _own_choices(run: RunFolder, tasks: TaskSet, episodes: int) -> dict[str, str]:
+    """A model that was held to a few answers is held to them again, if they cover the new tasks."""
+    config = run.record().config
+    if not config.get("tasks") or list(config["reward"]) != ["exact"] or config.get("tools"):
+        return {}
+    known = TaskSet.stored(run / names.TASKS).about.few_answers
+    answers = {str(tasks.about.columns.answer_of(tasks.task(seed).row)).strip() for seed in seeds.FINAL[:episodes]}
+    return {"choices": compact_json(known)} if answers <= set(known) else {}
 
 
 def measure_elsewhere(
-    run: RunFolder, env: str | None, options: Mapping[str, str], episodes: int | None, track: Track
+    run: RunFolder, named: Mapping[str, Any], options: Mapping[str, str], episodes: int | None, track: Track
 ) -> RunFolder:
     """The test is a small run folder of its own, under `tests/`. It appears there whole or not at all."""
-    config, trained, record = _settings(run, env, options, episodes), trained_model(run), run.record()
-    make_env = env_factory(config.env, config.options)
+    config, trained, record = _settings(run, named, options, episodes), trained_model(run), run.record()
+    make_env = env_for(config)
     final = seeds.FINAL[: config.eval_episodes]
 
     def by_model(source: ModelSource, played: range) -> Iterable[Episode]:
@@ -63,13 +85,16 @@ def measure_elsewhere(
         habits = list(by_model(trained, seeds.CHECKPOINT[: max(2, len(final) // 8)]))
         save("constant", scripted_episodes("constant", make_env, final, habits))
         shutil.copy(run / names.TRAINING_TASKS, draft.path)
+        store_tasks(draft, make_env, final)
         carried = record.model_dump(include={"model_id", "model_revision", "warm_start_source"})
         ranges = {"final": {"first": final.start, "count": len(final)}}
         about = describe_env(spec_of(make_env))
-        draft.write_record(new_record(kind="test", config=config.model_dump(), seeds=ranges, **carried, **about))
+        draft.write_record(
+            new_record(kind="test", config=config.model_dump(mode="json"), seeds=ranges, **carried, **about)
+        )
         suffix = re.sub(r"[^\w.-]+", "-", "".join(f"-{name}-{value}" for name, value in options.items()))[:60]
         (run / names.TESTS).mkdir(exist_ok=True)
-        test = RunFolder(draft.path.rename(fresh_path(run / names.TESTS, config.env, suffix)))
+        test = RunFolder(draft.path.rename(fresh_path(run / names.TESTS, config, suffix)))
     write_report(test)
     write_report(run)
     return test

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from rewardlab.envs.contract import Schema
 from rewardlab.envs.registry import EnvFactory, spec_of
-from rewardlab.envs.schema import list_values, sample_value
+from rewardlab.envs.schemas.values import list_values, sample_value
 from rewardlab.episode import Action, Episode
 from rewardlab.files import compact_json
 from rewardlab.rollout.loop import play

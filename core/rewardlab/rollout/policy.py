@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from rewardlab.config import Mode
-from rewardlab.envs.contract import EnvSpec, Observation, Schema
-from rewardlab.envs.prompts import Message, chat_messages
+from rewardlab.envs.contract import EnvSpec, Message, Observation, Schema, Tool
+from rewardlab.envs.prompts import chat_messages
+from rewardlab.envs.replies import is_free_text
+from rewardlab.envs.schemas.plain import plain
 
 EPISODES_AT_ONCE = 64  # for a policy that does not say
 
@@ -30,16 +32,21 @@ class Turn:
 
     @property
     def in_free_text(self) -> bool:
-        return self.mode == "turns" and self.spec.text_field is not None and self.observations[-1].menu is None
+        return self.mode == "turns" and is_free_text(self.spec, self.observations[-1])
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        """Those that a model may call in its own syntax. A plan is always JSON."""
+        return self.spec.adaptation.tools if self.mode == "turns" else ()
 
     @property
     def reply_schema(self) -> Schema:
         if self.mode == "turns":
             return self.menu
-        return {"type": "array", "items": self.menu, "minItems": 1, "maxItems": self.spec.max_turns}
+        return {"type": "array", "items": plain(self.menu), "minItems": 1, "maxItems": self.spec.max_turns}
 
-    def messages(self, *, list_actions: bool) -> list[Message]:
-        return chat_messages(self.spec, self.observations, self.completions, self.mode, list_actions)
+    def messages(self, *, list_actions: bool, native_tools: bool = False) -> list[Message]:
+        return chat_messages(self.spec, self.observations, self.completions, self.mode, list_actions, native_tools)
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class Reply:
     sample: Any = None  # what a model needs to train on this reply; the loop only carries it
     error: str | None = None  # the policy could not answer, so the episode is lost
     cut: bool = False  # it reached the limit on its length before it ended
+    token_ids: Sequence[int] | None = None  # where a local model wrote it
 
 
 class BatchPolicy(Protocol):

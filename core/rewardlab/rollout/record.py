@@ -1,5 +1,6 @@
 """One episode while it is played, and the record that it leaves."""
 
+import copy
 import hashlib
 import math
 import random
@@ -9,10 +10,10 @@ from typing import Any
 
 from rewardlab.config import Mode
 from rewardlab.envs.contract import Env, Observation, Transition
-from rewardlab.envs.replies import ReplyReader
+from rewardlab.envs.replies import TOKEN_IDS, ReplyReader
 from rewardlab.episode import Action, Episode, Step
 from rewardlab.errors import RewardLabError, describe
-from rewardlab.files import compact_json
+from rewardlab.files import as_json, compact_json
 from rewardlab.rollout.policy import Reply, Turn
 
 NOT_FINITE = "which is not a finite number"
@@ -54,7 +55,9 @@ class Rollout:
             return
         actions: list[Action] = []
         if mode == "turns":
-            actions = [] if (action := reader.action(reply.completion)) is None else [action]
+            actions = [] if (action := reader.action(reply.completion, self.observations[-1])) is None else [action]
+            if reply.token_ids is not None and self.env.spec.adaptation.reads_token_ids:
+                actions = [action | {TOKEN_IDS: list(reply.token_ids)} for action in actions]
         elif plan := reader.plan(reply.completion):
             actions, self.dropped = plan.actions, plan.dropped
 
@@ -79,7 +82,7 @@ class Rollout:
 
     def _step(self, action: Action, reply: Reply, parsed_ok: bool) -> None:
         self.actions.append(action)
-        transition = self.env.step(dict(action))
+        transition = self.env.step(copy.deepcopy(action))
         for name, value in transition.terms.items():
             if not math.isfinite(value):
                 raise ValueError(f"the reward term {name!r} is {value}, {NOT_FINITE}")
@@ -92,9 +95,9 @@ class Rollout:
                 action=action,
                 parsed_ok=parsed_ok,
                 reward=_rounded(transition.reward),
-                done=transition.done,
+                done=bool(transition.done),
                 rule_violations=list(transition.violations),
-                observation_summary=data if shown is None else {name: data[name] for name in shown},
+                observation_summary=as_json(data if shown is None else {name: data[name] for name in shown}),
                 cut=reply.cut,
                 reward_terms={name: _rounded(value) for name, value in transition.terms.items() if value},
             )
@@ -110,13 +113,14 @@ class Rollout:
             result = self.env.result()
             if result.tally is not None and not math.isfinite(result.tally):
                 raise ValueError(f"the tally is {result.tally}, {NOT_FINITE}")
-            identity = compact_json([result.truth, self.observations[0].text])
+            truth = as_json(result.truth)
+            identity = compact_json([truth, self.observations[0].text])
             record.update(
-                scenario=result.scenario,
-                difficulty=result.difficulty,
-                truth=result.truth,
-                outcomes=result.outcomes,
-                success=result.success,
+                scenario=None if result.scenario is None else str(result.scenario),
+                difficulty=None if result.difficulty is None else str(result.difficulty),
+                truth=truth,
+                outcomes=as_json(result.outcomes),
+                success=None if result.success is None else bool(result.success),
                 cumulative_reward=total if result.tally is None else _rounded(result.tally),
                 task=hashlib.sha256(identity.encode()).hexdigest()[:12] if result.task is None else str(result.task),
                 task_declared=result.task is not None,

@@ -2,34 +2,26 @@
 
 import contextlib
 import datetime
-import re
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jinja2 import TemplateError
-
-from rewardlab.envs.prompts import Message, plain_prompt
+from rewardlab.envs.contract import Message, Tool
+from rewardlab.envs.prompts import alternating, plain_prompt
+from rewardlab.envs.reasoning import MARKS, strip_reasoning
 from rewardlab.errors import RewardLabError, describe
+from rewardlab.sampling.template import MARK, REFUSALS, CallFrame, Template
 
 MOST_RESERVED_TOKENS = 1024  # of the context, kept free of history for the reply
-_MARK = "Zq9Zq9"  # stands for a message's text, to learn what a template writes around it
-_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")  # a template cannot be handed a function in its place
 
 
 @dataclass(frozen=True)
 class Prompt:
     text: str
     tokens: list[int]
-
-
-@dataclass(frozen=True)
-class _Frame:
-    """What a template writes around an answer."""
-
-    cue: str = ""  # how a prompt ends
-    opening: str = ""  # what must follow that for the answer to begin, past any reasoning
-    end_of_turn: int | None = None
+    messages: Sequence[Message]
+    reasoning: tuple[str, str, str] | None = None  # what must open the reply's reasoning, close it, and follow that
 
 
 class ChatFormat:
@@ -40,74 +32,99 @@ class ChatFormat:
 
     def __init__(self, tokenizer: Any, ends_generation: Sequence[int], context: int, today: datetime.date) -> None:
         self._tokenizer, self._context = tokenizer, context
-        template = tokenizer.get_chat_template() if tokenizer.chat_template else ""
-        self._template = _TODAY.sub(lambda call: repr(today.strftime(call[2])), template)
-        self._frame = self._find_frame() if template else _Frame()
-        found = [self._frame.end_of_turn, tokenizer.eos_token_id, *ends_generation]
+        self._template = Template(tokenizer, today) if tokenizer.chat_template else None
+        self._marks = self._template.marks if self._template else MARKS[-1]
+        self.always_thinks = bool(self._template and self._template.always_thinks)
+        closing = self.tokens(self._template.closing.strip())[:1] if self._template else []
+        end_of_turn = [token for token in closing if token in tokenizer.added_tokens_decoder]
+        found = [*end_of_turn, tokenizer.eos_token_id, *ends_generation]
         self.stop_tokens: list[int] = [token for token in dict.fromkeys(found) if token is not None]
 
-    def prompt(self, messages: Sequence[Message]) -> Prompt:
+    @property
+    def calls_tools(self) -> bool:
+        return bool(self._template and self._template.calls_tools)
+
+    @functools.cached_property
+    def call_frame(self) -> CallFrame | None:
+        return self._template.call_frame(self._stop_texts) if self._template else None
+
+    def prompt(self, messages: Sequence[Message], tools: Sequence[Tool] = (), *, thinking: bool = False) -> Prompt:
         """A history that outgrows the model loses its oldest turns; the first, which sets the task, goes last."""
         room = self._context - min(self._context // 4, MOST_RESERVED_TOKENS)
+        if thinking:  # as such models are trained, and most of their templates do themselves
+            messages = [_without_reasoning(message) for message in messages]
         while True:
-            text = self._render(messages)
+            text, reasoning = self._opened(self._render(messages, tools, thinking), bool(tools), thinking)
             tokens = self._tokenizer.encode(text, add_special_tokens=not self._template)
             if len(tokens) <= room or len(shorter := _without_oldest_turns(messages)) == len(messages):
                 break
             messages = shorter
         if len(tokens) >= self._context:
             raise RewardLabError(f"A prompt has {len(tokens)} tokens, but the model reads at most {self._context}.")
-        return Prompt(text, tokens)
+        return Prompt(text, tokens, messages, reasoning)
 
     def text(self, reply: Sequence[int]) -> str:
+        """As it was written, special tokens and all, less the one that ends the turn."""
         words = reply[:-1] if reply and reply[-1] in self.stop_tokens else reply
-        return str(self._tokenizer.decode(words, skip_special_tokens=True))
+        return str(self._tokenizer.decode(words, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+    def tokens(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
 
     def reply_tokens(self, text: str) -> list[int]:
         """Free text as the model would write it, with the end of its turn."""
-        return [*self._tokenizer.encode(text, add_special_tokens=False), *self.stop_tokens[:1]]
+        return [*self.tokens(text), *self.stop_tokens[:1]]
 
-    def _render(self, messages: Sequence[Message]) -> str:
-        if not self._template:
+    def call_tokens(self, message: Message, tools: Sequence[Tool]) -> list[int]:
+        """The same for a message that calls tools, where the template has a syntax for that."""
+        assert self._template
+        tokens = self.tokens(self._template.written(message, tools))
+        end = next((at for at, token in enumerate(tokens) if token in self.stop_tokens), None)
+        return [*tokens, *self.stop_tokens[:1]] if end is None else tokens[: end + 1]
+
+    def closes_reasoning(self, tokens: Sequence[int]) -> bool:
+        return self._marks.closer in self.text(tokens)
+
+    @property
+    def _stop_texts(self) -> list[str]:
+        return [self._tokenizer.decode([token]) for token in self.stop_tokens]
+
+    def _render(self, messages: Sequence[Message], tools: Sequence[Tool], thinking: bool) -> str:
+        if not (template := self._template):
             return plain_prompt(messages)
         # Many templates know only a user and an assistant, who take turns.
-        with contextlib.suppress(TemplateError, TypeError):
-            if self._shows_every_role(messages):
-                return self._opened(self._apply(messages, to_answer=True))
+        with contextlib.suppress(*REFUSALS):
+            if _shows_every_role(template, messages, tools):
+                return template.apply(messages, tools, thinking=thinking)
         try:
-            return self._opened(self._apply(_alternating(messages), to_answer=True))
-        except (TemplateError, TypeError) as error:
+            return template.apply(alternating(messages), tools, thinking=thinking)
+        except REFUSALS as error:
             raise RewardLabError(f"The model's chat template refuses this conversation ({describe(error)}).") from error
 
-    def _opened(self, prompt: str) -> str:
-        return prompt + self._frame.opening if prompt.endswith(self._frame.cue) else prompt
+    def _opened(self, prompt: str, may_call: bool, thinking: bool) -> tuple[str, tuple[str, str, str] | None]:
+        """The prompt as far as the model's first choice, and what must frame its reasoning."""
+        template, marks = self._template, self._marks
+        inside = bool(template and template.is_reasoning(prompt))
+        opening = template.opening if template and prompt.endswith(template.cue) and not may_call else ""
+        if not thinking:
+            return prompt + (f"\n{marks.closer}{marks.after}" if inside else opening), None
+        line = "" if marks is MARKS[0] else "\n"
+        return prompt, ("" if inside else marks.opener + line, line + marks.closer, marks.after + opening)
 
-    def _shows_every_role(self, messages: Sequence[Message]) -> bool:
-        """Some templates leave out, without a word, a tool's message or a system message that does not come first."""
-        unusual = [
-            at for at, each in enumerate(messages) if each["role"] == "tool" or (at and each["role"] == "system")
-        ]
-        marked = [{**each, "content": _MARK} if at in unusual else each for at, each in enumerate(messages)]
-        return not unusual or self._apply(marked, to_answer=True).count(_MARK) >= len(unusual)
 
-    def _apply(self, messages: Sequence[Message], to_answer: bool) -> str:
-        options = {"tokenize": False, "enable_thinking": False, "chat_template": self._template}
-        return str(self._tokenizer.apply_chat_template(list(messages), add_generation_prompt=to_answer, **options))
+def _without_reasoning(message: Message) -> Message:
+    return (
+        message | {"content": strip_reasoning(message["content"]).lstrip()}
+        if message["role"] == "assistant"
+        else message
+    )
 
-    def _find_frame(self) -> _Frame:
-        question = {"role": "user", "content": "?"}
-        try:
-            asked = self._apply([question], to_answer=True)
-            answered = self._apply([question, {"role": "assistant", "content": _MARK}], to_answer=False)
-        except (TemplateError, TypeError):
-            return _Frame()
-        before, _, after = answered.partition(_MARK)
-        opening = before.removeprefix(asked) if after and before.startswith(asked) else ""
-        if not opening.strip() or opening.startswith("<think>"):  # some write an empty block into past turns only
-            opening = "\n</think>\n\n" if asked.rstrip().endswith("<think>") else ""
-        closing = self._tokenizer.encode(after.strip(), add_special_tokens=False)[:1]
-        special = closing and closing[0] in self._tokenizer.added_tokens_decoder
-        return _Frame(asked[-len("<think>") :], opening, closing[0] if special else None)
+
+def _shows_every_role(template: Template, messages: Sequence[Message], tools: Sequence[Tool]) -> bool:
+    """Some templates leave out, without a word, a tool's message or a system message that does not come first."""
+    unusual = [at for at, each in enumerate(messages) if each["role"] == "tool" or (at and each["role"] == "system")]
+    marked = [{**each, "content": MARK} if at in unusual else each for at, each in enumerate(messages)]
+    return not unusual or template.apply(marked, tools).count(MARK) >= len(unusual)
 
 
 def _without_oldest_turns(messages: Sequence[Message]) -> list[Message]:
@@ -118,15 +135,3 @@ def _without_oldest_turns(messages: Sequence[Message]) -> list[Message]:
             first = 1 if earlier > 1 else 0
             return [*messages[: starts[first]], *messages[starts[first + max(1, earlier // 4)] :]]
     return list(messages)
-
-
-def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """All that the assistant did not say becomes the user's, and neighbours of one role join."""
-    joined: list[Message] = [] if messages[0]["role"] != "assistant" else [{"role": "user", "content": ""}]
-    for message in messages:
-        role = "assistant" if message["role"] == "assistant" else "user"
-        if joined and joined[-1]["role"] == role:
-            joined[-1]["content"] += f"\n\n{message['content']}"
-        else:
-            joined.append({"role": role, "content": message["content"]})
-    return joined

@@ -11,23 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rewardlab.envs.contract import Schema
-from rewardlab.envs.schema import branches, list_values
+from rewardlab.envs.schemas.values import bounded, list_values
 from rewardlab.errors import RewardLabError
 from rewardlab.files import compact_json
 
 TokenIds = NDArray[np.int64]  # sorted
 
-MAX_STRING_CHARACTERS = 200
-MAX_ARRAY_ITEMS = 16
-MAX_MAGNITUDE = 1_000_000
-DECIMAL_STEP = 0.001
-
 
 class Cursor(Protocol):
     """A place in a reply that is being written."""
 
-    def allowed(self) -> TokenIds:
-        """One token if it is forced, and none once the reply is complete."""
+    def allowed(self) -> TokenIds | None:
+        """One token if it is forced, and none once the reply is complete. None: any, until one that ends the turn."""
 
     def push(self, token: int) -> None: ...
 
@@ -64,8 +59,7 @@ class _ListedCursor:
 class ListedGrammar:
     """For a schema with few values. Each has one spelling, so a token is sampled only where actions differ."""
 
-    def __init__(self, values: Sequence[Any], tokenizer: Any) -> None:
-        spellings = tokenizer([compact_json(value) for value in values], add_special_tokens=False)["input_ids"]
+    def __init__(self, values: Sequence[Any], spellings: Sequence[list[int]]) -> None:
         self._spellings = {_key(value): ids for value, ids in zip(values, spellings, strict=True)}
         self._root = _Branch()
         for ids in spellings:
@@ -118,7 +112,7 @@ class GuidedGrammar:
         if self._matcher.is_error():
             raise RewardLabError(f"Cannot decode by the action schema: {self._matcher.get_error()}")
 
-    def start(self) -> Cursor:
+    def start(self) -> _GuidedCursor:
         return _GuidedCursor(self._matcher.deep_copy(), self._size)
 
     def encode(self, value: Any) -> list[int] | None:
@@ -135,31 +129,6 @@ class GuidedGrammar:
             cursor.push(token)
             rest = rest[len(pieces[token]) :]
         return tokens
-
-
-def bounded(schema: Schema) -> Schema:
-    """The schema with a limit on every number, string and list, so that a reply must end."""
-    if alternatives := branches(schema):
-        rest = {name: value for name, value in schema.items() if name != "oneOf"}
-        return {**rest, "anyOf": [bounded(alternative) for alternative in alternatives]}
-    if "const" in schema or "enum" in schema:
-        return schema
-    magnitude = {"minimum": -MAX_MAGNITUDE, "maximum": MAX_MAGNITUDE}
-    match schema.get("type"):
-        case "object":
-            properties = {name: bounded(field) for name, field in schema.get("properties", {}).items()}
-            return {**schema, "properties": properties, "additionalProperties": False}
-        case "array" if "prefixItems" in schema:
-            return {**schema, "prefixItems": list(map(bounded, schema["prefixItems"])), "items": False}
-        case "array":
-            return {"maxItems": MAX_ARRAY_ITEMS, **schema, "items": bounded(schema.get("items", {}))}
-        case "string":
-            return {"maxLength": MAX_STRING_CHARACTERS, **schema}
-        case "integer":
-            return {**magnitude, **schema}
-        case "number":
-            return {**magnitude, "multipleOf": DECIMAL_STEP, **schema}
-    return schema
 
 
 class Grammars:
@@ -179,5 +148,6 @@ class Grammars:
     def _compile(self, schema_json: str) -> Grammar:
         schema = json.loads(schema_json)
         if (values := list_values(schema)) is not None:
-            return ListedGrammar(values, self._tokenizer)
+            texts = [compact_json(value) for value in values]
+            return ListedGrammar(values, self._tokenizer(texts, add_special_tokens=False)["input_ids"])
         return GuidedGrammar(schema, self._vocabulary, self._size)

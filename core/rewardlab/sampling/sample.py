@@ -80,12 +80,16 @@ class Draft:
         if self._cursor:
             self._cursor.push(token)
 
+    def _has_room(self) -> bool:
+        return len(self.sample.tokens) < self.limit
+
     def _go_on(self, ended: bool) -> None:
         if self._cursor:
-            while len(allowed := self._cursor.allowed()) == 1 and len(self.sample.tokens) < self.limit:
+            was_free = self.allowed is None
+            while (allowed := self._cursor.allowed()) is not None and len(allowed) == 1 and self._has_room():
                 self._append(int(allowed[0]))
-            self.allowed, ended = allowed, not len(allowed)
-        if ended or len(self.sample.tokens) >= self.limit:
+            self.allowed, ended = allowed, ended and was_free if allowed is None else not len(allowed)
+        if ended or not self._has_room():
             self.sample.stop = "end" if ended else "length"
         else:
             self.uniform = self.request.rng.random()

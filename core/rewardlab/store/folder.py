@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from rewardlab.envs.tasks.task_set import ABOUT, ROWS
 from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json, write_json
 
@@ -32,6 +33,7 @@ CHECKPOINT = "checkpoint.safetensors"
 ADAPTER = "adapter"
 REPEATS = "repeats.json"
 TESTS = "tests"
+TASKS = "tasks"
 
 # Who played the held-out seeds, in the order of a report: name in the metrics -> file.
 EVALUATIONS = {
@@ -63,6 +65,7 @@ CAPTIONS = {
 _EVIDENCE = (
     *(RUN, STATUS, METRICS, SAMPLES, REPORT, *CAPTIONS),
     *(TRAINING_LOG, REWARD_COMPONENTS, CHECKPOINT_EVALS, TRAINING_TASKS),
+    *(f"{TASKS}/{ABOUT}", f"{TASKS}/{ROWS}"),
     *(TRAIN_EPISODES, CHECKPOINT_EPISODES, COLLECTED_EPISODES, *EVALUATIONS.values()),
 )
 _ADAPTER_FILE = re.compile(rf"{ADAPTER}/[A-Za-z][\w-]*\.(safetensors|json|jinja|txt)")
@@ -128,7 +131,10 @@ class RunFolder:
         names = [*_EVIDENCE, *(f"{ADAPTER}/{path.name}" for path in sorted((self / ADAPTER).glob("*")))]
         names += [f"{TESTS}/{test.path.name}/{name}" for test in self.tests() for name in _EVIDENCE]
         found = {name: self / name for name in names if is_published(name)}
-        return {name: path for name, path in found.items() if path.is_file() and not path.is_symlink()}
+        links = {
+            name for name, path in found.items() if path.is_symlink() or ("/" in name and path.parent.is_symlink())
+        }
+        return {name: path for name, path in found.items() if path.is_file() and name not in links}
 
     def record(self) -> RunRecord:
         data = read_json(self / RUN)

@@ -22,9 +22,7 @@ from rewardlab.training.loss import ClippedLoss
 from rewardlab.training.optimiser import Optimiser
 from rewardlab.training.reference import with_reference
 from rewardlab.training.replicas import Played, Replicas
-from rewardlab.training.variants import VARIANTS
-
-RESAMPLING_ROUNDS = 3  # so that a step ends even where no group ever differs
+from rewardlab.training.variants import RESAMPLING_ROUNDS, VARIANTS
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from rewardlab.config import Loss
 
 Spread = Literal["batch", "group", "none"]
 
+RESAMPLING_ROUNDS = 3  # of groups that replace equal ones, so that a step ends even where none ever differs
+
 
 @dataclass(frozen=True)
 class Variant:

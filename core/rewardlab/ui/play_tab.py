@@ -8,7 +8,7 @@ import gradio as gr
 from rewardlab.config import parse_options
 from rewardlab.envs.registry import env_factory, spec_of
 from rewardlab.envs.replies import ReplyReader
-from rewardlab.envs.schema import branches
+from rewardlab.envs.schemas.parts import branches
 from rewardlab.episode import Action
 from rewardlab.errors import RewardLabError
 from rewardlab.files import compact_json

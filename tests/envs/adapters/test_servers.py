@@ -12,6 +12,7 @@ from openenv.core.env_server import CallToolAction, CallToolObservation, create_
 from openenv.core.generic_client import GenericEnvClient
 
 from rewardlab import load_episodes
+from rewardlab.envs import probing
 from rewardlab.envs.adapters.openenv.server import openenv_app
 from rewardlab.envs.registry import env_factory, spec_of
 from rewardlab.rollout.loop import play
@@ -117,7 +118,7 @@ def test_a_sleeping_server_is_waited_for_and_one_that_stays_asleep_is_named(host
 
     url = host(app).url
     assert "still asleep" in cli("check", "--env", url, "--option", "wait=0").refusal
-    assert cli("check", "--env", url, "--json").json["ok"] and not naps
+    assert cli("check", "--env", url, "--model", "none", "--json").json["ok"] and not naps
 
 
 def test_an_address_that_is_no_openenv_server_is_named(host, cli, home):
@@ -176,3 +177,27 @@ def serving(*flags):
             yield from server.stderr
         finally:
             server.kill()
+
+
+def test_an_action_that_a_validator_refuses_with_its_own_exception_costs_only_the_turn(host):
+    url = host(create_fastapi_app(outside.Picky, outside.Even, outside.Moves, 4)).url
+    (episode,) = episodes(
+        env_factory(url), ScriptedPolicy(lambda turn: {"number": [2, 1, 4][len(turn.completions)]}), [0]
+    )
+    assert [(step.reward, step.rule_violations) for step in episode.steps] == [
+        (2, []),
+        (0, ["action_rejected"]),
+        (6, []),
+    ]
+    assert episode.success
+
+
+def test_a_servers_deck_its_hidden_secret_and_a_dropped_reset_option_are_noticed(host, monkeypatch):
+    def surveyed(env, **options):
+        return env_factory(host(create_fastapi_app(env, outside.Number, outside.Told, 4)).url, options)
+
+    make_env = surveyed(outside.Deck, **{"reset.level": "3"})
+    assert len({episode.task for episode in episodes(make_env)}) == 8
+    assert "reset options change nothing" in spec_of(make_env).adaptation.cautions[0]
+    monkeypatch.setattr(probing, "BUDGET_S", 30)  # it stops at the first hit
+    assert not spec_of(surveyed(outside.Secret)).seeded

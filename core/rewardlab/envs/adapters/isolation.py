@@ -15,9 +15,9 @@ class Isolation:
     Each episode gets their state to itself. What it prints goes to standard error, away from results.
     """
 
-    def __init__(self) -> None:
-        self._python = random.Random().getstate()
-        self._numpy: Any = np.random.RandomState(random.SystemRandom().getrandbits(32)).get_state()
+    def __init__(self, seed: int | None = None) -> None:
+        self._python = random.Random(seed).getstate()
+        self._numpy: Any = np.random.RandomState(random.Random(seed).getrandbits(32)).get_state()
 
     @contextlib.contextmanager
     def inside(self) -> Iterator[None]:

@@ -23,11 +23,10 @@ _CONDITION = re.compile(rf"([\w.]+)\s*(?:({'|'.join(_COMPARISONS)})\s*(.+))?")
 TEXT_TRAINING = {"warm_start": "none", "learning_rate": 2e-4}
 
 
-class TextOptions(Checked):
+class LibraryOptions(Checked):
     NOUN = "option"
 
     instructions: str | None = None
-    max_tokens: int = Field(default=64, ge=1)  # of a reply in free text
 
     @classmethod
     def split(cls, given: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
@@ -36,13 +35,19 @@ class TextOptions(Checked):
         return cls.parse(ours), {name: typed(value) for name, value in given.items() if name not in ours}
 
 
+class TextOptions(LibraryOptions):
+    max_tokens: int = Field(default=64, ge=1)  # of a reply in free text
+
+
 class OpenEnvOptions(TextOptions):
     fields: str | None = None  # of the observation, to show; with commas between
     success: str | None = None
     max_turns: int = Field(default=20, ge=1, le=1000)
     history: bool = True
     max_characters: int = Field(default=2000, ge=20, le=1_000_000)  # of an observation
-    menu: str = "legal_actions"  # the field that lists this turn's actions, or holds their schema
+    menu: str | None = None  # the field that lists this turn's actions, or holds their schema
+    deck: int | None = Field(default=None, ge=1, le=1_000_000)  # tasks that it deals, one for each reset
+    seeded: bool | None = None
     sessions: int | None = Field(default=None, ge=1, le=256)
     timeout: float = Field(default=60, gt=0)  # seconds for a step
     wait: float = Field(default=120, ge=0)  # seconds for a server that is asleep, restarting or full
@@ -60,6 +65,11 @@ def typed(value: Any) -> Any:
 
 def listed(text: Any) -> list[str]:
     return [item.strip() for item in str(text).split(",") if item.strip()]
+
+
+def holding(sentences: Mapping[str, object]) -> tuple[str, ...]:
+    """Those whose condition is true."""
+    return tuple(sentence for sentence, holds in sentences.items() if holds)
 
 
 def prefixed(options: Mapping[str, Any], prefix: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from reasoning_gym.utils import extract_answer
 from rewardlab.envs.adapters.options import TextOptions
 from rewardlab.envs.adapters.text_spec import text_spec
 from rewardlab.envs.contract import Env, EnvSpec, Observation, Result, Transition
+from rewardlab.envs.reasoning import strip_reasoning
 from rewardlab.episode import Action
 from rewardlab.errors import unknown
 
@@ -24,7 +25,8 @@ class ReasoningTask(Env):
         return Observation(self._entry["question"])
 
     def step(self, action: Action) -> Transition:
-        answer = extract_answer(action["answer"]) or action["answer"]
+        said = strip_reasoning(action["answer"]).strip()
+        answer = extract_answer(said) or said
         self._score = float(self._dataset.score_answer(answer, self._entry))
         return Transition(Observation("Answered."), grade={"score": self._score}, done=True)
 

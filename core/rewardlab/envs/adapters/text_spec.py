@@ -3,9 +3,9 @@
 import importlib.metadata
 from typing import Any
 
-from rewardlab.envs.adapters.openenv.actions import only
 from rewardlab.envs.adapters.options import TEXT_TRAINING, TextOptions
 from rewardlab.envs.contract import EnvSpec
+from rewardlab.envs.schemas.parts import only
 
 
 def text_spec(

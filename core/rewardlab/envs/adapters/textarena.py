@@ -12,6 +12,7 @@ from rewardlab.envs.adapters.isolation import Isolation
 from rewardlab.envs.adapters.options import TextOptions
 from rewardlab.envs.adapters.text_spec import text_spec
 from rewardlab.envs.contract import Env, EnvSpec, Observation, Result, Transition
+from rewardlab.envs.reasoning import strip_reasoning
 from rewardlab.episode import Action
 from rewardlab.errors import RewardLabError, describe, unknown
 
@@ -36,7 +37,7 @@ class TextGame(Env):
             return self._observe()
 
     def step(self, action: Action) -> Transition:
-        move = action["text"]
+        move = strip_reasoning(action["text"]).strip()
         with self._isolation.inside():
             done, _ = self._game.step(move if "[" in move and "]" in move else f"[{move}]")  # as its wrapper does
             observation = self._observe()

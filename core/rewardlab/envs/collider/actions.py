@@ -3,7 +3,7 @@
 from rewardlab.envs.collider.detector import COST_PER_FB, LUMINOSITY_FB
 from rewardlab.envs.collider.difficulty import Difficulty
 from rewardlab.envs.contract import Schema
-from rewardlab.envs.schema import action_variant
+from rewardlab.envs.schemas.parts import action_variant
 from rewardlab.episode import Action
 
 _KEY = "action_type"

@@ -3,7 +3,7 @@
 import dataclasses
 
 from rewardlab.envs.contract import Env, EnvSpec, Figure, Observation, Result, TraceNames, Transition
-from rewardlab.envs.schema import action_variant
+from rewardlab.envs.schemas.parts import action_variant
 from rewardlab.envs.stellarator import picture
 from rewardlab.envs.stellarator.design import KNOBS, MAGNITUDES, Design
 from rewardlab.envs.stellarator.equilibrium import Evaluation, Metrics

@@ -7,18 +7,16 @@ import functools
 import hashlib
 import importlib.metadata
 import json
-import os
 import queue
 import subprocess
 import threading
 import weakref
-from pathlib import Path
 from typing import Any
 
 from rewardlab.envs.stellarator.design import Design
 from rewardlab.envs.stellarator.equilibrium import FIDELITIES, Evaluation, Metrics
 from rewardlab.errors import RewardLabError
-from rewardlab.files import write_json
+from rewardlab.files import cache_folder, write_json
 from rewardlab.processes import child_environment, module_command, usable_cores
 
 TIME_LIMIT_S = 120.0
@@ -31,11 +29,6 @@ def solver_version() -> str:
         return importlib.metadata.version("vmecpp")
     except importlib.metadata.PackageNotFoundError as error:
         raise RewardLabError("The stellarator needs the VMEC++ solver: pip install vmecpp==0.9.4") from error
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rewardlab"
-    return Path(os.environ.get("REWARDLAB_CACHE") or default).expanduser() / "stellarator"
 
 
 class _Process:
@@ -90,7 +83,7 @@ class Solver:
     def evaluate(self, design: Design, fidelity: str) -> Evaluation:
         request = {"design": list(map(float, design)), "grids": dataclasses.asdict(FIDELITIES[fidelity])}
         key = hashlib.sha256(json.dumps([request, solver_version(), METRICS_VERSION]).encode()).hexdigest()
-        path = cache_folder() / key[:2] / f"{key}.json"
+        path = cache_folder() / "stellarator" / key[:2] / f"{key}.json"
 
         def evaluation(answer: dict[str, Any]) -> Evaluation:
             if "metrics" in answer:

@@ -38,7 +38,7 @@ def model_policy(
     loaded = load_model(
         source.name, hardware, source.adapter, revision=source.revision, micro_batch_tokens=micro_batch_tokens
     )
-    return ModelPolicy(loaded, settings.mode, settings.temperature, settings.max_tokens, today)
+    return ModelPolicy(loaded, settings.mode, settings.temperature, settings.max_tokens, today, settings.thinking)
 
 
 def make_policy(name: str, spec: EnvSpec, settings: PolicySettings) -> Policy:

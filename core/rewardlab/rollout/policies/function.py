@@ -6,8 +6,8 @@ from typing import Any
 
 from rewardlab import seeds
 from rewardlab.config import Mode, Settings
-from rewardlab.envs.contract import Env
-from rewardlab.envs.prompts import Message, plain_prompt
+from rewardlab.envs.contract import Env, Message
+from rewardlab.envs.prompts import plain_prompt
 from rewardlab.envs.registry import env_factory
 from rewardlab.episode import Episode
 from rewardlab.errors import RewardLabError

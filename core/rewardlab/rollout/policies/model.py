@@ -1,17 +1,23 @@
 """A local model as a policy: it joins the chat format, the grammar and the sampler."""
 
 import datetime
+import functools
 from collections.abc import Sequence
 
+import numpy as np
+
 from rewardlab.config import Mode
-from rewardlab.envs.prompts import Message
+from rewardlab.envs.contract import Message
 from rewardlab.model.loading import LoadedModel
 from rewardlab.rollout.policy import Reply, Turn
 from rewardlab.sampling.chat import ChatFormat, Prompt
 from rewardlab.sampling.distribution import Picker
-from rewardlab.sampling.grammar import Grammars
+from rewardlab.sampling.grammar import Grammar, Grammars, ListedGrammar, TokenIds
+from rewardlab.sampling.phases import AfterReasoning, CallGrammar, Reasoning
 from rewardlab.sampling.sample import Request, Sampler
 from rewardlab.sampling.samplers import new_sampler
+
+ALWAYS_THINKING_TOKENS = 512
 
 
 class ModelPolicy:
@@ -22,21 +28,56 @@ class ModelPolicy:
         temperature: float = 1.0,
         max_tokens: int | None = None,
         today: datetime.date | None = None,
+        thinking: int | None = None,
     ) -> None:
         self.loaded, self.mode, self.temperature, self._max_tokens = loaded, mode, temperature, max_tokens
         named = loaded.model.generation_config.eos_token_id
         named = named if isinstance(named, list) else [named]
         self.chat = ChatFormat(loaded.tokenizer, named, loaded.network.context_length, today or datetime.date.today())
+        self.thinking = ALWAYS_THINKING_TOKENS * self.chat.always_thinks if thinking is None else thinking
         self._grammars = Grammars(loaded.tokenizer, loaded.network.vocabulary)
+        self._one_of = functools.lru_cache(maxsize=4)(self._listed_replies)
+
+    def calls_natively(self, turn: Turn) -> bool:
+        return bool(turn.tools) and self.chat.calls_tools
+
+    def prompt(self, turn: Turn, *, thinking: bool) -> Prompt:
+        native = self.calls_natively(turn)
+        messages = turn.messages(list_actions=False, native_tools=native)
+        return self.chat.prompt(messages, turn.tools if native else (), thinking=thinking)
 
     def request(self, turn: Turn, prompt: Prompt) -> Request:
-        room = self.loaded.network.context_length - len(prompt.tokens)
-        if turn.in_free_text:
-            return Request(prompt.tokens, None, min(self._max_tokens or turn.spec.max_text_tokens, room), turn.rng)
-        return Request(prompt.tokens, self._grammars[turn.reply_schema], min(self._max_tokens or room, room), turn.rng)
+        room, constraint = self.loaded.network.context_length - len(prompt.tokens), self._constraint(turn)
+        limit = self._max_tokens or (room if constraint else turn.spec.max_text_tokens)
+        if prompt.reasoning:
+            opening, closing, after = map(self.chat.tokens, prompt.reasoning)
+            budget = min(self.thinking, room - min(limit, room // 2))  # the answer keeps its room
+            reasoning = Reasoning(budget, self._not_ending, opening, closing, after, self.chat.closes_reasoning)
+            constraint, limit = AfterReasoning(reasoning, constraint), limit + reasoning.most_tokens
+        return Request(prompt.tokens, constraint, min(limit, room), turn.rng)
 
     def stream(self) -> "_ModelStream":
         return _ModelStream(self)
+
+    def _constraint(self, turn: Turn) -> Grammar | None:
+        """A model that may answer in plain words, or whose calls hold no JSON, writes its calls freely."""
+        if turn.in_free_text:
+            replies = turn.spec.adaptation.replies
+            return self._one_of(replies) if replies and self.chat.stop_tokens else None
+        if not self.calls_natively(turn):
+            return self._grammars[turn.reply_schema]
+        if turn.spec.adaptation.reply_tool or not (frame := self.chat.call_frame):
+            return None
+        heads = {tool.name: self.chat.tokens(frame.before_name + tool.name + frame.after_name) for tool in turn.tools}
+        arguments = {tool.name: self._grammars[tool.parameters] for tool in turn.tools}
+        return CallGrammar(heads, arguments, self.chat.tokens(frame.after_arguments))
+
+    def _listed_replies(self, replies: tuple[str, ...]) -> Grammar:
+        return ListedGrammar(replies, [self.chat.reply_tokens(reply) for reply in replies])
+
+    @functools.cached_property
+    def _not_ending(self) -> TokenIds:
+        return np.setdiff1d(np.arange(self.loaded.network.vocabulary), self.chat.stop_tokens)
 
 
 class _ModelStream:
@@ -49,18 +90,18 @@ class _ModelStream:
         self._asked: dict[Request, tuple[int, str, Sequence[Message]]] = {}
 
     def ask(self, turn: Turn) -> None:
-        prompt = self._policy.chat.prompt(messages := turn.messages(list_actions=False))
+        prompt = self._policy.prompt(turn, thinking=bool(self._policy.thinking))
         request = self._policy.request(turn, prompt)
-        if (constrained := request.constraint is not None) not in self._samplers:
+        if (constrained := request.constraint is not None and not prompt.reasoning) not in self._samplers:
             self._samplers[constrained] = new_sampler(self._policy.loaded, self._pick, constrained=constrained)
         self._samplers[constrained].submit(request)
-        self._asked[request] = turn.index, prompt.text, messages
+        self._asked[request] = turn.index, prompt.text, prompt.messages
 
     def advance(self) -> list[tuple[int, Reply]]:
         replies = []
         for sampler in self._samplers.values():
             for request, sample in sampler.step():
                 index, prompt, messages = self._asked.pop(request)
-                text = self._policy.chat.text(sample.reply)
-                replies.append((index, Reply(prompt, text, messages, sample, cut=sample.stop == "length")))
+                text, cut = self._policy.chat.text(sample.reply), sample.stop == "length"
+                replies.append((index, Reply(prompt, text, messages, sample, cut=cut, token_ids=sample.reply)))
         return replies

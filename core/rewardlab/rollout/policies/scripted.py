@@ -8,10 +8,11 @@ from typing import Any
 from rewardlab.config import Mode
 from rewardlab.envs.contract import EnvSpec, Figure
 from rewardlab.envs.registry import EnvFactory
-from rewardlab.envs.schema import sample_value
+from rewardlab.envs.replies import TOKEN_IDS
+from rewardlab.envs.schemas.values import sample_value
 from rewardlab.episode import Action, Episode
 from rewardlab.errors import RewardLabError
-from rewardlab.files import compact_json
+from rewardlab.files import as_json, compact_json
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policy import Reply, Turn
 from rewardlab.rollout.record import Rollout
@@ -25,7 +26,17 @@ class ScriptedPolicy:
     mode: Mode = "turns"
 
     def reply(self, turns: Sequence[Turn]) -> list[Reply]:
-        return [Reply(turn.observations[-1].text, compact_json(self.choose(turn))) for turn in turns]
+        return [_saying(turn, self.choose(turn)) for turn in turns]
+
+
+def _saying(turn: Turn, chosen: Any) -> Reply:
+    """In the form that a model's reply would have, so that a warm start shows the history as the model will meet it."""
+    ids = chosen.get(TOKEN_IDS) if turn.spec.adaptation.reads_token_ids and isinstance(chosen, dict) else None
+    if not chosen:
+        text = ""
+    else:
+        text = str(chosen.get(turn.spec.text_field, "")) if turn.in_free_text else compact_json(as_json(chosen))
+    return Reply(turn.observations[-1].text, text, token_ids=ids)
 
 
 def _random_plan(turn: Turn) -> list[Action]:

@@ -4,14 +4,18 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from rewardlab.envs.adapters.openenv.actions import main_field, only
-from rewardlab.envs.adapters.openenv.observations import as_text, observation_data, shortened, shown_fields
-from rewardlab.envs.adapters.openenv.source import ActionRejected, Dropped, Outcome, Session, Source
+from rewardlab.envs.adapters.openenv import observations
+from rewardlab.envs.adapters.openenv.actions import narrowed
+from rewardlab.envs.adapters.openenv.source import ActionRejected, Dropped, Outcome, RejectedAndDropped, Session, Source
 from rewardlab.envs.adapters.options import Condition, OpenEnvOptions, listed, lookup
 from rewardlab.envs.contract import Env, EnvSpec, Observation, Result, Schema, Transition
+from rewardlab.envs.tool_actions import calls_of, error_text, tool_results
 from rewardlab.episode import Action
+from rewardlab.seeds import place_among
 
 NULL_REWARDS, CUT_OBSERVATIONS = "null_rewards", "cut_observations"  # counted among an episode's outcomes
+_ALLOWED = ("legal", "valid", "available", "allowed", "possible", "admissible")
+_MENUS = [*(f"{kind}_{noun}" for kind in _ALLOWED for noun in ("actions", "moves", "commands")), "action_mask"]
 
 
 @dataclass(frozen=True)
@@ -19,8 +23,32 @@ class Setup:
     source: Source
     options: OpenEnvOptions
     reset_arguments: dict[str, Any]
-    success: Condition | None
-    calls_tools: bool
+    success: Condition | None = None
+    deck: int = 1  # how many tasks it deals in turn
+
+    def begin(self, seed: int) -> tuple[Session, Outcome]:
+        arguments = {"seed": seed, **self.reset_arguments}
+        session, first = self.source.begin(arguments)
+        try:
+            skipped = place_among(seed, self.deck)
+            return session, session.reset(arguments, skipped) if skipped else first
+        except BaseException:
+            session.close()
+            raise
+
+    def shown(self, outcome: Outcome) -> dict[str, Any]:
+        data = observations.observation_data(outcome.observation)
+        return observations.shown_fields(data, listed(self.options.fields or ""))
+
+    def menu(self, outcome: Outcome, schema: Schema) -> tuple[str | None, Schema | None]:
+        """The field that lists this turn's actions, and their schema."""
+        seen = outcome.observation
+        places = {"": seen, "info.": seen.get("info"), "metadata.": seen.get("metadata")}
+        usual = [at + name for at, each in places.items() if isinstance(each, dict) for name in _MENUS if name in each]
+        for path in [self.options.menu] if self.options.menu else usual:
+            if found := narrowed(schema, lookup(seen, path), is_mask=path.endswith("mask")):
+                return path, found
+        return None, None
 
 
 class OpenEnvAdapter(Env):
@@ -28,79 +56,102 @@ class OpenEnvAdapter(Env):
 
     def __init__(self, setup: Setup, spec: EnvSpec) -> None:
         self._setup, self.spec = setup, spec
-        self._session: Session | None = None
+        self.session: Session | None = None
 
     def reset(self, seed: int) -> Observation:
         self._seed, self._total = seed, 0.0
         self._counts: Counter[str] = Counter()
         self._played: list[Action] = []
-        self._outcomes = [self._begin()]
+        self._told: dict[str, Any] = {}
+        self.outcomes = [self._begin()]
         return self._observe()
 
     def step(self, action: Action) -> Transition:
-        sent = {"type": "call_tool", **action} if self._setup.calls_tools else action
-        try:
-            outcome = self._send(sent)
-        except ActionRejected:
-            return Transition(self._observe(), violations=("action_rejected",))
-        self._played.append(sent)
-        self._outcomes.append(outcome)
-        if outcome.reward is None:
-            self._counts[NULL_REWARDS] += 1
-        self._total += (reward := float(outcome.reward or 0))
-        if outcome.done:
-            return Transition(self._observe(), grade={"reward": reward}, done=True)
-        return Transition(self._observe(), shaping={"reward": reward})
+        """The fallback is no action at all, since any action could earn a reward."""
+        if not action:
+            return Transition(self._observe("Your reply held no valid action."), violations=("no_action",))
+        calls = calls_of(action) if self.spec.adaptation.tools else []
+        answers, rewards, over = [], [], False
+        for sent in [{"type": "call_tool", **call} for call in calls] or [action]:
+            try:
+                outcome = self._play(sent)
+            except ActionRejected as refusal:
+                answers.append(error_text(f"The action was refused. {refusal}"))
+                over = isinstance(refusal, RejectedAndDropped) and not self._restored()
+            else:
+                answers.append(
+                    observations.tool_answer(self._setup.shown(outcome), outcome.observation) if calls else ""
+                )
+                rewards.append(float(outcome.reward or 0))
+                over = outcome.done
+            if over:
+                break
+        self._total += sum(rewards)
+        seen = self._observe("" if calls or rewards else answers[0])
+        if calls:
+            said = zip((call["tool_name"] for call in calls), map(self._shortened, answers), strict=False)
+            seen = tool_results(list(said), seen.data)
+        terms, violations = (
+            {"reward": sum(rewards)} if rewards else {},
+            ("action_rejected",) * (len(answers) > len(rewards)),
+        )
+        return Transition(seen, {} if over else terms, terms if over else {}, over, violations)
 
     def result(self) -> Result:
-        last, success = self._outcomes[-1], self._setup.success
-        facts = {**observation_data(last.observation), "reward": round(self._total, 10), "done": last.done}
+        last, success = self.outcomes[-1], self._setup.success
+        facts = {**observations.observation_data(last.observation), "reward": round(self._total, 10), "done": last.done}
+        if success and success.path.startswith("state.") and lookup(facts, success.path) is None and self.session:
+            facts["state"] = self.session.state()
         return Result(success.holds(facts) if success else None, outcomes=dict(self._counts))
 
     def close(self) -> None:
-        session, self._session = self._session, None
+        session, self.session = self.session, None
         if session:
             session.close()
 
     def _begin(self) -> Outcome:
         self.close()
-        self._session, first = self._setup.source.begin({"seed": self._seed, **self._setup.reset_arguments})
+        self.session, first = self._setup.begin(self._seed)
         return first
 
-    def _send(self, action: Action) -> Outcome:
-        """After a dropped connection the episode is played again up to here. It goes on only if all was the same."""
-        assert self._session
+    def _play(self, action: Action) -> Outcome:
+        assert self.session
         try:
-            return self._session.step(action)
+            outcome = self.session.step(action)
         except Dropped:
-            if not self.spec.seeded:
+            if not self._restored():
                 raise
-            again = [self._begin()]
-            again += map(self._session.step, self._played)
-            if list(map(self._gist, again)) != list(map(self._gist, self._outcomes)):
-                raise
-            return self._session.step(action)
+            outcome = self.session.step(action)
+        self._played.append(action)
+        self.outcomes.append(outcome)
+        if outcome.reward is None:
+            self._counts[NULL_REWARDS] += 1
+        return outcome
+
+    def _restored(self) -> bool:
+        """After its session has ended the episode is played again up to here. It goes on only if all was the same."""
+        if not self.spec.seeded:
+            self.close()
+            return False
+        again = [self._begin()]
+        assert self.session
+        again += map(self.session.step, self._played)
+        return list(map(self._gist, again)) == list(map(self._gist, self.outcomes))
 
     def _gist(self, outcome: Outcome) -> Any:
-        return self._shown(outcome), outcome.reward, outcome.done
+        return self._setup.shown(outcome), outcome.reward, outcome.done
 
-    def _shown(self, outcome: Outcome) -> dict[str, Any]:
-        return shown_fields(observation_data(outcome.observation), listed(self._setup.options.fields or ""))
+    def _shortened(self, text: str) -> str:
+        return observations.shortened(text, self._setup.options.max_characters)
 
-    def _observe(self) -> Observation:
-        options, shown = self._setup.options, self._shown(self._outcomes[-1])
-        whole = as_text(shown, named=len(listed(options.fields or "")) != 1) or "Your turn."
-        if (text := shortened(whole, options.max_characters)) != whole:
+    def _observe(self, note: str = "") -> Observation:
+        options, last = self._setup.options, self.outcomes[-1]
+        before, self._told = self._told, observations.without_repeats(shown := self._setup.shown(last))
+        told = observations.news(self._told, before) if options.history else self._told
+        whole = observations.as_text(told, named=len(listed(options.fields or "")) != 1) or "Your turn."
+        if (text := self._shortened(whole)) != whole:
             self._counts[CUT_OBSERVATIONS] += 1
+        if text != whole or len(observations.as_text(shown, named=False)) > options.max_characters:
             shown = {"text": text}
-        return Observation(text, shown, self._menu(lookup(self._outcomes[-1].observation, options.menu)))
-
-    def _menu(self, offered: Any) -> Schema | None:
-        if isinstance(offered, dict) and {"anyOf", "properties"} & offered.keys():
-            return offered
-        name = main_field(self.spec.action_schema)
-        if name and isinstance(offered, list) and offered:
-            kind = {"integer": int, "string": str}.get(self.spec.action_schema["properties"][name].get("type"))
-            if all(type(value) is kind for value in offered):
-                return only(name, {"enum": offered})
-        return None
+        menu = None if self.spec.adaptation.tools else self._setup.menu(last, self.spec.action_schema)[1]
+        return Observation(f"{note}\n{text}" if note else text, shown, menu)

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from rewardlab.envs.adapters.options import lookup
+from rewardlab.envs.tool_actions import error_text
 
 # These differ in every episode and tell a player nothing.
 _VOLATILE = ("episode_id", "session_id", "timestamp")
+PASSAGE_CHARACTERS = 60  # a shorter text may stand in two places by chance, and costs little there
 
 
 def observation_data(observation: dict[str, Any]) -> dict[str, Any]:
@@ -31,6 +33,46 @@ def shown_fields(data: dict[str, Any], wanted: Sequence[str]) -> dict[str, Any]:
 
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _longest_text(value: Any) -> str:
+    parts = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
+    return value.strip() if isinstance(value, str) else max(map(_longest_text, parts), key=len, default="")
+
+
+def without_repeats(fields: dict[str, Any]) -> dict[str, Any]:
+    """Servers often send a transcript both as one text and as a list of messages. What the text holds is left out."""
+    kept = dict(fields)
+    for name, value in reversed(fields.items()):
+        texts = [text for other, text in kept.items() if other != name and isinstance(text, str)]
+        items = value if isinstance(value, list) else [value] if isinstance(value, str) else []
+        told = {words for words in map(_longest_text, items) if words and any(words in text for text in texts)}
+        if sum(map(len, told)) >= PASSAGE_CHARACTERS:
+            kept[name] = [item for item in items if _longest_text(item) not in told]
+    return {name: value for name, value in kept.items() if value != []}
+
+
+def news(fields: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+    """Where the chat holds the history, a transcript that has grown is cut to its new part."""
+    found = {}
+    for name, value in fields.items():
+        old = before.get(name, "")
+        is_passage = isinstance(value, str | list) and len(_longest_text(old)) >= PASSAGE_CHARACTERS
+        if not (is_passage and type(old) is type(value) and value[: len(old)] == old):
+            found[name] = value
+        elif added := value[len(old) :]:
+            found[name] = added.strip() if isinstance(added, str) else added
+    return found
+
+
+def tool_answer(fields: dict[str, Any], observation: dict[str, Any]) -> str:
+    """What a tool said, from the fields shown of its observation."""
+    if error := fields.get("error"):
+        return error_text(str(error.get("message", error) if isinstance(error, dict) else error))
+    if lookup(observation, "result.is_error"):
+        return error_text(_text(fields.get("result", "")))
+    told = {name: value for name, value in fields.items() if name != "tool_name"}
+    return as_text(told, named=list(told) != ["result"])
 
 
 def as_text(fields: dict[str, Any], *, named: bool) -> str:

@@ -14,7 +14,7 @@ from openenv.core.generic_client import GenericEnvClient
 from websockets.exceptions import ConnectionClosed
 
 from rewardlab.addresses import checked_address
-from rewardlab.envs.adapters.openenv.source import ActionRejected, Description, Dropped, Outcome
+from rewardlab.envs.adapters.openenv.source import ActionRejected, Description, Dropped, Outcome, RejectedAndDropped
 from rewardlab.envs.adapters.openenv.survey import SIDE_BY_SIDE, own_options, survey
 from rewardlab.envs.adapters.options import OpenEnvOptions
 from rewardlab.envs.contract import Env
@@ -54,7 +54,21 @@ class _Session:
                 raise _Full("the server has no session to spare") from error
             if "(code: VALIDATION_ERROR)" in str(error) and request == "step":
                 raise ActionRejected from error
+            if "(code: SESSION_ERROR)" in str(error) and "Unable to serialize" in str(error) and request == "step":
+                raise RejectedAndDropped from error
             raise
+
+    def reset(self, arguments: dict[str, Any], times: int = 1) -> Outcome:
+        return [_outcome(self.ask("reset", **arguments)) for _ in range(times)][-1]
+
+    def state(self) -> dict[str, Any]:
+        try:
+            return dict(self.ask("state"))
+        except RuntimeError:  # not every environment keeps one
+            return {}
+
+    def insides(self) -> dict[str, Any]:
+        return {"state": self.state()}
 
     def step(self, action: Action) -> Outcome:
         return _outcome(self.ask("step", action))
@@ -143,12 +157,16 @@ class RemoteSource:
         session = _Session(self)
         try:
             session.ask("connect")
-            first = _outcome(session.ask("reset", **arguments))
+            first = session.reset(arguments)
         except BaseException:
             session.close()
             raise
         self.sessions.add(session)
         return session, first
+
+    def drops(self, argument: str) -> bool:
+        """A server does not tell."""
+        return False
 
     def capacity(self, arguments: dict[str, Any]) -> int:
         """A server tells its limit only by refusing."""

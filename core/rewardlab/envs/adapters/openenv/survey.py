@@ -3,24 +3,23 @@
 import contextlib
 import dataclasses
 import functools
-import random
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rewardlab.envs.adapters.openenv import actions
+from rewardlab.envs.adapters.openenv import actions, hidden
 from rewardlab.envs.adapters.openenv.adapter import OpenEnvAdapter, Setup
+from rewardlab.envs.adapters.openenv.conventions import Sightings, look_around
+from rewardlab.envs.adapters.openenv.deck import deck_size
 from rewardlab.envs.adapters.openenv.source import Description, Source
-from rewardlab.envs.adapters.options import TEXT_TRAINING, Condition, OpenEnvOptions, listed, prefixed, typed
-from rewardlab.envs.contract import Env, EnvSpec, Schema
-from rewardlab.envs.probing import SeedProbe, probe_seeds, random_episode
-from rewardlab.envs.schema import sample_value
+from rewardlab.envs.adapters.options import Condition, OpenEnvOptions, holding, listed, prefixed, typed
+from rewardlab.envs.contract import Adaptation, Env, EnvSpec, Tool
+from rewardlab.envs.probing import SeedProbe, probe_seeds, random_episode, sized_defaults
+from rewardlab.envs.tool_actions import calls_schema, described_tool
 from rewardlab.errors import RewardLabError, describe, unknown
 
 # Under this key of its action schema, a server may suggest options. `rewardlab serve` does.
 SUGGESTED_OPTIONS = "x-rewardlab-options"
 QUICK_TURN_S = 0.01
-LONG_EPISODE_CHARACTERS = 1000
-EXPLORING_S = 40
 SIDE_BY_SIDE = 32
 
 
@@ -29,67 +28,130 @@ def own_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def survey(source: Source, given: Mapping[str, Any]) -> Callable[[], Env]:
-    about = source.description
-    suggested, _ = OpenEnvOptions.split(about.action.get(SUGGESTED_OPTIONS, {}))
+    suggested, _ = OpenEnvOptions.split(source.description.action.get(SUGGESTED_OPTIONS, {}))
     options = OpenEnvOptions.parse(suggested.model_dump() | own_options(given))
-    reset_arguments = {name: typed(value) for name, value in prefixed(given, "reset.").items()}
+    setup = Setup(source, options, {name: typed(value) for name, value in prefixed(given, "reset.").items()})
+    if dropped := next(filter(source.drops, setup.reset_arguments), None):
+        raise RewardLabError(f"The option reset.{dropped} would do nothing: this environment's reset does not take it.")
     success = Condition.parse(options.success) if options.success else None
-    schema = actions.plain_schema(about.action)
-    if calls_tools := actions.calls_tools(schema):
-        schema = actions.tool_schema(_tools(source, reset_arguments))
-    _check_fields(about, [*listed(options.fields or ""), *([success.path] if success else [])])
+    draft = _draft(setup, prefixed(given, "choices."))
+    deck, reaches_all = (options.deck, True) if options.deck else _or_else(lambda: deck_size(setup), (1, True))
+    setup = dataclasses.replace(setup, deck=deck)
+    make_draft = functools.partial(OpenEnvAdapter, setup, draft)
+    seen, probe = look_around(setup, make_draft), probe_seeds(make_draft)
+    for path in listed(options.fields or ""):
+        _require_field(source.description, path, seen)
+    success = _success(source.description, success, seen)
+    secret = _secret(setup, draft, probe) if options.seeded is None and probe.repeats else None
 
-    setup = Setup(source, options, reset_arguments, success, calls_tools)
-    draft = _draft(about, actions.with_choices(schema, prefixed(given, "choices.")), options)
-    make_draft = functools.partial(OpenEnvAdapter, setup, dataclasses.replace(draft, seeded=False))
-    probe = probe_seeds(make_draft)
-    sessions = options.sessions or source.capacity({"seed": 0, **reset_arguments})
+    remarks = {
+        f"It deals a task for each reset, so each seed stands for one of {deck:,}.": deck > 1,
+        f"Success is read from {success and success.path}.": success and not options.success,
+        f"A turn's actions are limited to those in {seen.menu}.": seen.menu,
+    }
+    cautions = {
+        f"Only its first {deck:,} tasks are played. --option deck=COUNT reaches more, more slowly.": not reaches_all,
+        f"The seed does not fix {secret}. If that decides nothing, add --option seeded=yes.": secret,
+        "The reset options change nothing that can be seen. A server drops those that its reset does not take.": (
+            source.remote and setup.reset_arguments and probe.repeats and _resets_alike(setup)
+        ),
+    }
+    sessions = options.sessions or source.capacity({"seed": 0, **setup.reset_arguments})
     if sessions == 1 and not (options.sessions or source.remote) and _keeps_episodes_apart(make_draft, probe):
         sessions = SIDE_BY_SIDE
     spec = dataclasses.replace(
         draft,
-        seeded=probe.repeats,
+        seeded=(probe.repeats and not secret) if options.seeded is None else options.seeded,
         remote=source.remote,
         max_open=sessions,
         threads=sessions if source.remote else 1,
-        training_defaults=_training_defaults(draft, probe, sessions),
+        training_defaults=sized_defaults(draft, probe, sessions),
+        adaptation=dataclasses.replace(draft.adaptation, remarks=holding(remarks), cautions=holding(cautions)),
     )
-    return functools.partial(OpenEnvAdapter, setup, spec)
+    return functools.partial(OpenEnvAdapter, dataclasses.replace(setup, success=success), spec)
 
 
-def _draft(about: Description, schema: Schema, options: OpenEnvOptions) -> EnvSpec:
-    text = actions.text_field(schema)
+def _or_else(find: Callable[[], Any], default: Any) -> Any:
+    """What breaks in the environment is for `check` to report."""
+    try:
+        return find()
+    except RewardLabError:
+        raise
+    except Exception:
+        return default
+
+
+def _draft(setup: Setup, choices: Mapping[str, Any]) -> EnvSpec:
+    about, options = setup.source.description, setup.options
+    schema, adaptation = actions.action_schema(about.action), Adaptation()
+    if actions.calls_tools(schema):
+        schema = calls_schema(adaptation := Adaptation(_tools(setup)))
+    text = actions.text_field(schema := actions.with_choices(schema, choices))
     summary = "" if about.summary == f"{about.name} environment" else about.summary  # OpenEnv's default says nothing
     told = [summary or f"You are playing {about.name}. Earn the highest reward.", *actions.described_actions(schema)]
     return EnvSpec(
         id=f"{about.name}-v{about.version}" if about.version else about.name,
         instructions=options.instructions or "\n".join(told),
         action_schema=schema,
-        fallback_action={text: ""} if text else sample_value(schema, random.Random(0)),
+        fallback_action={text: ""} if text else {},
         max_turns=options.max_turns,
         needs_history=options.history,
+        seeded=False,
         text_field=text,
         max_text_tokens=options.max_tokens,
+        adaptation=dataclasses.replace(adaptation, has_stock_instructions=not (summary or options.instructions)),
     )
 
 
-def _tools(source: Source, reset_arguments: dict[str, Any]) -> list[dict[str, Any]]:
+def _tools(setup: Setup) -> tuple[Tool, ...]:
     try:
-        session, _ = source.begin({"seed": 0, **reset_arguments})
+        session, _ = setup.begin(0)
         with contextlib.closing(session):
-            return list(session.step({"type": "list_tools"}).observation.get("tools", []))
+            tools = session.step({"type": "list_tools"}).observation.get("tools", [])
     except RewardLabError:
         raise
     except Exception as error:
         raise RewardLabError(f"The action has no fields, and listing MCP tools failed ({describe(error)}).") from error
+    if not tools:
+        raise RewardLabError("The environment's action has no fields, and it lists no MCP tools.")
+    return tuple(described_tool(tool["name"], tool.get("description"), tool["input_schema"]) for tool in tools)
 
 
-def _check_fields(about: Description, paths: list[str]) -> None:
+def _require_field(about: Description, path: str, seen: Sightings) -> None:
     """A misspelt field would otherwise read as empty, and every episode as a failure."""
-    known = list(about.observation.get("properties", ()))
-    for path in paths:
-        if set(known) - {"done", "reward", "metadata"} and path.partition(".")[0] not in known:
-            raise unknown("observation field", path, known)
+    known, first = list(about.observation.get("properties", ())), path.partition(".")[0]
+    is_seen = seen.has(path if first == "state" else first)
+    if set(known) - {"done", "reward", "metadata"} and first not in known and not is_seen:
+        raise unknown("observation field", path, known)
+
+
+def _success(about: Description, given: Condition | None, seen: Sightings) -> Condition | None:
+    if given is None:
+        return Condition.parse(path) if (path := seen.success_field()) else None
+    if not seen.has(given.path) and seen.has(f"state.{given.path}"):
+        return dataclasses.replace(given, path=f"state.{given.path}")
+    _require_field(about, given.path, seen)
+    return given
+
+
+def _secret(setup: Setup, draft: EnvSpec, probe: SeedProbe) -> str | None:
+    """Where a server hides it, or a closure does, only hitting it shows it."""
+    if name := _or_else(lambda: hidden.unseeded_value(setup), None):
+        return f"its {name}"
+    if probe.rewards_differ or draft.text_field or draft.adaptation.tools or setup.deck > 1:
+        return None
+    make_env = functools.partial(OpenEnvAdapter, setup, draft)
+    return "a rare reward" if _or_else(lambda: hidden.rare_reward_is_luck(setup, draft, make_env), False) else None
+
+
+def _resets_alike(setup: Setup) -> bool:
+    def start(each: Setup, seed: int) -> Any:
+        session, first = each.begin(seed)
+        with contextlib.closing(session):
+            return each.shown(first), hidden.plain_values(session.insides())
+
+    without = dataclasses.replace(setup, reset_arguments={})
+    return bool(_or_else(lambda: all(start(setup, seed) == start(without, seed) for seed in range(4)), False))
 
 
 def _keeps_episodes_apart(make_env: Callable[[], Env], probe: SeedProbe) -> bool:
@@ -103,17 +165,3 @@ def _keeps_episodes_apart(make_env: Callable[[], Env], probe: SeedProbe) -> bool
     except Exception:
         return False
     return alone == [list(filter(None, events)) for events in zip(*rounds, strict=True)]
-
-
-def _training_defaults(spec: EnvSpec, probe: SeedProbe, sessions: int) -> dict[str, Any]:
-    """Sized so that GRPO begins within minutes."""
-    episode_s = probe.seconds_per_turn * spec.max_turns
-    explored = next((count for count in (5000, 1000, 200, 50) if count * episode_s < EXPLORING_S), 10)
-    defaults: dict[str, Any] = {"explore_episodes": explored, "warm_start_updates": 40, "eval_episodes": 100}
-    if spec.text_field:
-        defaults |= TEXT_TRAINING
-    if long := probe.characters_per_episode > LONG_EPISODE_CHARACTERS:
-        defaults |= {"warm_start_updates": 20, "steps": 30}
-    if long or sessions < 8:
-        defaults |= {"eval_episodes": 40, "checkpoint_episodes": 16, "tasks_per_step": 4, "group_size": 4}
-    return defaults

@@ -1,0 +1,91 @@
+"""What a model meets on its first try: the prompt, and whether its own play ever earns different rewards."""
+
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from rewardlab import seeds
+from rewardlab.checks.audit import Finding
+from rewardlab.config import Settings
+from rewardlab.envs.prompts import plain_prompt
+from rewardlab.envs.registry import EnvFactory
+from rewardlab.errors import RewardLabError
+from rewardlab.model.source import find_model
+from rewardlab.rollout.loop import play
+from rewardlab.rollout.policies.choice import model_policy
+from rewardlab.rollout.policy import Policy, Turn
+
+GROUP_SIZE, MOST_GROUPS, BUDGET_S = 8, 16, 30.0
+_ASKS = re.compile(
+    r"(?i)[?？]|=\s*$|\b(answer|reply|respond|solve|find|guess|choose|pick|select|write|say|tell|give|name|list|call|"
+    r"compute|calculate|evaluate|simplify|prove|count|add|sort|reverse|classify|label|translate|summari[sz]e|explain|"
+    r"describe|complete|convert|extract|fix|make|build|reach|go|move|get|put|take|open|order|win|beat|avoid|repeat|"
+    r"use|play|decide|determine|predict|maximi[sz]e|minimi[sz]e|goal|task|mission|objective|must|should)\b"
+)
+
+
+@dataclass
+class FirstTry:
+    prompt: str
+    model: str | None = None  # in whose chat template the prompt stands
+    findings: list[Finding] = field(default_factory=list)
+
+
+def first_try(make_env: EnvFactory, turn: Turn, model: str | None, thinking: int | None) -> FirstTry:
+    """An empty `model` is the hardware's default, which need not be within reach."""
+    found = FirstTry(plain_prompt(turn.messages(list_actions=False)), None, list(_goal_findings(turn)))
+    if model is None:
+        return found
+    from rewardlab.model.hardware import find_hardware
+
+    try:
+        source = find_model(model or find_hardware("auto", "auto").default_model)
+    except RewardLabError as error:
+        if model:
+            raise
+        found.findings.append(Finding("model", f"No model was tried. {error}", "info"))
+        return found
+    policy = model_policy(source, Settings(thinking=thinking))
+    try:
+        found.prompt, found.model = policy.prompt(turn, thinking=bool(policy.thinking)).text, source.name
+        found.findings += _signal_findings(make_env, policy, source.name)
+    except RewardLabError as error:
+        found.findings.append(Finding("model", str(error)))
+    return found
+
+
+def _goal_findings(turn: Turn) -> Iterator[Finding]:
+    """An author's own sentence is taken to be a goal. Elsewhere only English can be judged."""
+    spec = turn.spec
+    told = spec.instructions.partition("\n")[2] if spec.adaptation.has_stock_instructions else spec.instructions
+    text = f"{told}\n{turn.observations[0].text}"
+    is_authored = not spec.adaptation.has_stock_instructions and len(told.split()) > 2
+    if not (is_authored or _ASKS.search(text) or re.search(r"[^\W\x00-\x7f]{2}", text)):
+        mend = "Say what to do in the spec's instructions, or with --option instructions=TEXT."
+        yield Finding(
+            "goal", f"The prompt states no goal, so the model can only guess what is wanted. {mend}", "warning"
+        )
+
+
+def _signal_findings(make_env: EnvFactory, policy: Policy, name: str) -> Iterator[Finding]:
+    deadline, episodes = time.monotonic() + BUDGET_S, []
+    for seed in seeds.grpo_seeds(0)[:MOST_GROUPS]:
+        group = [each.episode for each in play(make_env, policy, [seed] * GROUP_SIZE, draws=range(GROUP_SIZE))]
+        episodes += group
+        differs = len({each.total_reward for each in group if each.error is None}) > 1
+        if differs or time.monotonic() > deadline:
+            break
+    if 2 * len(lost := [each.error for each in episodes if each.error]) > len(episodes):
+        yield Finding("errors", f"{len(lost)} of {name}'s {len(episodes)} episodes broke, first with: {lost[0]}.")
+    elif not differs:
+        cut = sum(step.cut for each in episodes for step in each.steps)
+        longer = (
+            f" {cut} replies were cut; --option max_tokens=N allows longer ones." if 2 * cut > len(episodes) else ""
+        )
+        message = (
+            f"In {len(episodes)} episodes the untrained {name} never earned a reward that differs from its other tries "
+            "at the same task, and GRPO learns only from differences. Pay for partial answers, add easier tasks, "
+            f"warm start from demonstrations, or take a stronger model.{longer}"
+        )
+        yield Finding("signal", message, "warning")

@@ -1,0 +1,1 @@
+"""Action schemas: building them, and the values that fit them."""

@@ -1,0 +1,1 @@
+"""A file of prompts, with reward functions and tools, as an environment."""

@@ -1,0 +1,51 @@
+"""Chat messages, in the shapes in which data sets hold them."""
+
+import ast
+import contextlib
+import json
+import re
+from typing import Any
+
+from rewardlab.envs.contract import Message
+
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
+_CHAT_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']""")
+
+
+def as_chat(value: Any) -> list[Message] | None:
+    """None if it is no chat. A ValueError says what is wrong with one."""
+    if isinstance(value, str) and _CHAT_AS_TEXT.match(value):  # in a CSV cell, as JSON or as pandas writes it
+        for read in (json.loads, ast.literal_eval):
+            with contextlib.suppress(ValueError, SyntaxError):
+                return as_chat(read(value))
+    if not (isinstance(value, list) and value and all(isinstance(each, dict) for each in value)):
+        return None
+    return list(map(_message, value))
+
+
+def _message(given: dict[str, Any]) -> Message:
+    named = str(given.get("role") or given.get("from")).strip().lower()
+    if (role := _ROLES.get(named, named)) not in ("system", "user", "assistant", "tool"):
+        raise ValueError("a message needs a role: system, user, assistant or tool")
+    message: Message = {"role": role, "content": text_of(given.get("content", given.get("value")))}
+    if role == "tool":
+        message["name"] = given.get("name") or "tool"
+    if calls := given.get("tool_calls"):
+        message["tool_calls"] = [{"type": "function", "function": _function(call)} for call in calls]
+    return message
+
+
+def _function(call: Any) -> dict[str, Any]:
+    call = json.loads(call) if isinstance(call, str) else call
+    if not isinstance(call, dict) or "name" not in (function := call.get("function", call)):
+        raise ValueError("a tool call needs a name")
+    arguments = function.get("arguments") or {}
+    return {"name": function["name"], "arguments": json.loads(arguments) if isinstance(arguments, str) else arguments}
+
+
+def text_of(content: Any) -> str:
+    if not isinstance(content, list):
+        return "" if content is None else str(content)
+    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+        raise ValueError("a message holds something other than text")
+    return "".join(part["text"] for part in content)

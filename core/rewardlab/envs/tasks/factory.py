@@ -1,0 +1,232 @@
+"""From `--tasks`, `--reward`, `--tools` and their options to an environment."""
+
+import contextlib
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from rewardlab.config import Checked, Source
+from rewardlab.envs import awaiting
+from rewardlab.envs.adapters.options import TEXT_TRAINING, Condition, holding, listed, prefixed, typed
+from rewardlab.envs.contract import Adaptation, EnvSpec
+from rewardlab.envs.schemas.parts import only
+from rewardlab.envs.tasks.columns import KNOWN
+from rewardlab.envs.tasks.env import TEXT, Setup, TaskEnv, give_answer
+from rewardlab.envs.tasks.origin import Origin, find_origin
+from rewardlab.envs.tasks.rewards import BuiltIn, Function, load_rewards
+from rewardlab.envs.tasks.rows import read_rows
+from rewardlab.envs.tasks.splitting import FEWEST_TO_SPLIT, Rows, split_tasks
+from rewardlab.envs.tasks.table import folded
+from rewardlab.envs.tasks.task_set import About, TaskSet
+from rewardlab.envs.tasks.tools import load_tools
+from rewardlab.envs.tasks.trial import Tried, try_reward
+from rewardlab.envs.tool_actions import calls_schema, reply_tool_beside
+from rewardlab.errors import RewardLabError, blaming, describe, unknown
+
+FEW_FINAL_TASKS = 30
+SHORT_REPLY_TOKENS, LONG_REPLY_TOKENS = 32, 256
+
+
+class TaskOptions(Checked):
+    NOUN = "option"
+
+    prompt: str | None = None  # a column, several with commas between, or a text with {column} in it
+    answer: str | None = None
+    instructions: str = ""
+    success: str | None = None
+    choices: bool | str = Field(default=True, union_mode="left_to_right")  # yes: the training answers, if few
+    max_tokens: int | None = Field(default=None, ge=1)
+    max_turns: int = Field(default=10, ge=1, le=1000)
+    max_characters: int = Field(default=2000, ge=20, le=1_000_000)  # of a tool's result
+    seeded: bool | None = None
+    subset: str | None = None
+    split: str | None = None
+    eval_split: str | None = None
+
+    @classmethod
+    def of(cls, source: Source) -> "TaskOptions":
+        return cls.parse({name: value for name, value in source.options.items() if not name.startswith("weight.")})
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskFactory:
+    setup: Setup
+    spec: EnvSpec
+
+    def __call__(self) -> TaskEnv:
+        return TaskEnv(self.setup, self.spec)
+
+
+def read_tasks(source: Source, *, keyed_by_columns: bool) -> TaskSet:
+    options, origins = TaskOptions.of(source), []
+    usual = {"tasks": (options.split, ("train",)), "eval_tasks": (options.eval_split, ("test", "validation", "train"))}
+    for setting, (chosen, splits) in usual.items():
+        with blaming(setting):
+            name = getattr(source, setting)
+            origins.append(name and find_origin(name, options.subset, (chosen,) if chosen else splits))
+    files = [(file.resolve(), file.stat()) for each in origins if each for file in each.files]
+    stamps = tuple((path, stat.st_size, stat.st_mtime_ns) for path, stat in files)
+    with blaming("tasks"):
+        return _read(origins[0], origins[1], options.prompt, options.answer, keyed_by_columns, stamps)
+
+
+@functools.lru_cache(maxsize=2)  # starting a job asks several times
+def _read(
+    tasks: Origin | None, final: Origin | None, prompt: str | None, answer: str | None, keyed: bool, stamps: object
+) -> TaskSet:
+    names = KNOWN | set(map(folded, [*listed(prompt or ""), answer or ""])) - {""}
+
+    def rows(origin: Origin | None) -> Rows | None:
+        placed = (each for file in (origin.files if origin else ()) for each in read_rows(file, names))
+        return Rows(origin.name, placed, origin.revision) if origin else None
+
+    return split_tasks(rows(tasks), rows(final), prompt, answer, keyed_by_columns=keyed)
+
+
+def task_factory(source: Source, stored: Path | None = None) -> TaskFactory:
+    """`stored` is a run's own copy of its tasks."""
+    with blaming("options"):
+        options = TaskOptions.of(source)
+    with blaming("reward"):
+        rewards = load_rewards(source.reward)
+    with blaming("tools"):
+        functions = [each.function for each in rewards if isinstance(each, Function)]
+        toolbox = load_tools(source.tools, functions) if source.tools else None
+    has_class, tasks = bool(toolbox and toolbox.env_class), None
+    if source.tasks or source.eval_tasks:
+        tasks = TaskSet.stored(stored) if stored else read_tasks(source, keyed_by_columns=has_class)
+    elif not has_class:
+        with blaming("tasks"):
+            raise RewardLabError("Rewards and tools need prompts to go with. Add --tasks FILE.")
+    schedule = getattr(source, "steps", 1), getattr(source, "tasks_per_step", 1)
+    setup = Setup(tasks, toolbox, rewards, {}, None, options.max_characters, *schedule)
+    with blaming("reward"):
+        if not (rewards or setup.own_reward):
+            raise RewardLabError("Tasks need a reward. Add --reward exact, number, math or file.py:function.")
+        tried = _tried(setup, _spec(setup, options, []))
+    with blaming("options"):
+        setup = _with_terms(
+            dataclasses.replace(setup, rewards=[each.reward for each in tried]), source.options, options
+        )
+    return TaskFactory(setup, _spec(setup, options, tried))
+
+
+def _tried(setup: Setup, spec: EnvSpec) -> list[Tried]:
+    with contextlib.closing(TaskEnv(setup, spec)) as env:
+        try:
+            if not env.reset(setup.tasks.any_seed() if setup.tasks else 0).text.strip():
+                raise RewardLabError("With no --tasks, the tools' reset must return the prompt.")
+        except RewardLabError:
+            raise
+        except Exception as error:
+            with blaming("tools"):
+                raise RewardLabError(f"The tools' class cannot begin a task ({describe(error)}).") from error
+        return [try_reward(reward, env.graded(), setup.about) for reward in setup.rewards]
+
+
+def _with_terms(setup: Setup, given: Mapping[str, Any], options: TaskOptions) -> Setup:
+    names = [*(reward.name for reward in setup.rewards), *filter(None, [setup.own_reward])]
+    by_case, weights = {name.lower(): name for name in names}, {}
+    for name, value in prefixed(given, "weight.").items():
+        if name.lower() not in by_case:
+            raise unknown("reward", name, names)
+        if type(weight := typed(value)) not in (int, float) or not abs(weight) < float("inf"):
+            raise RewardLabError(f"The option weight.{name} should be a number, but is {value!r}.")
+        weights[by_case[name.lower()]] = weight
+    right = next((reward.name for reward in setup.rewards if isinstance(reward, BuiltIn)), None)
+    success = Condition.parse(told) if (told := options.success or right) else None
+    if success and success.path not in ("reward", *names):
+        raise RewardLabError(f"In the option success: {unknown('reward', success.path, ['reward', *names])}")
+    return dataclasses.replace(setup, weights=weights, success=success)
+
+
+def _spec(setup: Setup, options: TaskOptions, tried: Sequence[Tried]) -> EnvSpec:
+    about, tools = setup.about, setup.toolbox.tools if setup.toolbox else ()
+    functions = [each for each in setup.rewards if isinstance(each, Function)]
+    is_exact = [reward.name for reward in setup.rewards] == ["exact"] and not (functions or setup.toolbox)
+    replies = about.few_answers if about and is_exact and options.choices else ()
+    if isinstance(options.choices, str):
+        given = typed(options.choices)
+        replies = tuple(dict.fromkeys(map(str, given if isinstance(given, list) else listed(options.choices))))
+    cautions = {
+        f"{each.reward.name} gives one reply different rewards, so nothing is paired or replayed.": not each.repeats
+        for each in tried
+    } | {
+        f"{each.reward.name} depends on the rest of its batch, but is given one reply at a time.": each.needs_its_group
+        for each in tried
+    }
+    held = f"A local model is held to {len(replies)} replies: {', '.join(replies)[:200]}. --option choices=no frees it."
+    adaptation = Adaptation(
+        tools,
+        reply_tool_beside(tools) if tools else None,
+        replies,
+        reads_token_ids=any(each.reads_token_ids for each in functions),
+        untrainable=too_few(about) if about else None,
+        cautions=(*(split_cautions(about) if about else ()), *holding(cautions)),
+        remarks=(*(_remarks(about) if about else ()), *holding({held: replies})),
+    )
+    short = max(SHORT_REPLY_TOKENS, about.longest_answer // 2) if about and is_exact else LONG_REPLY_TOKENS
+    is_async = any(each.is_async for each in functions) or bool(setup.toolbox and setup.toolbox.is_async)
+    name = Path(about.name).name.partition(".")[0] if about else getattr(setup.toolbox, "env_class", type).__name__
+    has_answers = any(isinstance(each, BuiltIn) for each in setup.rewards)
+    return EnvSpec(
+        id=re.sub(r"[^\w-]+", "-", f"tasks-{name}") + (f"-{about.digest[:8]}" if about else ""),
+        instructions=options.instructions,
+        action_schema=calls_schema(adaptation) if tools else only(TEXT, {"type": "string", "examples": list(replies)}),
+        fallback_action={"tool_name": adaptation.reply_tool, "arguments": {TEXT: ""}} if tools else {TEXT: ""},
+        max_turns=options.max_turns if tools else 1,
+        is_final=lambda action: action.get("tool_name") == adaptation.reply_tool,
+        needs_history=bool(tools),
+        expert=give_answer if has_answers and not tools else None,
+        seeded=all(each.repeats for each in tried) if options.seeded is None else options.seeded,
+        threads=awaiting.THREADS if is_async else 1,
+        training_defaults=TEXT_TRAINING | (held_out_sizes(about) if about else {}),
+        text_field=None if tools else TEXT,
+        max_text_tokens=options.max_tokens or short,
+        adaptation=adaptation,
+    )
+
+
+def held_out_sizes(about: About) -> dict[str, int]:
+    """Each task once: a second episode on one adds little."""
+    final = min(about.counts["final"], 10_000 if about.has_given_final else 200)
+    return {"eval_episodes": max(2, final), "checkpoint_episodes": max(2, min(about.counts["checkpoint"], 64))}
+
+
+def split_cautions(about: About) -> tuple[str, ...]:
+    unshown = about.columns.unshown
+    return holding(
+        {
+            f"Only {about.final_tasks} tasks are held out, too few for a verdict on any but a very large gain. "
+            "Some hundreds of rows serve well.": about.is_split and about.final_tasks < FEW_FINAL_TASKS,
+            f"The model is not shown {' or '.join(unshown)}. If it should be, add "
+            f"--option prompt={','.join([*unshown, *about.columns.prompt])}.": unshown,
+        }
+    )
+
+
+def too_few(about: About) -> str | None:
+    if about.is_split:
+        return None
+    if about.has_given_final:
+        return f"{about.name} has too few tasks to train on, apart from the final ones. Give more with --tasks."
+    needed = f"It takes {FEWEST_TO_SPLIT} to train on some and hold out others, and some hundreds serve well."
+    return f"{about.name} has {about.final_tasks} different tasks, too few for a verdict. {needed}"
+
+
+def _remarks(about: About) -> tuple[str, ...]:
+    counts, columns = about.counts, about.columns
+    answer = f", and the answer from {columns.answer}" if columns.answer else ""
+    return holding(
+        {
+            f"The prompt comes from {' and '.join(columns.prompt)}{answer}.": True,
+            f"{counts['training']:,} tasks are for training, {counts['checkpoint']:,} for checkpoints and "
+            f"{counts['final']:,} for the verdict.": about.is_split,
+            f"{about.repeated:,} rows repeat others, and are left out.": about.repeated and about.is_split,
+        }
+    )

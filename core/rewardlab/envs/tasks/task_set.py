@@ -1,0 +1,104 @@
+"""Tasks by split and seed. They stay on disk, and only their places are in memory."""
+
+import json
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from pydantic import BaseModel, ValidationError
+
+from rewardlab import seeds
+from rewardlab.envs.tasks.columns import Columns
+from rewardlab.envs.tasks.rows import Row
+from rewardlab.errors import RewardLabError, describe
+from rewardlab.files import compact_json, read_json, write_json
+
+ABOUT, ROWS = "about.json", "rows.jsonl"
+
+
+class About(BaseModel, frozen=True):
+    """All that is known of the whole set, also where only some of its rows are at hand."""
+
+    name: str
+    digest: str  # of the rows, in any order
+    revision: str | None = None  # of a data set on the Hub
+    columns: Columns
+    counts: dict[seeds.Split, int]
+    is_split: bool  # if not, every seed draws on the final tasks, and nothing can be trained
+    has_given_final: bool = False
+    keyed_by_columns: bool = False  # whether rows with one prompt are different tasks
+    final_tasks: int  # with rows that differ only in spaces or capitals counted once
+    repeated: int = 0  # rows that were left out, being there already or among the final tasks
+    unanswered: str | None = None  # the place of the first row with no answer
+    few_answers: tuple[str, ...] = ()  # those of the training rows, if each comes often
+    longest_answer: int = 0
+    case_matters: bool = False  # as where the task is to change capitals
+
+
+@dataclass(frozen=True)
+class Task:
+    key: str  # equal for rows with the same content
+    row: Row
+
+
+class TaskSet:
+    """`places` gives, for each split and index, where its line begins in `file`."""
+
+    def __init__(self, about: About, file: IO[bytes], places: Mapping[seeds.Split, Any]) -> None:
+        self.about, self._file, self._places, self._lock = about, file, places, threading.Lock()
+
+    def __del__(self) -> None:
+        self._file.close()
+
+    def place(self, seed: int) -> tuple[seeds.Split, int]:
+        split = seeds.split_of(seed) if self.about.is_split else "final"
+        return split, seeds.place_among(seed, self.about.counts[split])
+
+    def task(self, seed: int) -> Task:
+        return self.at(*self.place(seed))
+
+    def at(self, split: seeds.Split, index: int) -> Task:
+        try:
+            offset = int(self._places[split][index])
+        except KeyError as error:
+            raise RewardLabError(f"The run's copy of {self.about.name} lacks {split} task {index}.") from error
+        with self._lock:
+            self._file.seek(offset)
+            record = json.loads(self._file.readline())
+        return Task(record["key"], record["row"])
+
+    def any_seed(self) -> int:
+        """One whose row is at hand and, if the set is split, not final."""
+        return seeds.CHECKPOINT.start if self.about.is_split else seeds.FINAL.start
+
+    def stored_places(self) -> Iterator[tuple[seeds.Split, int]]:
+        return ((split, index) for split, indices in self._places.items() for index in indices)
+
+    def store(self, folder: Path, needed: Iterable[int]) -> None:
+        """The rows of the `needed` seeds, and all checkpoint rows, among which a baseline is chosen."""
+        wanted = {("checkpoint", index) for index in range(self.about.counts["checkpoint"])}
+        wanted |= set(map(self.place, [self.any_seed(), *needed]))
+        folder.mkdir(exist_ok=True)
+        with (folder / ROWS).open("w", encoding="utf-8", errors="replace", newline="\n") as file:
+            for split, index in sorted(wanted):
+                task = self.at(split, index)  # type: ignore[arg-type]
+                file.write(compact_json({"split": split, "index": index, "key": task.key, "row": task.row}) + "\n")
+        write_json(folder / ABOUT, self.about.model_dump())
+
+    @classmethod
+    def stored(cls, folder: Path) -> "TaskSet":
+        places: dict[seeds.Split, dict[int, int]] = {"training": {}, "checkpoint": {}, "final": {}}
+        try:
+            about, file, offset = About.model_validate(read_json(folder / ABOUT)), (folder / ROWS).open("rb"), 0
+            for line in file:
+                record = json.loads(line)
+                places[record["split"]][record["index"]], offset = offset, offset + len(line)
+            tasks = cls(about, file, places)
+            about.columns.messages(tasks.task(tasks.any_seed()).row)
+        except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+            raise RewardLabError(
+                f"The run's copy of its tasks, in {folder}, is damaged ({describe(error)})."
+            ) from error
+        return tasks

@@ -1,0 +1,71 @@
+"""Trying the rewards on made-up replies, so that a fault is named before any model loads."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from rewardlab.envs.adapters.isolation import Isolation
+from rewardlab.envs.tasks.graders import final_number
+from rewardlab.envs.tasks.rewards import BuiltIn, Function, Graded, Reward
+from rewardlab.envs.tasks.task_set import About
+from rewardlab.errors import RewardLabError, describe
+
+_REPLIES = ("42", "I do not know, but I will think it over.")
+
+
+@dataclass(frozen=True)
+class Tried:
+    reward: Reward
+    repeats: bool = True  # the same reply earned the same again
+    needs_its_group: bool = False  # a reply earned something else beside others
+
+
+def try_reward(reward: Reward, graded: Graded, about: About | None) -> Tried:
+    if isinstance(reward, BuiltIn):
+        return Tried(_with_answers(reward, graded, about))
+    if missing := reward.missing(graded):
+        columns = f"The columns are: {', '.join(graded.row)[:300] or 'none'}."
+        raise RewardLabError(f"The reward {reward.name} takes {missing!r}, which is no column of the tasks. {columns}")
+    replies = [*([] if graded.answer is None else [str(graded.answer)]), *_REPLIES]
+    batch = [
+        replace(graded, completion=[{"role": "assistant", "content": reply}], token_ids=stand_in_ids(reply))
+        for reply in replies
+    ]
+    failures: list[BaseException] = []
+    for form in (reward, replace(reward, flips_form=True)):
+        scored = {index: value for index, each in enumerate(batch) for value in _scores(form, [each], failures)}
+        if scored:
+            sound, values = [batch[index] for index in scored], list(scored.values())
+            repeats = repr(_scores(form, sound[:1], [])) == repr(values[:1])
+            together = _scores(form, sound, []) if repeats and form.is_batched else values
+            return Tried(form, repeats, together[:1] != values[:1] and values[0] == values[0])
+    if "thread" in str(failures[0]) and threading.current_thread() is not threading.main_thread():
+        return Tried(reward)  # it sets a signal, which it can do in a run but not in the dashboard
+    raise RewardLabError(
+        f"The reward {reward.name} fails on a reply such as {replies[0][:40]!r} ({describe(failures[0])})."
+    )
+
+
+def stand_in_ids(reply: str) -> list[int]:
+    """One for each word, where no local model wrote the reply."""
+    return [len(word) for word in reply.split()]
+
+
+def _scores(reward: Function, batch: Sequence[Graded], failures: list[BaseException]) -> list[float | None]:
+    try:
+        with Isolation(0).inside():
+            return reward.in_batch(batch) if reward.is_batched else [reward(batch[0])]
+    except (Exception, SystemExit) as error:
+        failures.append(error)
+        return []
+
+
+def _with_answers(reward: BuiltIn, graded: Graded, about: About | None) -> BuiltIn:
+    if about is None:
+        raise RewardLabError(f"The reward {reward.name} needs --tasks with answers.")
+    if about.unanswered:
+        why = about.columns.answer_doubt or f"{about.unanswered}: its {about.columns.answer} is empty."
+        raise RewardLabError(f"The reward {reward.name} needs an answer to each task. {why}")
+    if reward.name == "number" and final_number(str(graded.answer)) is None:
+        raise RewardLabError(f"The reward number needs numbers, but {about.name} has the answer {graded.answer!r:.60}.")
+    return replace(reward, case_matters=about.case_matters)

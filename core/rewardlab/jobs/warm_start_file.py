@@ -1,0 +1,96 @@
+"""What `--warm-start-file` holds: episodes of this environment, or chats to imitate."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from rewardlab import seeds
+from rewardlab.envs.contract import EnvSpec, Message
+from rewardlab.envs.registry import EnvFactory, spec_of
+from rewardlab.envs.tasks.chats import as_chat
+from rewardlab.envs.tasks.columns import KNOWN, cell, find_columns
+from rewardlab.envs.tasks.rows import Placed, read_rows
+from rewardlab.envs.tasks.splitting import HEAD_ROWS, content_key
+from rewardlab.episode import Episode, first_fault
+from rewardlab.errors import RewardLabError
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunRecord, find_run
+from rewardlab.store.run_tasks import tasks_of
+
+MOST_CHATS = 20_000  # far more than a warm start reaches
+
+
+@dataclass
+class Demonstrations:
+    episodes: list[Episode] = field(default_factory=list)
+    chats: list[list[Message]] = field(default_factory=list)
+    held_out: int = 0  # chats that were left out, being on a final or checkpoint task
+
+
+def read_demonstrations(path: str, make_env: EnvFactory, record: RunRecord) -> Demonstrations:
+    """From a file, or from a collection's folder."""
+    file = Path(path).expanduser()
+    is_run = file.is_dir() or not (file.suffix or file.exists())
+    rows = read_rows(find_run(path) / names.COLLECTED_EPISODES if is_run else file, KNOWN)
+    if not (head := list(itertools.islice(rows, HEAD_ROWS))):
+        raise RewardLabError(f"The warm start file {path} holds no episodes and no chats.")
+    if {"seed", "steps", "total_reward"} & head[0][1].keys() and not KNOWN & head[0][1].keys() - {"task"}:
+        return Demonstrations(list(_episodes(path, itertools.chain(head, rows), spec_of(make_env))))
+    chats = list(itertools.islice(_chats(path, head, rows), MOST_CHATS))
+    unseen = _held_out_prompts(make_env, record)
+    if not (
+        kept := [chat for chat in chats if not any(_key(each) in unseen for each in chat if each["role"] == "user")]
+    ):
+        raise RewardLabError(f"Every chat in {path} is on a held-out task, which must not be trained on.")
+    return Demonstrations(chats=kept, held_out=len(chats) - len(kept))
+
+
+def _episodes(path: str, rows: Iterator[Placed], spec: EnvSpec) -> Iterator[Episode]:
+    if not spec.seeded:
+        raise RewardLabError(f"Episodes from a file are replayed, which {spec.id} cannot do: it ignores seeds.")
+    for place, row in rows:
+        try:
+            episode = Episode.from_dict(row)
+        except ValidationError as error:
+            raise RewardLabError(f"{path}, {place}, is not an episode ({first_fault(error)}).") from error
+        if episode.env not in (None, spec.id):
+            raise RewardLabError(f"{path} holds episodes of {episode.env}, but this run trains on {spec.id}.")
+        if seeds.split_of(episode.seed) != "training":
+            raise RewardLabError(f"{path} holds seed {episode.seed}, which is held out and must not be trained on.")
+        yield episode
+
+
+def _chats(path: str, head: list[Placed], rest: Iterator[Placed]) -> Iterator[list[Message]]:
+    """Whole conversations, or prompts with their completions."""
+    said = next((name for name in ("completion", "response", "output") if name in head[0][1]), None)
+    try:
+        columns = find_columns([row for _, row in head], path, None, said)
+    except RewardLabError as error:
+        raise RewardLabError(
+            f"{path} should hold episodes, messages, or a prompt and a completion in each row."
+        ) from error
+    for place, row in itertools.chain(head, rest):
+        try:
+            if not (chat := columns.chat(row)) or not any(each["role"] == "assistant" for each in chat[-1:]):
+                answer = columns.answer and cell(row, columns.answer)
+                if answer in (None, ""):
+                    raise ValueError("it does not end with the assistant's reply")
+                chat = [*columns.messages(row), *(as_chat(answer) or [{"role": "assistant", "content": str(answer)}])]
+        except ValueError as error:
+            raise RewardLabError(f"{path}, {place}: {error}.") from error
+        yield chat
+
+
+def _key(message: Message) -> int:
+    return content_key(message["content"])
+
+
+def _held_out_prompts(make_env: EnvFactory, record: RunRecord) -> set[int]:
+    """By their last message, since a demonstration may have another system message."""
+    if (tasks := tasks_of(make_env)) is None or tasks.about.keyed_by_columns:
+        return set()
+    rows = (tasks.task(seed).row for purpose in ("final", "checkpoint") for seed in record.seed_range(purpose))
+    return {_key(tasks.about.columns.messages(row)[-1]) for row in rows}
