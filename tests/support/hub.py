@@ -1,29 +1,73 @@
 """A stand-in for the Hugging Face Hub on loopback, to be used through the real client."""
 
 import base64
+import contextlib
 import hashlib
 import json
 import re
+import tempfile
 import threading
 import time
+from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+from support.hub_jobs import HARDWARE, Job
+
 TOKEN = "hf_" + "t0ken" * 7
-COMMIT = "c" * 40
+_LARGE = (".safetensors", ".png", ".zip")
 
 
 class StandInHub(ThreadingHTTPServer):
+    """A trouble is a status; a status with a message and perhaps headers; seconds of delay, as a float; or "hang"."""
+
+    request_queue_size = 64
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.private, self.blobs = {}, {}, {}
-        self.commits, self.refuse_with, self.space_calls = 0, None, []
-        self.mishaps = []  # one for each of the next requests: a status, or "hang"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        self.revisions = defaultdict(dict)  # by repo and commit, until the history is squashed
+        self.commits, self.space_calls, self.space_stage = 0, [], "PAUSED"
+        self.refuse_with = None  # the trouble of every request
+        self.mishaps = []  # one for each of the next requests
+        self.troubles = {}  # by a pattern in "METHOD path"
+        self.account = {"name": "tester", "auth": {"type": "access_token"}}
+        self.jobs, self.schedules, self.loses_job_answers = [], True, False
+        self.closed, self.lock = threading.Event(), threading.RLock()
+        self._machines = tempfile.TemporaryDirectory(prefix="jobs-", ignore_cleanup_errors=True)
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def variables(self, home, token=TOKEN):
         return {"HF_ENDPOINT": self.url, "HF_HUB_DISABLE_XET": "1", "HF_HOME": str(home), "HF_TOKEN": token}
+
+    def add_repo(self, kind, name, files, *, private=True):
+        self.repos[kind, name], self.private[kind, name] = dict(files), private
+
+    def add_job(self, spec):
+        self.jobs.append(job := Job(spec, self._machines.name))
+        if self.schedules:
+            job.start()
+        return job
+
+    def head(self, key):
+        """Tests change `repos` directly, so a commit is named after what it holds."""
+        with self.lock:
+            files = dict(self.repos[key])
+            sha = hashlib.sha1(repr([(path, hash(data)) for path, data in sorted(files.items())]).encode()).hexdigest()
+            self.revisions[key][sha] = files
+            return sha
+
+    def stored(self, key, name):
+        """Every version of a file that counts against the quota."""
+        return {data for files in self.revisions[key].values() for path, data in files.items() if path.endswith(name)}
+
+    def server_close(self):
+        self.closed.set()
+        for job in self.jobs:
+            job.kill()
+        super().server_close()
+        self._machines.cleanup()
 
 
 def _oid(content, lfs):
@@ -32,6 +76,12 @@ def _oid(content, lfs):
         if lfs
         else hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
     )
+
+
+def _tree_entry(path, data):
+    entry = {"type": "file", "path": path, "size": len(data), "oid": _oid(data, lfs=False)}
+    large = {"oid": "0" * 40, "lfs": {"oid": _oid(data, lfs=True), "size": len(data), "pointerSize": 130}}
+    return entry | large if path.endswith(_LARGE) else entry
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -47,45 +97,72 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(content)
 
-    def _handle(self):
-        hub, path = self.server, unquote(urlsplit(self.path).path)
+    def _troubled(self, path):
+        hub = self.server
+        listed = [each for pattern, each in list(hub.troubles.items()) if re.search(pattern, f"{self.command} {path}")]
+        trouble = hub.mishaps.pop(0) if hub.mishaps else next(iter(listed), hub.refuse_with)
+        if isinstance(trouble, float):
+            return time.sleep(trouble)
+        if trouble == "hang":
+            hub.closed.wait()
+        elif trouble:
+            status, message, *headers = (trouble, "refused") if isinstance(trouble, int) else trouble
+            self._send({"error": message}, status, **dict(*headers))
+        return trouble
+
+    def _may_ask(self, path):
+        if given := self.headers.get("Authorization"):
+            if given != f"Bearer {TOKEN}":
+                self._send({}, 401, X_Error_Message="Invalid credentials in Authorization header")
+            return given == f"Bearer {TOKEN}"
+        public = [name for (_, name), private in self.server.private.items() if not private]
+        if not (allowed := self.command in ("GET", "HEAD") and any(f"/{name}/" in path for name in public)):
+            self._send({"error": "Invalid username or password."}, 401)
+        return allowed
+
+    def _route(self):
+        path = unquote(urlsplit(self.path).path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if path.startswith("/blobs/"):
-            hub.blobs[path.rpartition("/")[2]] = body
+            self.server.blobs[path.rpartition("/")[2]] = body
             return self._send({})
-        if self.headers.get("Authorization") != f"Bearer {TOKEN}":
-            return self._send({"error": "Invalid credentials"}, 401, X_Error_Code="RepoNotFound")
-        if (mishap := hub.mishaps.pop(0) if hub.mishaps else hub.refuse_with) == "hang":
-            return time.sleep(1)
-        if mishap:
-            return self._send({"error": "refused"}, mishap)
+        if not self._may_ask(path) or self._troubled(path):
+            return None
         for pattern, answer in {
+            r"/api/whoami-v2": lambda body: self._send(self.server.account),
             r"/api/validate-yaml": lambda body: self._send({}),
             r"/api/repos/create": self._create,
+            r"/api/jobs/hardware": lambda body: self._send(HARDWARE),
+            r"/api/jobs/tester": self._jobs,
+            r"/api/jobs/tester/(\w+)/?(logs|cancel)?": self._job,
             r"/api/(\w+)s/(.+)/preupload/main": self._preupload,
             r"/.+\.git/info/lfs/objects/batch": self._lfs_batch,
             r"/api/(\w+)s/(.+)/commit/main": self._commit,
-            r"/api/(\w+)s/(.+)/(revision|tree)/\w+": self._describe,
+            r"/api/(\w+)s/(.+)/super-squash/main": self._squash,
+            r"/api/(\w+)s/(.+)/(revision|tree)/(\w+)": self._describe,
             r"/api/spaces/(.+)/(hardware|pause|secrets|variables)": self._manage_space,
-            r"/(?:(dataset)s/)?(.+)/resolve/\w+/(.+)": self._download,
+            r"/(?:(dataset|space)s/)?(.+)/resolve/(\w+)/(.+)": self._download,
         }.items():
             if match := re.fullmatch(pattern, path):
                 return answer(body, *match.groups())
         return self._send({"error": "no such route"}, 404, X_Error_Code="EntryNotFound")
+
+    def _handle(self):
+        with contextlib.suppress(ConnectionError):
+            self._route()
 
     do_GET = do_HEAD = do_POST = do_PUT = _handle
 
     def _create(self, body):
         asked = json.loads(body)
         key = (asked.get("type") or "model", f"{asked.get('organization') or 'tester'}/{asked['name']}")
-        status = 409 if key in self.server.repos else 200
-        self.server.repos.setdefault(key, {})
-        self.server.private.setdefault(key, asked.get("private") or asked.get("visibility") == "private")
+        if (status := 409 if key in self.server.repos else 200) == 200:
+            self.server.add_repo(*key, {}, private=asked.get("private") or asked.get("visibility") == "private")
         self._send({"url": f"{self.server.url}/{f'{key[0]}s/' * (key[0] != 'model')}{key[1]}"}, status)
 
     def _preupload(self, body, *key):
         def answer(path):
-            lfs, held = path.endswith((".safetensors", ".png")), self.server.repos[key].get(path)
+            lfs, held = path.endswith(_LARGE), self.server.repos[key].get(path)
             oid = None if held is None else _oid(held, lfs)
             return {"path": path, "uploadMode": "lfs" if lfs else "regular", "shouldIgnore": False, "oid": oid}
 
@@ -98,27 +175,75 @@ class _Handler(BaseHTTPRequestHandler):
         self._send({"objects": list(map(upload, json.loads(body)["objects"]))})
 
     def _commit(self, body, *key):
-        for entry in map(json.loads, body.splitlines()):
-            if (value := entry["value"]) and entry["key"] == "file":
-                self.server.repos[key][value["path"]] = base64.b64decode(value["content"])
-            elif entry["key"] == "lfsFile":
-                self.server.repos[key][value["path"]] = self.server.blobs[value["oid"]]
-            elif entry["key"] == "deletedFile":
-                del self.server.repos[key][value["path"]]
-        self.server.commits += 1
-        self._send({"commitOid": COMMIT, "commitUrl": f"{self.server.url}/{key[1]}/commit/{COMMIT}"})
+        with self.server.lock:
+            files = dict(self.server.repos[key])
+            for entry in map(json.loads, body.splitlines()):
+                if (value := entry["value"]) and entry["key"] == "file":
+                    files[value["path"]] = base64.b64decode(value["content"])
+                elif entry["key"] == "lfsFile":
+                    files[value["path"]] = self.server.blobs[value["oid"]]
+                elif entry["key"] == "deletedFile" and files.pop(value["path"], None) is None:
+                    return self._send({"error": "A file does not exist"}, 404, X_Error_Code="EntryNotFound")
+            self.server.repos[key] = files
+            self.server.commits += 1
+            sha = self.server.head(key)
+        return self._send({"commitOid": sha, "commitUrl": f"{self.server.url}/{key[1]}/commit/{sha}"})
 
-    def _describe(self, body, kind, repo, what):
-        if (files := self.server.repos.get((kind, repo))) is None:
-            return self._send({"error": "not found"}, 404, X_Error_Code="RepoNotFound")
-        tree = [{"type": "file", "path": path, "size": len(data), "oid": "0"} for path, data in files.items()]
-        return self._send(tree if what == "tree" else {"id": repo, "sha": COMMIT})
+    def _squash(self, body, *key):
+        with self.server.lock:
+            self.server.revisions[key].clear()
+            self.server.head(key)
+        self._send({})
+
+    def _at(self, key, revision):
+        """The commit and its files; if there are none, the refusal has been sent."""
+        with self.server.lock:
+            if key not in self.server.repos:
+                return self._send({"error": "Repository not found"}, 404, X_Error_Code="RepoNotFound"), None
+            sha = self.server.head(key) if revision == "main" else revision
+            if (files := self.server.revisions[key].get(sha)) is None:
+                self._send({"error": "Invalid rev id"}, 404, X_Error_Code="RevisionNotFound")
+        return sha, files
+
+    def _describe(self, body, kind, repo, what, revision):
+        sha, files = self._at((kind, repo), revision)
+        if files is not None and what == "tree":
+            self._send([_tree_entry(*file) for file in files.items()])
+        elif files is not None:
+            info = {"id": repo, "sha": sha, "private": self.server.private.get((kind, repo), True)}
+            self._send(info | ({"runtime": {"stage": self.server.space_stage}} if kind == "space" else {}))
+
+    def _download(self, body, kind, repo, revision, path):
+        sha, files = self._at((kind or "model", repo), revision)
+        if files is not None and path in files:
+            self._send(files[path], ETag=f'"{_oid(files[path], lfs=True)}"', X_Repo_Commit=sha)
+        elif files is not None:
+            self._send({}, 404, X_Error_Code="EntryNotFound", X_Repo_Commit=sha)
 
     def _manage_space(self, body, space, what):
         self.server.space_calls.append((space, what, json.loads(body or "{}")))
         self._send({} if what == "variables" else {"stage": "BUILDING"})
 
-    def _download(self, body, kind, repo, path):
-        if (content := self.server.repos.get((kind or "model", repo), {}).get(path)) is None:
-            return self._send({}, 404, X_Error_Code="EntryNotFound", X_Repo_Commit=COMMIT)
-        return self._send(content, ETag=f'"{_oid(content, lfs=True)}"', X_Repo_Commit=COMMIT)
+    def _jobs(self, body):
+        if self.command == "GET":
+            return self._send([job.info() for job in self.server.jobs])
+        job = self.server.add_job(json.loads(body))
+        return self._send({}, 504) if self.server.loses_job_answers else self._send(job.info())
+
+    def _job(self, body, job_id, what):
+        if (job := next((job for job in self.server.jobs if job.id == job_id), None)) is None:
+            return self._send({"error": "Job not found"}, 404)
+        if what == "cancel":
+            job.cancel()
+        return self._logs(job) if what == "logs" else self._send(job.info())
+
+    def _logs(self, job):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        sent, over = 0, False
+        while not over:
+            over = job.is_over or self.server.closed.wait(0.05)
+            for line in job.lines[sent:]:
+                self.wfile.write(f"data: {json.dumps({'data': line})}\n\n".encode())
+                sent += 1
