@@ -33,7 +33,7 @@ def test_nothing_in_a_pulled_run_is_trusted(cli, signed_in, run, home, tmp_path)
     cli("push", run.name, "--repo", "lab")
     files, trap = signed_in.repos["model", "tester/lab"], tmp_path / "trap.py"
     trap.write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    record, honest = json.loads(files["run.json"]), set(files) - {"README.md"}
+    record, honest = json.loads(files["run.json"]), set(run.published_files())
     record["config"]["env"] = f"{trap}:Env"
     files["run.json"] = json.dumps(record).encode()
     files["status.json"] = json.dumps({"state": "running", "worker": Worker.of(os.getpid()).model_dump()}).encode()

@@ -23,9 +23,8 @@ def test_push_uploads_adapter_and_evidence_once_and_the_cards_snippet_loads_it(p
     files = hub.repos["model", "tester/lab"]
     local = {path.relative_to(run.path).as_posix(): path.read_bytes() for path in run.path.rglob("*") if path.is_file()}
     card = ModelCard(files.pop("README.md").decode())
-    assert files == {
-        name: content for name, content in local.items() if name not in ("notes.txt", "worker.log", ".lock")
-    }
+    sent = {name: content for name, content in local.items() if name not in ("notes.txt", "worker.log", ".lock")}
+    assert files == sent | {name.removeprefix("adapter/"): content for name, content in sent.items()}
     assert hub.private["model", "tester/lab"] and not any(TOKEN.encode() in content for content in local.values())
 
     metrics = json.loads(files["before_after_metrics.json"])
@@ -34,6 +33,8 @@ def test_push_uploads_adapter_and_evidence_once_and_the_cards_snippet_loads_it(p
     files["README.md"] = card.content.encode()
     assert push(run.name).returncode == 0 and hub.commits == 1
 
+    for name in [name for name in files if name.startswith("adapter/")]:
+        del files[name]
     snippet = re.search(r"```python\n(.*?)```", card.text, re.DOTALL)[1]
     check = "print(all(w.any() for n, w in model.named_parameters() if 'lora_B' in n), tokenizer.eos_token)"
     loaded = run_apart(program=("-c", snippet + check), **hub.variables(tmp_path / "hf"))

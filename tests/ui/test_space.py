@@ -101,4 +101,4 @@ def test_deploying_again_updates_the_space_and_asks_for_agreed_hardware(cli, sig
     signed_in.repos[SPACE] |= {"core/rewardlab/gone.py": b"", "notes.md": b""}
     assert cli("deploy", "--space", "lab", "--hardware", "l4x1", "--yes").status == 0
     assert {"core/rewardlab/gone.py", "notes.md"} & signed_in.repos[SPACE].keys() == {"notes.md"}
-    assert signed_in.space_calls == [("tester/lab", "hardware", {"flavor": "l4x1"})]
+    assert signed_in.space_calls == [("tester/lab", "hardware", {"flavor": "l4x1", "sleepTimeSeconds": 21_600})]

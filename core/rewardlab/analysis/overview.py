@@ -24,6 +24,7 @@ def overview(folder: RunFolder) -> dict[str, Any]:
     row: dict[str, Any] = {"name": folder.name, "path": str(folder.path), "state": status.state}
     row |= {
         "progress": status.progress,
+        "on": status.job.hardware if status.job else None,
         **dict.fromkeys(["kind", "env", "model", "created_at_utc", "example", "verdict", "headline"]),
     }
     with contextlib.suppress(RewardLabError, KeyError, TypeError, AttributeError):

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from rewardlab.cli import checks, environments, jobs, plans, sharing
+from rewardlab.cli.renting import catch_up_with_jobs
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import redact
 
@@ -23,8 +24,9 @@ def main(arguments: list[str] | None = None) -> None:
     """Bad input of any kind ends with one line and exit status 2."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
+        catch_up_with_jobs(arguments)
         sys.exit(app(arguments or ["--help"], prog_name="rewardlab", standalone_mode=False) or 0)
-    except typer.Abort:
+    except (typer.Abort, KeyboardInterrupt):
         sys.exit(130)
     except typer.TyperException as error:
         message = " ".join(error.format_message().split())

@@ -1,12 +1,16 @@
 """Commands that start and manage runs."""
 
+import os
 import sys
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rewardlab.cli.flags import with_setting_flags
+from rewardlab.cli.renting import Detach, On, Requirements, Send, TimeLimit, Yes, came_home, rental_from, run_rented
 from rewardlab.cli.terminal import Json, Options, Run, TrustedEnv, print_json, print_table, progress_bar, say
 from rewardlab.config import CollectConfig, RunConfig, parse_options, read_config_file
 from rewardlab.errors import RewardLabError
@@ -23,12 +27,9 @@ SyncRepo = Annotated[str | None, typer.Option(help="A Hub repo that keeps a copy
 
 
 def _sync_target(given: str | None) -> str | None:
-    from rewardlab.hub.client import require_token
-    from rewardlab.hub.sync import sync_repo
+    from rewardlab.hub.sync import checked_sync_repo
 
-    if repo := sync_repo(given):
-        require_token()
-    return repo
+    return checked_sync_repo(given, lambda line: say(line, error=True))
 
 
 def _settings(file: Path | None, options: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
@@ -74,6 +75,12 @@ def train(
     repeats: Annotated[int, typer.Option(min=1, max=100, help="Training seeds to run, from --seed up.")] = 1,
     preset: Annotated[str, typer.Option(help="quick, default, thorough, gpu16, gpu24 or gpu80.")] = "default",
     sync: SyncRepo = None,
+    on: On = None,
+    time_limit: TimeLimit = None,
+    send: Send = None,
+    requirements: Requirements = None,
+    yes: Yes = False,
+    detach: Detach = False,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
@@ -83,33 +90,70 @@ def train(
 
     Example: rewardlab train --env collider --option difficulty=easy --out evidence/first
     """
-    from rewardlab.cli.results import print_repeats
+    from rewardlab.cli.results import print_outcome, print_repeats
+    from rewardlab.hub.transport import time_limits
     from rewardlab.jobs.preparation import prepare_repeats, prepare_training, preset_settings, training_config
+    from rewardlab.jobs.presets import find_preset
 
     if is_follower():
         return follow()
     if repeats > 1 and launched_processes() > 1:
         raise RewardLabError("Under a launcher, start one run for each --seed in place of --repeats.")
-    settings = training_config(preset_settings(_settings(config, options, flags), preset))
-    sync_to = _sync_target(sync)
-    if repeats == 1:
-        _run_here(prepare_training(settings, out), as_json, sync_to)
-        return
-    for folder in prepare_repeats(settings, out, repeats):
-        _work_here(folder, sync_to)
-    print_repeats(folder.path.parent, as_json)
+    rental = rental_from(on, time_limit, send, requirements, sync)
+    with time_limits():
+        settings = training_config(preset_settings(_settings(config, options, flags), preset))
+
+    def prepared() -> Iterable["RunFolder"]:
+        if repeats > 1:
+            return prepare_repeats(settings, out, repeats)
+        with time_limits():
+            return [prepare_training(settings, out)]
+
+    if rental:
+        rental = replace(rental, needs_gpu_memory_gb=find_preset(preset).gpu_memory_gb)
+        if not came_home(folders := run_rented(settings.model_dump(), rental, prepared, yes, repeats), detach, as_json):
+            return None
+        folder = folders[-1]
+    else:
+        sync_to = _sync_target(sync)
+        for folder in prepared():
+            _work_here(folder, sync_to)
+    return print_outcome(folder, as_json) if repeats == 1 else print_repeats(folder.path.parent, as_json)
 
 
 @commands.command()
 @with_setting_flags(CollectConfig)
-def collect(out: Out = None, options: Options = None, as_json: Json = False, **flags: Any) -> None:
+def collect(
+    out: Out = None,
+    options: Options = None,
+    sync: SyncRepo = None,
+    on: On = None,
+    time_limit: TimeLimit = None,
+    send: Send = None,
+    requirements: Requirements = None,
+    yes: Yes = False,
+    detach: Detach = False,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
     """Play episodes with one policy, into OUT/episodes.jsonl.
 
     Example: rewardlab collect --env collider --policy expert --episodes 100 --out evidence/expert
     """
+    from rewardlab.cli.results import print_outcome
+    from rewardlab.hub.transport import time_limits
     from rewardlab.jobs.preparation import prepare_collection
 
-    _run_here(prepare_collection(CollectConfig.parse(_settings(None, options, flags)), out), as_json)
+    settings = CollectConfig.parse(_settings(None, options, flags))
+    if rental := rental_from(on, time_limit, send, requirements, sync):
+        folders = run_rented(settings.model_dump(), rental, lambda: [prepare_collection(settings, out)], yes)
+        if came_home(folders, detach, as_json):
+            print_outcome(folders[0], as_json)
+        return
+    sync_to = _sync_target(sync) if sync else None  # only when asked: the Play tab collects through this command too
+    with time_limits():
+        folder = prepare_collection(settings, out)
+    _run_here(folder, as_json, sync_to)
 
 
 @commands.command()
@@ -125,6 +169,7 @@ def runs(as_json: Json = False) -> None:
     if as_json:
         print_json(rows)
     elif rows:
+        rows = [row | {"state": f"{row['state']} on {row['on']}"} if row["on"] else row for row in rows]
         columns = ("name", "kind", "env", "state", "headline")
         print_table([["Name", "Kind", "Env", "State", "Verdict"], *([row[c] or "" for c in columns] for row in rows)])
     else:
@@ -145,18 +190,42 @@ def stop(run: Run) -> None:
 
 
 @commands.command()
-def resume(run: Run, env: TrustedEnv = None, sync: SyncRepo = None, as_json: Json = False) -> None:
-    """Go on with a stopped or failed run, from its last checkpoint.
+def resume(
+    run: Run,
+    env: TrustedEnv = None,
+    reward: Annotated[list[str] | None, typer.Option(help="Each reward of the run's that is code you trust.")] = None,
+    tools: Annotated[str | None, typer.Option(help="The run's tools, if you trust them.")] = None,
+    sync: SyncRepo = None,
+    on: On = None,
+    time_limit: TimeLimit = None,
+    send: Send = None,
+    requirements: Requirements = None,
+    yes: Yes = False,
+    detach: Detach = False,
+    as_json: Json = False,
+) -> None:
+    """Go on with a stopped or failed run, from its last checkpoint; or follow one that is on rented hardware.
+
+    A run that was a job becomes one again, unless --on local is given.
 
     Example: rewardlab resume collider-1
     """
+    from rewardlab.cli.results import print_outcome
     from rewardlab.jobs.workers import check_resumable
     from rewardlab.store.folder import find_run
+    from rewardlab.store.status import read_status
 
     if is_follower():
         return follow()
-    check_resumable(folder := find_run(run), env)
-    _run_here(folder, as_json, _sync_target(sync))
+    status = read_status(folder := find_run(run))
+    if not (status.job and not on and (status.is_away or status.state == "finished")):
+        check_resumable(folder, env, tools, *reward or ())
+        rental = rental_from(on or (status.job.hardware if status.job else None), time_limit, send, requirements, sync)
+        if rental is None:
+            return _run_here(folder, as_json, _sync_target(sync))
+        run_rented(folder.record().config, rental.resuming(folder), lambda: [folder], yes)
+    if came_home([folder], detach, as_json):
+        print_outcome(folder, as_json)
 
 
 @commands.command(hidden=True)
@@ -177,3 +246,13 @@ def follow() -> None:
     from rewardlab.jobs.replica_setup import join_replicas
 
     join_replicas()
+
+
+@commands.command(hidden=True)
+def job(home: Path, began: float) -> None:
+    """On Hugging Face Jobs: do the run that was sent."""
+    from rewardlab.jobs.rented.inside import do_rented_job
+
+    finished = do_rented_job(home, began)
+    sys.stdout.flush()
+    os._exit(0 if finished else 1)  # a thread that an environment left running would keep the job, and its bill, going

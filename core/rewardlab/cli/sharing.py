@@ -1,13 +1,14 @@
 """Commands that show a run to others: the dashboard and the Hub."""
 
 import gc
-import sys
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rewardlab.cli.terminal import Json, Run, print_json, say
+from rewardlab.cli.agreement import agree, asking_first
+from rewardlab.cli.terminal import Json, Run, print_json, progress_bar, say
 from rewardlab.errors import RewardLabError
 
 commands = typer.Typer()
@@ -25,11 +26,18 @@ def app(
     folder: Annotated[
         Path | None, typer.Argument(metavar="[DIR]", help="Another trainer's logs, to follow live.")
     ] = None,
+    sync: Annotated[
+        str | None, typer.Option(metavar="REPO", help="A private Hub repo that keeps a copy of each run, or off.")
+    ] = None,
 ) -> None:
     """Open the dashboard. GRADIO_SERVER_PORT sets its port.
 
-    Example: rewardlab app
+    Example: rewardlab app --sync my-name/runs
     """
+    if sync:
+        from rewardlab.hub.sync import checked_sync_repo
+
+        os.environ["REWARDLAB_SYNC"] = checked_sync_repo(sync, say) or "off"  # the workers read it too
     gc.disable()  # collecting while Gradio's many classes are made would slow the start by a quarter
     from rewardlab.ui.dashboard import launch
 
@@ -42,7 +50,12 @@ def app(
 def push(
     run: Run,
     repo: Annotated[str, typer.Option(help="The Hub repo, as name or owner/name. It is made if need be.")],
-    public: Annotated[bool, typer.Option("--public", help="Make a new repo public. Default: private.")] = False,
+    public: Annotated[
+        bool, typer.Option("--public", help="Publish: make a new repo public, or push to one that is.")
+    ] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Replace another run or a README without being asked.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Upload a run's adapter and evidence to the Hub; a collection goes as a dataset.
@@ -52,12 +65,13 @@ def push(
     from rewardlab.hub.push import push_run
     from rewardlab.store.folder import find_run
 
-    _announce("url", push_run(find_run(run), repo, public=public), as_json)
+    url = asking_first(lambda agreed: push_run(find_run(run), repo, public=public, overwrite=agreed), yes)
+    _announce("url", url, as_json)
 
 
 @commands.command()
 def pull(
-    repo: Annotated[str, typer.Argument(metavar="REPO", help="A pushed run, as owner/name.")],
+    repo: Annotated[str, typer.Argument(metavar="REPO", help="A pushed run, as owner/name or its address.")],
     out: Annotated[Path | None, typer.Option(help="Default: the repo's name, under the evidence root.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -67,7 +81,42 @@ def pull(
     """
     from rewardlab.hub.pull import pull_run
 
-    _announce("run", str(pull_run(repo, out).path), as_json)
+    with progress_bar() as bar:
+        task = bar.add_task("Asking the Hub", total=1)
+        folder = pull_run(repo, out, on_file=lambda name, share: bar.update(task, description=name, completed=share))
+    _announce("run", str(folder.path), as_json)
+
+
+@commands.command(name="sync")
+def sync_now(
+    repo: Annotated[
+        str | None, typer.Option(help="Also bring back this sync repo's runs. Default: REWARDLAB_SYNC.")
+    ] = None,
+) -> None:
+    """Send the Hub what it missed while it was down, and bring back the synced runs that are not here.
+
+    Example: rewardlab sync --repo my-name/runs
+    """
+    from rewardlab.hub import outbox, sync
+    from rewardlab.store.folder import RunFolder, evidence_root
+
+    failures: list[RewardLabError] = []
+    if chosen := sync.sync_repo(repo):
+        outbox.note_unsynced(chosen, evidence_root())
+        for outcome in sync.restored(chosen, evidence_root()):
+            say(f"Restored {outcome.name}.") if isinstance(outcome, RunFolder) else failures.append(outcome)
+    for debt in outbox.debts():
+        try:
+            debt.settle()
+        except RewardLabError as error:
+            failures.append(error)
+    if failures:
+        raise failures[0]
+    say(
+        "Nothing is left to send, apart from runs that are under way."
+        if any(outbox.debts())
+        else "Nothing is left to send."
+    )
 
 
 @commands.command()
@@ -76,14 +125,18 @@ def deploy(
     hardware: Annotated[str | None, typer.Option(help="Such as cpu-basic or l4x1. Default: unchanged.")] = None,
     env: Annotated[str | None, typer.Option(help="Your environment, as file.py:Class or module:Class.")] = None,
     requirements: Annotated[Path | None, typer.Option(help="More packages, which your environment needs.")] = None,
-    public: Annotated[bool, typer.Option("--public", help="Make a new Space public. Default: private.")] = False,
+    public: Annotated[
+        bool, typer.Option("--public", help="Make a new Space public, or deploy to one that is.")
+    ] = False,
     share_token: Annotated[
         bool, typer.Option("--share-token", help="Give the Space your token as a secret, so that its runs are saved.")
     ] = False,
     pause_when_done: Annotated[
         bool, typer.Option("--pause-when-done", help="Pause the Space once its last run is on the Hub.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Agree to paid hardware without being asked.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Agree to paid hardware, and to ending or replacing what is there.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Create or update a Hugging Face Space from this copy of Reward Lab.
@@ -94,9 +147,8 @@ def deploy(
 
     plan = spaces.SpacePlan(space, hardware, env, requirements, public, share_token, pause_when_done)
     files = spaces.space_files(plan)
-    question = f"{hardware} is billed for every minute that the Space is up."
-    if plan.is_paid and not (yes or (sys.stdin.isatty() and typer.confirm(f"{question} Go on?", err=True))):
-        raise RewardLabError(f"{question} Nothing was done; add --yes to agree.")
-    _announce("url", spaces.deploy(plan, files), as_json)
+    if plan.is_paid:
+        agree(plan.cost, yes)
+    _announce("url", asking_first(lambda agreed: spaces.deploy(plan, files, overwrite=agreed), yes), as_json)
     if not share_token:
         say("A Space's disk is wiped on restart. Its runs are saved only if it has an HF_TOKEN secret.", error=True)

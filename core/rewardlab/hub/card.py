@@ -1,5 +1,6 @@
 """The README of a pushed run."""
 
+import hashlib
 from typing import Any
 
 import yaml
@@ -12,9 +13,21 @@ from rewardlab.files import read_json
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
 
+_SEAL = "\n<!-- Written by Reward Lab: "
+
+
+def _sealed(text: str) -> str:
+    return f"{text}{_SEAL}{hashlib.sha256(text.encode()).hexdigest()[:16]} -->\n"
+
+
+def is_untouched(card: str) -> bool:
+    """Whether a card is one of ours that nobody has edited, by the checksum on its last line."""
+    return card == _sealed(card.rpartition(_SEAL)[0])
+
 
 def _card(metadata: dict[str, Any], template: str, **values: Any) -> str:
-    return f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---\n\n{render(__package__, template, **values)}"
+    text = f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---\n\n{render(__package__, template, **values)}"
+    return _sealed(text.replace("\r", ""))
 
 
 def model_card(folder: RunFolder, repo_id: str) -> str:
@@ -27,7 +40,7 @@ def model_card(folder: RunFolder, repo_id: str) -> str:
     }
     metadata: dict[str, Any] = {"library_name": "peft", "pipeline_tag": "text-generation"}
     if record.model_revision:  # the Hub refuses a base model that is a local path
-        metadata["base_model"] = record.model_id
+        metadata |= {"base_model": record.model_id, "base_model_relation": "adapter"}
     metadata |= {"tags": ["grpo", "lora", "rewardlab"], "model-index": [{"name": repo_id, "results": [results]}]}
     return _card(
         metadata,

@@ -1,66 +1,79 @@
-"""A Hub client that gives up on silence, and its failures as one line each."""
+"""The token, and a Hub client whose failures are one line each."""
 
+import configparser
 import contextlib
-import logging
+import functools
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import httpx2
 import huggingface_hub
-from huggingface_hub import HfApi, errors, utils
+from huggingface_hub import HfApi, constants, errors
 
-from rewardlab.errors import RewardLabError, describe
+from rewardlab.hub.refusals import Mendable, needs_token, refusal, silence
+from rewardlab.hub.transport import time_limits
 
-SILENCE_LIMIT_S = 120.0
-
-_REFUSALS = {
-    401: "The Hub did not accept the token for {repo}. Check the name, or make a new token.",
-    402: "The Hub wants payment details before it does that for {repo}.",
-    403: "The token may not write to {repo}. Use a write token, and a repo under your own name.",
-    404: "The Hub has no repo {repo}.",
-    429: "The Hub is limiting requests. Try again in a few minutes.",
-}
+_lent: dict[str, str] = {}  # by repo: tokens typed into a page, which live only as long as this process
 
 
-class HubError(RewardLabError):
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status  # None if no answer came
-
-    @property
-    def may_pass(self) -> bool:
-        return self.status is None or self.status == 429 or self.status >= 500
+def lend_token(repo: str, token: str) -> None:
+    _lent[repo] = token
 
 
-def repo_id(given: str) -> str:
-    """From an id or the repo's web address."""
-    repo = given.strip().removeprefix("https://huggingface.co/").strip("/")
-    if repo.count("/") == 2:
-        repo = repo.removeprefix("datasets/").removeprefix("spaces/")
-    try:
-        utils.validate_repo_id(repo)
-    except errors.HFValidationError as error:
-        raise RewardLabError(f"{given!r} is not a repo name. Write it as name or owner/name.") from error
-    return repo
-
-
-def require_token(given: str | None = None) -> str:
-    if not (token := (given or "").strip() or huggingface_hub.get_token()):
-        raise RewardLabError("There is no Hugging Face token. Set HF_TOKEN, or run: hf auth login")
+def find_token(given: str | None = None, repo: str = "") -> str | None:
+    token = (given or "").strip() or _lent.get(repo) or huggingface_hub.get_token()
+    if token and not (token.isascii() and token.isprintable() and " " not in token):
+        raise Mendable("That is not a Hugging Face token: it has spaces or odd characters.", "Copy it again.", "token")
     return token
 
 
+def require_token(given: str | None = None, repo: str = "") -> str:
+    if not (token := find_token(given, repo)):
+        raise needs_token("There is no Hugging Face token.")
+    return token
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
+
+
 @contextlib.contextmanager
-def hub(repo: str, token: str | None) -> Iterator[HfApi]:
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    huggingface_hub.get_session().timeout = httpx2.Timeout(SILENCE_LIMIT_S)  # by default it waits for ever
+def hub(subject: str, token: str | None) -> Iterator[HfApi]:
+    """`subject` is what a failure is said to be about, such as a repo."""
     try:
-        yield HfApi(endpoint=os.environ.get("HF_ENDPOINT"), token=token)
-    except (httpx2.HTTPError, OSError, RuntimeError, ValueError) as error:
-        cause = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
-        if isinstance(cause, errors.HfHubHTTPError):
-            status = cause.response.status_code
-            reason = _REFUSALS.get(status, "The Hub answered with status {status} for {repo}.")
-            raise HubError(reason.format(repo=repo, status=status), status) from error
-        detail = describe(error).replace(token, "[token]") if token else describe(error)
-        raise HubError(f"The exchange with the Hub failed ({detail}).") from error
+        with time_limits(subject):
+            yield HfApi(endpoint=os.environ.get("HF_ENDPOINT"), token=token)
+    except (httpx2.HTTPError, OSError, RuntimeError, ValueError, KeyError) as error:
+        for cause in _causes(error):
+            if isinstance(cause, errors.HfHubHTTPError):
+                raise refusal(cause.response, subject) from error
+        raise silence(error) from error
+
+
+@functools.lru_cache(maxsize=8)
+def _account(endpoint: str, token: str | bool | None) -> dict[str, Any]:
+    return HfApi(endpoint=endpoint, token=token).whoami()
+
+
+def account(api: HfApi) -> dict[str, Any]:
+    """Asked once: the Hub allows few calls to this route."""
+    return _account(api.endpoint, api.token)
+
+
+def full_name(api: HfApi, repo: str) -> str:
+    return repo if "/" in repo else f"{account(api)['name']}/{repo}"
+
+
+def expires(api: HfApi) -> bool:
+    """A sign-in through the browser gives a token that only this machine can renew."""
+    stored = configparser.ConfigParser(interpolation=None)
+    with contextlib.suppress(configparser.Error):
+        stored.read(constants.HF_STORED_TOKENS_PATH, encoding="utf-8")
+    renewed = {entry.get("hf_token") for entry in stored.values() if entry.get("expires_at")}
+    if str(api.token).startswith("hf_oauth_") or api.token in renewed:
+        return True
+    kind = account(api).get("auth") or {}
+    return "oauth" in str(kind.get("type")) or bool(kind.get("expiresAt"))

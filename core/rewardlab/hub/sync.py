@@ -1,28 +1,29 @@
 """Keeping a copy of each run on the Hub while it goes on, so that a wiped disk loses minutes and not the run."""
 
 import contextlib
-import hashlib
+import itertools
 import os
-import shutil
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
 from rewardlab.errors import RewardLabError, describe
-from rewardlab.hub.client import HubError, hub, repo_id, require_token
-from rewardlab.hub.pull import Snapshot
-from rewardlab.store import folder as names
-from rewardlab.store.folder import RunFolder, list_runs
+from rewardlab.hub import backup, outbox
+from rewardlab.hub.backup import NOT_SYNCED
+from rewardlab.hub.refusals import HubError, Mendable
+from rewardlab.hub.repos import repo_id
+from rewardlab.store.folder import RunFolder
+from rewardlab.store.status import read_status
 
 INTERVAL_S = 300.0  # 12 commits an hour; users report that the Hub allows about 128
-RETRY_DELAYS_S = (10.0, 40.0, 120.0)
-NOT_SYNCED = "Not synced"
-_REPO_TYPE = "dataset"
+RETRY_DELAYS_S = (2.0, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0)  # together, longer than the rate limit's 300 s window
+OUTAGE_PATIENCE_S = 60.0  # for a Hub that is down, which may last hours: the outbox takes over
+LONGEST_WAIT_S = 600.0
+
+Wait = Callable[[float], bool | None]  # true gives up
 
 
 def sync_repo(given: str | None = None) -> str | None:
@@ -33,102 +34,116 @@ def sync_repo(given: str | None = None) -> str | None:
     return None if chosen.strip().lower() == "off" else repo_id(chosen)
 
 
-def _mark(folder: RunFolder) -> str:
-    """Tells apart two runs that were given one name."""
-    return hashlib.sha256(folder.record().created_at_utc.encode()).hexdigest()[:8]
+def checked_sync_repo(given: str | None, say: Callable[[str], None]) -> str | None:
+    """Refuses a repo that is public. A Hub that is down, or a missing token, stops nothing: the outbox waits."""
+    if repo := sync_repo(given):
+        try:
+            backup.check_private(repo)
+        except Mendable as error:
+            if not (isinstance(error, HubError) or error.setting == "token"):
+                raise
+            say(f"{NOT_SYNCED} yet: {error}")
+    return repo
 
 
-def _remote_prefix(folder: RunFolder) -> str:
-    return f"{_mark(folder)}_{folder.name.replace('/', '-')}/"
+def patiently(attempt: Callable[[], object], report: Callable[[str], None], wait: Wait) -> bool:
+    """Whether it worked in the end. A refusal that will not pass, such as of the token, is not tried again."""
+    started = time.monotonic()
+    for delay in (*RETRY_DELAYS_S, None):
+        try:
+            attempt()
+        except Exception as error:  # whatever it is, training goes on
+            report(f"{NOT_SYNCED}: {describe(error)}")
+            if delay is None or not (isinstance(error, HubError) and error.may_pass):
+                return False
+            if error.status != 429 and time.monotonic() + delay > started + OUTAGE_PATIENCE_S:
+                return False
+            if wait(min(max(delay, error.retry_after_s), LONGEST_WAIT_S)):
+                return False
+        else:
+            return True
+    return False
 
 
-class Sync:
-    """Uploads in a thread of its own. No failure reaches the job: each is only reported."""
+class Uploader:
+    """Calls `upload` in a thread of its own, after each of `pauses`. No failure reaches the job."""
 
-    def __init__(self, folder: RunFolder, repo: str, report: Callable[[str], None]) -> None:
-        self._folder, self._repo, self._report = folder, repo, report
+    def __init__(self, upload: Callable[[], str], report: Callable[[str], None], pauses: Iterable[float]) -> None:
+        self._upload, self._report, self._pauses = upload, report, pauses
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
-    def finish(self) -> bool:
-        """Upload once more, and say whether that worked."""
+    def halt(self) -> None:
+        """No upload begins after this, and one that is under way says nothing more."""
         self._over.set()
+
+    def join(self) -> None:
         self._thread.join()
-        self._report(f"{NOT_SYNCED} yet: uploading")
-        return self._upload_patiently(time.sleep)
 
     def _keep_up(self) -> None:
-        self._upload_patiently(self._over.wait)
-        sent = None
-        while not self._over.wait(INTERVAL_S):
-            with contextlib.suppress(OSError):
-                if (saved := (self._folder / names.CHECKPOINT).stat().st_mtime_ns) != sent:
-                    sent = saved if self._upload_patiently(self._over.wait) else sent
+        def report(text: str) -> None:
+            if not self._over.is_set():
+                self._report(text)
 
-    def _upload_patiently(self, wait: Callable[[float], bool | None]) -> bool:
-        """`wait` returns true to give up. A refused token is not tried again until the next round."""
-        for delay in (*RETRY_DELAYS_S, None):
-            try:
-                self._upload()
-            except Exception as error:  # whatever it is, training goes on
-                self._report(f"{NOT_SYNCED}: {describe(error)}")
-                if delay is None or not (isinstance(error, HubError) and error.may_pass) or wait(delay):
-                    return False
-            else:
-                self._report(f"Synced to {self._repo}")
-                return True
-        return False
-
-    def _upload(self) -> None:
-        """The checkpoint is copied first. Logs only grow, so those copied after it reach at least as far."""
-        prefix = _remote_prefix(self._folder)
-        with tempfile.TemporaryDirectory() as scratch, hub(self._repo, require_token()) as api:
-            copies = {}
-            for name in (names.STATUS, names.CHECKPOINT):
-                with contextlib.suppress(FileNotFoundError):
-                    copies[prefix + name] = shutil.copyfile(self._folder / name, Path(scratch) / name)
-            for name, path in self._folder.published_files().items():
-                if prefix + name not in copies:
-                    copies[prefix + name] = shutil.copyfile(path, Path(scratch) / str(len(copies)))
-            repo = api.create_repo(self._repo, repo_type=_REPO_TYPE, private=True, exist_ok=True).repo_id
-            held = [path for path in api.list_repo_files(repo, repo_type=_REPO_TYPE) if path.startswith(prefix)]
-            removed = [CommitOperationDelete(path) for path in held if path not in copies]
-            added = [CommitOperationAdd(path, copy) for path, copy in copies.items()]
-            api.create_commit(
-                repo, [*removed, *added], repo_type=_REPO_TYPE, commit_message=f"Sync {self._folder.name}"
-            )
+        for pause in self._pauses:
+            if self._over.wait(pause):
+                return
+            patiently(lambda: report(self._upload()), report, self._over.wait)
 
 
-def _snapshot(api: huggingface_hub.HfApi, repo: str) -> Snapshot | None:
-    return Snapshot.find(api, repo if "/" in repo else f"{api.whoami(cache=True)['name']}/{repo}", [_REPO_TYPE])
+class Sync(Uploader):
+    """The run is in the outbox from start to end, so whatever becomes of this process, its last state is sent."""
+
+    def __init__(self, folder: RunFolder, repo: str, report: Callable[[str], None]) -> None:
+        self._folder, self._debt = folder, outbox.upload_debt(folder, repo)
+        super().__init__(self._send, report, itertools.chain([0.0], itertools.repeat(INTERVAL_S)))
+
+    def _send(self) -> str:
+        with self._debt.writing():
+            return backup.upload(self._folder, self._debt.repo, self._debt.prefix)
+
+    def start(self) -> None:
+        self._debt.record()
+        super().start()
+
+    def halt(self) -> None:
+        super().halt()
+        self._report(f"{NOT_SYNCED} yet")
+
+    def finish(self, say: Callable[[str], None]) -> bool:
+        """Upload the run as it ended, and say whether that worked."""
+        self.join()
+        if patiently(self._debt.settle, say, time.sleep):
+            say(read_status(self._folder).sync or "")
+        else:
+            say("It is tried again while the dashboard is open, or by: rewardlab sync")
+        return not self._debt.is_open
 
 
 def restore_runs(repo: str, root: Path) -> Iterator[str]:
     """Bring back every synced run that `root` lacks, and say what happened to each."""
-    here = set()
-    for folder in list_runs(root):
-        with contextlib.suppress(RewardLabError):
-            here.add(_mark(folder))
-    with hub(repo, require_token()) as api:
-        snapshot = _snapshot(api, repo)
-        for path in snapshot.sizes if snapshot else ():
-            remote, _, name = path.partition("/")
-            mark, _, run = remote.partition("_")
-            if snapshot and name == names.RUN and mark not in here:
-                try:
-                    out = names.named_folder(root, f"{run}-{mark}" if (root / run).exists() else run)
-                    yield f"Restored {snapshot.fetch_run(remote + '/', out).name} from {repo}."
-                except RewardLabError as error:
-                    yield f"Could not restore {run}: {error}"
+    for outcome in restored(repo, root):
+        yield f"Restored {outcome.name} from {repo}." if isinstance(outcome, RunFolder) else str(outcome)
 
 
-def forget_run(repo: str, folder: RunFolder) -> None:
-    """Remove a run's copy, which would otherwise come back."""
-    with hub(repo, require_token()) as api:
-        snapshot, mark = _snapshot(api, repo), _mark(folder)
-        if snapshot and (held := [path for path in snapshot.sizes if path.startswith(f"{mark}_")]):
-            removed = list(map(CommitOperationDelete, held))
-            api.create_commit(snapshot.repo, removed, repo_type=_REPO_TYPE, commit_message=f"Delete {folder.name}")
+def restored(repo: str, root: Path) -> Iterator[RunFolder | RewardLabError]:
+    return backup.restore(repo, root, deleted={debt.prefix for debt in outbox.debts() if debt.run is None})
+
+
+def forget_run(repo: str | None, folder: RunFolder) -> list[outbox.Debt]:
+    """Put the removal of a run's backups into the outbox, since they would otherwise come back."""
+    status, path = read_status(folder), str(folder.path.absolute())
+    places = {(debt.repo, debt.prefix) for debt in outbox.debts() if debt.run == path}
+    with contextlib.suppress(RewardLabError):  # a damaged run can be deleted too
+        prefix = backup.prefix_of(folder)
+        if repo and status.sync:  # else it is a copy, or was made before sync was on
+            places.add((repo, prefix))
+        if status.job and status.job.prefix == prefix:
+            places.add((status.job.repo, prefix))
+    removals = [outbox.Debt(repo=repo, prefix=prefix) for repo, prefix in sorted(places)]
+    for debt in removals:
+        debt.record()
+    return removals

@@ -8,19 +8,20 @@ from collections.abc import Iterator
 import filelock
 
 from rewardlab.errors import RewardLabError
-from rewardlab.hub.space import pause, space_to_pause
-from rewardlab.hub.sync import NOT_SYNCED, Sync
+from rewardlab.hub import outbox, pausing
+from rewardlab.hub.sync import Sync
 from rewardlab.jobs.progress import Progress
+from rewardlab.jobs.trust import note_started
 from rewardlab.store.folder import RunFolder, list_runs
 from rewardlab.store.status import read_status
 
-_LOCK = ".lock"
+LOCK = ".lock"
 
 
 @contextlib.contextmanager
-def _sole_worker(folder: RunFolder) -> Iterator[None]:
+def sole_worker(folder: RunFolder) -> Iterator[None]:
     try:
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+        lock = filelock.FileLock(folder / LOCK).acquire(timeout=1)  # a job's follower holds it for moments
     except filelock.Timeout as error:
         raise RewardLabError(f"The run {folder.name} is already running.") from error
     with lock:
@@ -42,7 +43,7 @@ def _wait_for_turn(folder: RunFolder, progress: Progress) -> None:
         time.sleep(1)
 
 
-def _work(folder: RunFolder, progress: Progress) -> None:
+def work(folder: RunFolder, progress: Progress) -> None:
     # Imported here, so that the status is up before torch loads.
     if folder.record().kind == "train":
         from rewardlab.jobs.replica_setup import started_replicas
@@ -57,32 +58,31 @@ def _work(folder: RunFolder, progress: Progress) -> None:
 
 
 def _wind_up(sync: Sync, folder: RunFolder, progress: Progress) -> None:
-    """Pausing wipes a Space's disk, so it waits until this run is safe on the Hub and no other is left."""
-    if sync.finish() and (space := space_to_pause()):
-        others = [read_status(run) for run in list_runs(folder.path.parent) if run.name != folder.name]
-        if not any(other.active or (other.sync or "").startswith(NOT_SYNCED) for other in others):
-            try:
-                pause(space)
-            except RewardLabError as error:
-                progress.report_sync(f"Synced, but the Space was not paused: {error}")
+    """Pausing wipes a Space's disk, so it waits until every run is safe on the Hub and none is under way."""
+    if sync.finish(progress.log) and pausing.pauses_when_done() and pausing.is_safe(folder.path.parent):
+        try:
+            pausing.pause()
+        except RewardLabError as error:
+            outbox.note(folder, f"Synced, but the Space was not paused: {error}")
 
 
 def do_job(folder: RunFolder, progress: Progress, *, queue: bool = False, sync_to: str | None = None) -> None:
-    """With `sync_to`, a copy of the run is kept in that Hub repo. A stopped job leaves at once, without a last one."""
+    """With `sync_to`, a copy of the run is kept in that Hub repo. A stopped job leaves its last one to the outbox."""
     sync = None
-    with _sole_worker(folder):
-        try:
-            with progress.reporting():
-                if sync_to:
-                    (sync := Sync(folder, sync_to, progress.report_sync)).start()
-                if queue:
-                    _wait_for_turn(folder, progress)
-                progress.restart_clock()
-                progress.enter("Starting")
-                _work(folder, progress)
-        except KeyboardInterrupt:
-            sync = None
-            raise
-        finally:
-            if sync:
-                _wind_up(sync, folder, progress)
+    try:
+        with sole_worker(folder), progress.reporting(), contextlib.ExitStack() as ending:
+            note_started(folder)
+            if sync_to:
+                (starting := Sync(folder, sync_to, progress.report_sync)).start()
+                ending.callback((sync := starting).halt)
+            if queue:
+                _wait_for_turn(folder, progress)
+            progress.restart_clock()
+            progress.enter("Starting")
+            work(folder, progress)
+    except KeyboardInterrupt:
+        sync = None
+        raise
+    finally:
+        if sync:
+            _wind_up(sync, folder, progress)

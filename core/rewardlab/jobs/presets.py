@@ -38,15 +38,16 @@ def _for_gpu(model: str, tasks_per_step: int) -> Callable[[RunConfig], dict[str,
 class Preset:
     title: str
     settings: Callable[[RunConfig], dict[str, Any]]
+    gpu_memory_gb: int | None = None
 
 
 PRESETS = {
     "quick": Preset("Quick look", _quick),
     "default": Preset("Default", lambda default: {}),
     "thorough": Preset("Thorough", _thorough),
-    "gpu16": Preset("16 GB GPU", _for_gpu("Qwen/Qwen2.5-1.5B-Instruct", 16)),
-    "gpu24": Preset("24 GB GPU", _for_gpu("Qwen/Qwen3-4B-Instruct-2507", 16)),
-    "gpu80": Preset("80 GB GPU", _for_gpu("Qwen/Qwen2.5-7B-Instruct", 32)),
+    "gpu16": Preset("16 GB GPU", _for_gpu("Qwen/Qwen2.5-1.5B-Instruct", 16), gpu_memory_gb=16),
+    "gpu24": Preset("24 GB GPU", _for_gpu("Qwen/Qwen3-4B-Instruct-2507", 16), gpu_memory_gb=24),
+    "gpu80": Preset("80 GB GPU", _for_gpu("Qwen/Qwen2.5-7B-Instruct", 32), gpu_memory_gb=80),
 }
 
 

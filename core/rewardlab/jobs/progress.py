@@ -15,7 +15,7 @@ from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import redact
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
-from rewardlab.store.status import Status, Worker, write_status
+from rewardlab.store.status import RentedJob, Status, Worker, write_status
 
 HEARTBEAT_S = 1.0
 
@@ -30,9 +30,10 @@ class Progress:
         folder: RunFolder,
         on_status: Callable[[Status], None] = lambda status: None,
         on_line: Callable[[str], None] = lambda line: None,
+        job: RentedJob | None = None,
     ) -> None:
         self._folder, self._on_status, self._on_line = folder, on_status, on_line
-        self._status = Status(state="queued", stage="Starting", worker=Worker.of(os.getpid()))
+        self._status = Status(state="queued", stage="Starting", worker=Worker.of(os.getpid()), job=job)
         self._lock = threading.RLock()
         self._weights: Mapping[str, float] = {}
         self.restart_clock()

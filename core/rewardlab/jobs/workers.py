@@ -1,13 +1,15 @@
 """Starting, stopping and resuming jobs in processes of their own, which outlive whoever started them."""
 
+import shlex
 import shutil
 import subprocess
 import threading
 
-from rewardlab.envs.registry import is_built_in
 from rewardlab.errors import RewardLabError
 from rewardlab.hub.sync import forget_run, sync_repo
 from rewardlab.jobs.preparation import refuse_recorded_endpoint
+from rewardlab.jobs.rented.follow import Follower
+from rewardlab.jobs.trust import note_started, untrusted_code
 from rewardlab.processes import child_environment, end_family, module_command
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
@@ -18,6 +20,7 @@ GRACE_S = 5.0
 
 def start_worker(folder: RunFolder) -> None:
     """The worker waits until this function closes its input, so its first status is never overwritten."""
+    note_started(folder)
     with (folder / names.WORKER_LOG).open("ab") as log:
         process = subprocess.Popen(
             module_command("rewardlab", "work", str(folder.path.absolute())),
@@ -33,24 +36,30 @@ def start_worker(folder: RunFolder) -> None:
         threading.Thread(target=process.communicate, daemon=True).start()
 
 
-def check_resumable(folder: RunFolder, named_env: str | None = None) -> None:
-    state, env = read_status(folder).state, folder.record().config.get("env")
+def check_resumable(folder: RunFolder, *trusted: str | None) -> None:
+    """`trusted` is the outside code that the user has named."""
+    state = read_status(folder).state
     if folder.record().kind == "external":
         raise RewardLabError(f"The run {folder.name} belongs to another trainer. Resume it there.")
     if state not in ("stopped", "failed"):
         raise RewardLabError(f"The run {folder.name} is {state}; only a stopped or failed run can resume.")
     refuse_recorded_endpoint(folder.record())
-    if not is_built_in(env) and env != named_env:
-        raise RewardLabError(f"This run's environment is outside code. If you trust it, resume with --env {env}")
+    if untrusted_code(folder, trusted):
+        flags = {str(folder.record().config.get(name)): f"--{name}" for name in ("tools", "env")}
+        words = [word for code in untrusted_code(folder) for word in (flags.get(code, "--reward"), code)]
+        raise RewardLabError(f"This run uses outside code. If you trust it, resume with {shlex.join(words)}")
 
 
-def stop_worker(folder: RunFolder) -> None:
-    """Ask the worker to stop; then end it, and every process under it."""
+def stop_worker(folder: RunFolder, token: str | None = None) -> None:
+    """Ask the worker to stop; then end it, and every process under it. A rented job is cancelled."""
     status = read_status(folder)
     if not status.active:
         raise RewardLabError(f"The run {folder.name} is not running: it is {status.state}.")
     if folder.record().kind == "external":
         raise RewardLabError(f"The run {folder.name} belongs to another trainer. Stop it there.")
+    if status.is_away:
+        Follower(folder, token).stop()
+        return
     if not (status.worker and (process := status.worker.process())):
         raise RewardLabError(f"The run {folder.name} has no worker on this machine.")
     end_family(process, GRACE_S)
@@ -59,12 +68,18 @@ def stop_worker(folder: RunFolder) -> None:
         write_status(folder, status.model_copy(update=ended))
 
 
-def delete_run(folder: RunFolder) -> None:
+def delete_run(folder: RunFolder) -> RewardLabError | None:
+    """Returns why its backup is still on the Hub, if it is. The outbox then sees to that later."""
     if read_status(folder).active:
         raise RewardLabError(f"Stop the run {folder.name} before deleting it.")
-    if repo := sync_repo():
-        forget_run(repo, folder)
+    removals = forget_run(sync_repo(), folder)
     if folder.path.is_symlink():
         folder.path.unlink()
     else:
         shutil.rmtree(folder.path)
+    try:
+        for removal in removals:
+            removal.settle()
+    except RewardLabError as error:
+        return error
+    return None

@@ -52,6 +52,28 @@ class Worker(BaseModel):
         return None
 
 
+class RentedJob(BaseModel):
+    """The Hugging Face job that does a run, or last did."""
+
+    model_config = ConfigDict(frozen=True)
+
+    label: str  # made here, so that the job can be found even if the Hub's answer was lost
+    owner: str
+    id: str | None = None
+    url: str | None = None
+    hardware: str
+    usd_per_hour: float
+    time_limit_s: int
+    submitted_at: float  # Unix time
+    repo: str  # where the job keeps the run
+    prefix: str
+    log_offset: int = 0  # where its output begins in worker.log
+    # To send the same files again on resuming: where their paths start from, and those named beside the settings.
+    working_folder: str = ""
+    extra_files: tuple[str, ...] = ()
+    requirements: str | None = None
+
+
 class Status(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -64,10 +86,16 @@ class Status(BaseModel):
     last_error: str | None = None
     worker: Worker | None = None
     sync: str | None = None  # how the last upload to the Hub went
+    job: RentedJob | None = None
 
     @property
     def active(self) -> bool:
         return self.state in ("queued", "running")
+
+    @property
+    def is_away(self) -> bool:
+        """Under way on rented hardware, for all that is known here."""
+        return self.active and self.job is not None
 
 
 def write_status(folder: RunFolder, status: Status) -> None:
@@ -84,7 +112,7 @@ def status_as_written(folder: RunFolder) -> Status:
 def read_status(folder: RunFolder) -> Status:
     """The status as written, except that a run whose worker has died is failed."""
     status = status_as_written(folder)
-    if not status.active:
+    if not status.active or status.is_away:
         return status
     worker = status.worker
     if worker.process() if worker and worker.is_local else time.time() - status.heartbeat < SILENCE_S:

@@ -3,11 +3,15 @@
 import ipaddress
 import os
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from rewardlab.envs.registry import BUILT_IN, is_built_in
 from rewardlab.errors import RewardLabError, blaming, unknown
+from rewardlab.ui.sign_in import Password
+
+_MAY_WRITE = ("admin", "write")  # roles in an organisation
 
 
 def _is_loopback(host: str) -> bool:
@@ -22,33 +26,55 @@ class Access:
     host: str
     space_id: str | None = None
     operators: frozenset[str] = frozenset()  # on a Space: Hub user names, in lower case
-    password: str | None = None
+    password: Password | None = None
+    on_operation: Callable[[], None] = field(default=lambda: None)
 
     @classmethod
-    def from_environment(cls) -> "Access":
+    def from_environment(cls, on_operation: Callable[[], None] = lambda: None) -> "Access":
         space_id, variables = os.environ.get("SPACE_ID"), os.environ
         names = f"{variables.get('SPACE_AUTHOR_NAME', '')} {variables.get('REWARDLAB_OPERATORS', '')}"
         host = variables.get("GRADIO_SERVER_NAME") or ("0.0.0.0" if space_id else "127.0.0.1")
         operators = frozenset(names.lower().replace(",", " ").split())
-        return cls(host, space_id, operators, variables.get("REWARDLAB_PASSWORD") or None)
+        password = Password(secret) if (secret := variables.get("REWARDLAB_PASSWORD")) and not space_id else None
+        return cls(host, space_id, operators, password, on_operation)
+
+    def hub_user(self, request: Any) -> dict[str, Any]:
+        """The profile of whoever is signed in with Hugging Face; empty once that has expired."""
+        signed_in = request.session.get("oauth_info") or {} if "session" in request.scope else {}
+        return signed_in.get("userinfo", {}) if signed_in.get("expires_at", 0) >= time.time() else {}
+
+    def _operates_the_space(self, user: dict[str, Any]) -> bool:
+        """An organisation is no user, so its Space is run by those of its members who may write to it."""
+        owner = str(self.space_id).partition("/")[0].lower()
+        roles = [
+            org.get("roleInOrg")
+            for org in user.get("orgs") or ()
+            if str(org.get("preferred_username")).lower() == owner
+        ]
+        return str(user.get("preferred_username", "")).lower() in self.operators or any(
+            role in _MAY_WRITE for role in roles
+        )
 
     def refusal(self, request: Any) -> str | None:
         """Why this request may only read, if that is so."""
         if self.space_id:
-            signed_in = request.session.get("oauth_info") or {} if "session" in request.scope else {}
-            name = str(signed_in.get("userinfo", {}).get("preferred_username", "")).lower()
-            if name not in self.operators or signed_in.get("expires_at", 0) < time.time():
+            if not self._operates_the_space(self.hub_user(request)):
                 return "Only this Space's owner may do that, after signing in. Duplicate the Space to train your own."
-        elif not (self.password or _is_loopback(self.host)):
+        elif self.password:
+            if not self.password.was_given(request):
+                return "Only an operator may do that, after signing in with the password at the top of this page."
+        elif not _is_loopback(self.host):
             return "This dashboard is open to the network, so it is read-only. Set REWARDLAB_PASSWORD to control it."
-        elif not (self.password or _is_loopback(request.url.hostname or "")):
+        elif not _is_loopback(request.url.hostname or ""):
             # A web page can point a name of its own at 127.0.0.1, and so reach this server from the user's browser.
             return "Under this host name the dashboard is read-only. Open it as localhost, or set REWARDLAB_PASSWORD."
         return None
 
     def require_operator(self, request: Any) -> None:
         if reason := self.refusal(request.request):
-            raise RewardLabError(reason)
+            with blaming("access"):
+                raise RewardLabError(reason)
+        self.on_operation()
 
     def check_env(self, name: str, request: Any) -> None:
         """Naming any other environment runs code, which visitors may not do."""

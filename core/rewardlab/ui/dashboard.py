@@ -2,9 +2,8 @@
 
 import importlib.resources
 import os
-import secrets
 import sys
-import threading
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,14 +12,16 @@ import gradio as gr
 
 from rewardlab.analysis.importers.reader import MAX_BYTES
 from rewardlab.errors import RewardLabError, describe
-from rewardlab.hub.space import ZERO_GPU, on_zero_gpu
-from rewardlab.hub.sync import restore_runs, sync_repo
+from rewardlab.hub.pausing import on_zero_gpu
+from rewardlab.hub.space import ZERO_GPU
+from rewardlab.hub.sync import sync_repo
+from rewardlab.jobs.upkeep import Upkeep
 from rewardlab.store.folder import evidence_root
 from rewardlab.store.status import read_status
 from rewardlab.ui import logs_tab, play_tab, results_tab, runs_tab, train_tab
 from rewardlab.ui.access import Access
 from rewardlab.ui.feed import Feed
-from rewardlab.ui.parts import QUIET, STATIC, Page, choice, notice, panel, render, widget
+from rewardlab.ui.parts import QUIET, STATIC, Page, choice, for_the_page, notice, panel, render, widget
 from rewardlab.ui.sources import Sources
 from rewardlab.ui.trajectories_tab import Trajectories
 
@@ -28,23 +29,37 @@ PLOTLY = Path(str(importlib.resources.files("plotly") / "package_data" / "plotly
 _SCRIPTS = ("page.js", "series.js", "charts.js")
 _STYLES = (Path(__file__).parents[1] / "analysis" / "templates" / "report.css", STATIC / "page.css")
 DAY_S = 86_400
+_SIGN_IN = "Sign in with Hugging Face"
 
 
-def build(sources: Sources, access: Access, warnings: list[str]) -> gr.Blocks:
-    """`warnings` is read each time that the page loads."""
+def build(sources: Sources, access: Access, warnings: Callable[[], Iterable[str]]) -> gr.Blocks:
+    feed = Feed(sources)
+
+    def status(request: gr.Request, asked: dict[str, Any]) -> dict[str, Any]:
+        """Who is signed in can change behind the page's back, so it is asked along with the run's status."""
+        operates, user = not access.refusal(request), access.hub_user(request).get("preferred_username")
+        account = render("account", password=access.password, operates=operates, user=user)
+        warned = "".join(notice(for_the_page(text), "error") for text in warnings())
+        return feed.status(asked) | {"operates": operates, "account": account, "warnings": warned}
+
+    def login_label(request: gr.Request) -> Any:
+        user = access.hub_user(request.request).get("preferred_username")
+        return gr.update(value=f"Sign out ({user})" if user else _SIGN_IN)
+
     with gr.Blocks(title="Reward Lab", analytics_enabled=False, fill_width=True, delete_cache=(3600, DAY_S)) as blocks:
         with gr.Row(elem_id="header"):
-            gr.HTML(render("title", space_id=access.space_id), apply_default_css=False, min_width=200)
+            gr.HTML(render("title", space_id=access.space_id), apply_default_css=False, min_width=200, scale=4)
+            widget("account", elem_id="account", min_width=300, scale=0)
             if access.space_id:
-                gr.LoginButton(size="sm", scale=0, min_width=220)
-        panel(lambda: "".join(notice(text, "error") for text in warnings), elem_id="warnings")
+                login = gr.LoginButton(_SIGN_IN, "Sign out ({})", size="sm", scale=0, min_width=220)
+        panel(elem_id="warnings")
         with gr.Row(elem_id="run-bar"):
             run = choice("Run", [], scale=1, min_width=240, show_label=False, container=False, elem_id="run")
-            status = widget("status", asks=Feed(sources).status, scale=4, min_width=260, elem_id="status")
+            bar = widget("status", asks=status, scale=4, min_width=260, elem_id="status")
             stop = gr.Button("Stop", variant="stop", scale=0, min_width=90, visible=False, elem_id="stop")
         stop_message = panel(elem_id="stop-message")
         with gr.Tabs(selected="logs" if sources.followed else "train") as tabs:
-            page = Page(sources, access, run, tabs, status)
+            page = Page(sources, access, run, tabs, bar)
             with gr.Tab("Train", id="train"):
                 charts = train_tab.build(page)
             with gr.Tab("Results", id="results"):
@@ -67,7 +82,10 @@ def build(sources: Sources, access: Access, warnings: list[str]) -> gr.Blocks:
             choices = page.run_choices(name)
             return gr.update(choices=choices["choices"]) if choices["value"] == name else choices
 
-        status.change(relist, run, run, trigger_mode="always_last", **QUIET)
+        bar.change(relist, run, run, trigger_mode="always_last", **QUIET)
+        if access.space_id:
+            bar.change(login_label, None, login, trigger_mode="always_last", **QUIET)
+        run.change(lambda: "", None, stop_message, **QUIET)
         run.change(None, run, js="(run) => RewardLab.select({run})")
         page.on_run_change(stoppable, [run], [stop])
     # Gradio looks at its empty queue a thousand times a second, on cores that training needs. These are its
@@ -86,29 +104,20 @@ def _space_warnings() -> list[str]:
     return [ZERO_GPU] * on_zero_gpu() + [unsaved] * (sync_repo() is None)
 
 
-def _restore(repo: str, warnings: list[str]) -> None:
-    try:
-        for line in restore_runs(repo, evidence_root()):
-            print(line, flush=True)
-    except RewardLabError as error:
-        warnings.append(f"Saved runs could not be restored. {error}")
-
-
 def launch(followed: Path | None = None) -> None:
     if followed and not followed.is_dir():
         raise RewardLabError(f"{followed} is not a folder.")
-    access = Access.from_environment()
-    password = access.password
-    warnings = _space_warnings() if access.space_id else []
-    if repo := sync_repo():
-        threading.Thread(target=_restore, args=(repo, warnings), daemon=True).start()
+    upkeep = Upkeep(evidence_root(), sync_repo())
+    access = Access.from_environment(upkeep.touch)
+    lasting = _space_warnings() if access.space_id else []
+    upkeep.start()
     gr.set_static_paths([PLOTLY])
     fonts = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}  # none from a CDN
     try:
-        build(Sources(evidence_root(), followed), access, warnings).launch(
+        build(Sources(evidence_root(), followed), access, lambda: [*lasting, *upkeep.warnings]).launch(
             server_name=access.host,
             inbrowser=sys.stdout.isatty() and not access.space_id and "SSH_CONNECTION" not in os.environ,
-            auth=(lambda name, given: secrets.compare_digest(given.encode(), password.encode())) if password else None,
+            app_kwargs={"routes": access.password.routes()} if access.password else None,
             theme=gr.themes.Default(primary_hue="blue", **fonts),
             css_paths=list(_STYLES),
             head=_head(),

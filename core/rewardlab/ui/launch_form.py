@@ -1,6 +1,7 @@
 """The form that starts a training run or a collection. Its fields come from the settings' own classes."""
 
 import re
+import shlex
 import time
 import typing
 from pathlib import Path
@@ -12,17 +13,52 @@ from rewardlab.analysis import wording
 from rewardlab.config import CollectConfig, RunConfig, Settings, parse_options
 from rewardlab.envs.registry import env_factory, is_built_in, spec_of
 from rewardlab.errors import RewardLabError, blaming
+from rewardlab.files import redact
+from rewardlab.hub.sync import sync_repo
+from rewardlab.hub.transport import time_limits
 from rewardlab.jobs.preparation import prepare_collection, prepare_training, preset_settings, training_config
-from rewardlab.jobs.presets import PRESETS, hardware_in_brief
-from rewardlab.jobs.stages import estimate_time
+from rewardlab.jobs.presets import PRESETS, find_preset, hardware_in_brief
+from rewardlab.jobs.rented import order
+from rewardlab.jobs.stages import Estimate, estimate_time
 from rewardlab.jobs.workers import start_worker
-from rewardlab.store.folder import RunFolder, named_folder
-from rewardlab.ui.parts import QUIET, Page, choice, env_choice, failure, notice, option_lines, panel, render
+from rewardlab.store.folder import RunFolder, named_folder, require_empty
+from rewardlab.ui.parts import (
+    QUIET,
+    TOKEN_HINT,
+    Page,
+    choice,
+    env_choice,
+    failure,
+    hardware_choice,
+    notice,
+    option_lines,
+    panel,
+    render,
+    token_field,
+)
+from rewardlab.ui.questions import Questions, ask_to_rent
 
 SAME_PRESS_S = 3.0
 _JOBS: dict[str, type[Settings]] = {"train": RunConfig, "collect": CollectConfig}
 # Programs call the start route by position, so a new field joins the end of this list, wherever it is shown.
-_LAST_ARGUMENTS = ("max_tokens", "kl", "tasks", "eval_tasks", "reward", "tools", "thinking")
+_LAST_ARGUMENTS = (
+    "max_tokens",
+    "kl",
+    "tasks",
+    "eval_tasks",
+    "reward",
+    "tools",
+    "thinking",
+    "on",
+    "time_limit",
+    "token",
+)
+_IN_SIGHT = ("env", "tasks", "reward", "policy", "episodes", "on", "time_limit", "token")
+_MENDING = {"token": "Paste a token that may write and start jobs into “Token”, above."}
+
+
+def _prepared(config: RunConfig | CollectConfig, out: Path | None) -> RunFolder:
+    return prepare_training(config, out) if isinstance(config, RunConfig) else prepare_collection(config, out)
 
 
 class LaunchForm:
@@ -31,6 +67,7 @@ class LaunchForm:
         self._fields: dict[str, Any] = {}
         self._hints: dict[str, str] = {}
         self._last: tuple[object, float, RunFolder] | None = None
+        self._questions = Questions(page.access, "Sending the run…", _MENDING)
         job = gr.Radio([("Train", "train"), ("Collect episodes", "collect")], value="train", show_label=False)
         self._add("env", env_choice(), "Or type file.py:Class, or an OpenEnv URL.")
         self._add_setting("tasks", RunConfig)
@@ -44,6 +81,13 @@ class LaunchForm:
             self._add("policy", choice("Policy", ["random", "expert"], "random"), "Or type a model id, a run or a URL.")
             self._add_setting("endpoint_model", CollectConfig)
             self._add_setting("episodes", CollectConfig)
+        self._add(
+            "on", hardware_choice("Run on", [("This machine", "local")]), "Or a rented GPU; you see its price first."
+        )
+        with gr.Column(visible=False) as renting:
+            limit = gr.Textbox("", label="Time limit", placeholder=order.TIME_LIMIT, max_lines=1)
+            self._add("time_limit", limit, "Such as 90m. It bounds the cost.")
+            self._add("token", token_field("Token"), TOKEN_HINT)
         start = gr.Button("Start", variant="primary", elem_id="start")
         message = panel(elem_id="launch-message")
         preview = panel(elem_id="launch-preview")
@@ -76,6 +120,10 @@ class LaunchForm:
             [training, tuning, collecting],
             **QUIET,
         )
+        self._fields["on"].change(
+            lambda on: gr.update(visible=not order.is_local(on)), self._fields["on"], renting, **QUIET
+        )
+        self._questions.listen(message, inputs, [page.run])
         edits = [component.change for component in inputs]
         gr.on([*edits, page.status.change], self.preview, inputs, preview, trigger_mode="always_last", **QUIET)
         start.click(lambda: notice("Checking the settings…"), None, message, **QUIET).then(
@@ -95,10 +143,12 @@ class LaunchForm:
             field = gr.Textbox("", label=title, placeholder="default", max_lines=1)
         self._add(name, field, described.description or "")
 
+    def _filled(self, cells: tuple[Any, ...]) -> dict[str, str]:
+        texts = (str(cell or "").strip() for cell in cells)
+        return {name: text for name, text in zip(self._fields, texts, strict=True) if text}
+
     def _given(self, job: str, cells: tuple[Any, ...]) -> dict[str, Any]:
-        given = {
-            name: str(cell).strip() for name, cell in zip(self._fields, cells, strict=True) if str(cell or "").strip()
-        }
+        given = self._filled(cells)
         with blaming("options"):
             options = parse_options(option_lines(given.pop("options", "")))
         wanted: dict[str, Any] = {name: value for name, value in given.items() if name in _JOBS[job].model_fields}
@@ -118,51 +168,74 @@ class LaunchForm:
 
     def preview(self, job: str, preset: str, *cells: Any) -> str:
         """An environment of the user's own is not imported while its name is still being typed."""
+        filled = self._filled(cells)
+        rented = [] if order.is_local(filled.get("on")) else [name for name in ("on", "time_limit") if name in filled]
+
+        def shown(given: dict[str, Any], estimate: Estimate | None = None) -> str:
+            flags = [word for name in rented for word in (f"--{name.replace('_', '-')}", filled[name])]
+            command = shlex.join([*wording.command_words(job, given), *flags])
+            return render("preview", estimate=None if rented else estimate, command=command)
+
         try:
             if not is_built_in((given := self._given(job, cells)).get("env")):
-                return render("preview", estimate=None, command=wording.command_line(job, given))
+                return shown(given)
             config, given = self._config(job, preset, cells)
             spec, earlier = (spec_of(env_factory(config.env, config.options)), self._page.sources.runs().values())
         except RewardLabError:
             return ""
-        estimate = estimate_time(config, spec, earlier) if isinstance(config, RunConfig) else None
-        return render("preview", estimate=estimate, command=wording.command_line(job, given))
+        return shown(given, estimate_time(config, spec, earlier) if isinstance(config, RunConfig) else None)
 
     def start(self, request: gr.Request, job: str, preset: str, *cells: Any) -> list[Any]:
         try:
             self._page.access.require_operator(request)
-            config, _ = self._config(job, preset, cells)
+            filled = self._filled(cells)
             with blaming("name"):
-                name = str(dict(zip(self._fields, cells, strict=True))["name"] or "").strip()
-                out = named_folder(self._page.sources.root, name) if name else None
-            folder = self._start_once(config, out)
-        except RewardLabError as error:
-            folded = error.setting in self._fields and error.setting not in (
-                "env",
-                "tasks",
-                "reward",
-                "policy",
-                "episodes",
-            )
-            return [failure(error), gr.skip(), gr.update(open=True) if folded else gr.skip(), *self._marked(error)]
-        started = notice(f"Started {folder.name}. It goes on if you close this page.")
-        return [started, self._page.run_choices(folder.name), gr.skip(), *self._marked(None)]
+                out = named_folder(self._page.sources.root, filled["name"]) if "name" in filled else None
+            with time_limits():
+                config, _ = self._config(job, preset, cells)
+                if order.is_local(filled.get("on")):
+                    folder = self._start_once(config, out)
+                    said = [
+                        notice(f"Started {folder.name}. It goes on if you close this page."),
+                        self._page.run_choices(folder.name),
+                    ]
+                else:
+                    said = [self._price(config, out, (job, preset, *cells)), gr.skip()]
+        except (RewardLabError, OSError) as error:
+            setting = getattr(error, "setting", None)
+            folded = gr.update(open=True) if setting in self._fields and setting not in _IN_SIGHT else gr.skip()
+            rented = not order.is_local(self._filled(cells).get("on"))
+            return [failure(error, _MENDING if rented else None), gr.skip(), folded, *self._marked(error)]
+        return [*said, gr.skip(), *self._marked(None)]
+
+    def _price(self, config: RunConfig | CollectConfig, out: Path | None, form: tuple[Any, ...]) -> str:
+        """Nothing is made until the price is agreed to."""
+        job, preset, *cells = form
+        filled = self._filled(tuple(cells))
+        needs = find_preset(preset).gpu_memory_gb if job == "train" else None
+        rental = order.Rental(filled["on"], filled.get("time_limit"), sync_repo(), needs_gpu_memory_gb=needs)
+        if out:
+            with blaming("name"):
+                require_empty(out)
+        quote = order.quote(config.model_dump(), rental, filled.get("token"))
+        return ask_to_rent(self._questions, self._page, quote, lambda: _prepared(config, out), form)
 
     def _start_once(self, config: RunConfig | CollectConfig, out: Path | None) -> RunFolder:
         """A double click, or a second press while the first is being checked, means one run."""
         if self._last and self._last[0] == (config, out) and time.monotonic() < self._last[1] + SAME_PRESS_S:
             return self._last[2]
-        folder = prepare_training(config, out) if isinstance(config, RunConfig) else prepare_collection(config, out)
-        start_worker(folder)
+        start_worker(folder := _prepared(config, out))
         self._last = (config, out), time.monotonic(), folder
         return folder
 
-    def _marked(self, error: RewardLabError | None) -> list[Any]:
+    def _marked(self, error: Exception | None) -> list[Any]:
         """Every field with its hint, except that the one at fault shows the error."""
-        text = re.sub(r"[`*\[\]]|\b_|_\b|__", " ", str(error))  # Gradio escapes a hint's HTML, but reads its Markdown
+        text = re.sub(
+            r"[`*\[\]]|\b_|_\b|__", " ", redact(getattr(error, "reason", str(error)))
+        )  # Gradio escapes a hint's HTML, but reads its Markdown
         return [
             gr.update(info=text, elem_classes=["rl-invalid"])
-            if error and error.setting == name
+            if getattr(error, "setting", None) == name
             else gr.update(info=self._hints[name], elem_classes=[])
             for name in self._fields
         ]

@@ -4,7 +4,7 @@ import functools
 import html
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,15 @@ from rewardlab.analysis import templating, wording
 from rewardlab.envs.registry import BUILT_IN
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import redact
+from rewardlab.hub.hardware import KNOWN
+from rewardlab.hub.refusals import GIVE_A_TOKEN, Mendable
 from rewardlab.ui.access import Access
 from rewardlab.ui.sources import Sources
 
 STATIC = Path(__file__).parent / "static"
 Handler = Callable[..., Any]
+TOKEN_HINT = "Default: the server's own. Never stored."
+_USUAL_HARDWARE = {"t4-small": "16 GB GPU", "l4x1": "24 GB GPU", "a100-large": "80 GB GPU"}
 
 
 @dataclass(frozen=True)
@@ -42,18 +46,27 @@ QUIET: dict[str, Any] = {"show_progress": "hidden", "concurrency_limit": 8}
 
 
 def render(name: str, /, **values: Any) -> str:
-    return templating.render(__package__, f"{name}.html", wording=wording, **values)
+    return templating.render(__package__, f"{name}.html", wording=wording, for_the_page=for_the_page, **values)
 
 
 def notice(text: str, kind: str = "plain") -> str:
     return f'<p class="rl-notice rl-{kind}" role="status">{html.escape(redact(text))}</p>'
 
 
-def failure(error: Exception) -> str:
-    return notice(describe(error), "error")
+def failure(error: Exception, mending: Mapping[str, str] | None = None) -> str:
+    """`mending` says, by the setting at fault, where on this page to put it right."""
+    setting = getattr(error, "setting", None) or ""
+    if mending and setting in mending:
+        return notice(f"{error.reason if isinstance(error, Mendable) else describe(error)} {mending[setting]}", "error")
+    return notice(describe(error), "error rl-for-visitors" if setting == "access" else "error")
 
 
-def explained(outputs: int = 1) -> Callable[[Handler], Handler]:
+def for_the_page(text: str) -> str:
+    """Of sync or a job, whose advice was written for a terminal."""
+    return text.replace(GIVE_A_TOKEN, "Paste one into “Token”, under Runs, and press “Use for sync and jobs”.")
+
+
+def explained(outputs: int = 1, mending: Mapping[str, str] | None = None) -> Callable[[Handler], Handler]:
     """On bad input, the handler's first output shows why and the others stay as they are."""
 
     def decorate(handler: Handler) -> Handler:
@@ -62,7 +75,8 @@ def explained(outputs: int = 1) -> Callable[[Handler], Handler]:
             try:
                 return handler(*arguments)
             except (RewardLabError, OSError) as error:
-                return failure(error) if outputs == 1 else (failure(error), *[gr.skip()] * (outputs - 1))
+                shown = failure(error, mending)
+                return shown if outputs == 1 else (shown, *[gr.skip()] * (outputs - 1))
 
         return guarded
 
@@ -75,7 +89,7 @@ def widget(mount: str, value: str | Handler = "", asks: Handler | None = None, *
     The script may call `asks` with one JSON object.
     """
     if asks:
-        settings["server_functions"] = [functools.wraps(asks)(lambda asked: asks(asked))]  # Gradio takes no method
+        settings["server_functions"] = [functools.wraps(asks)(lambda *given: asks(*given))]  # Gradio takes no method
     script = (
         f"RewardLab.{mount}({{element, props, trigger, watch, server: typeof server === 'undefined' ? null : server}})"
     )
@@ -96,6 +110,18 @@ def env_choice(**settings: Any) -> gr.Dropdown:
     """REWARDLAB_ENV puts the owner's own environment first."""
     offered = list(dict.fromkeys([os.environ.get("REWARDLAB_ENV") or "collider", *BUILT_IN]))
     return choice("Environment", offered, offered[0], **settings)
+
+
+def hardware_choice(label: str, first: list[tuple[str, str]], **settings: Any) -> gr.Dropdown:
+    """The Hub is not asked until a job is priced, so that the page never waits for it."""
+    usual = [(f"{name}: {card}", name) for name, card in _USUAL_HARDWARE.items()]
+    return choice(
+        label, [*first, *usual, *(name for name in KNOWN if name not in _USUAL_HARDWARE)], first[0][1], **settings
+    )
+
+
+def token_field(label: str, **settings: Any) -> gr.Textbox:
+    return gr.Textbox("", label=label, type="password", **{"info": TOKEN_HINT, **settings})
 
 
 def option_lines(text: str) -> list[str]:

@@ -8,9 +8,17 @@ from rewardlab.analysis.verdict import inline_figures, verdict_view
 from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json
 from rewardlab.hub.push import push_run
+from rewardlab.hub.refusals import Unconfirmed
 from rewardlab.store import folder as names
 from rewardlab.store.status import read_status
-from rewardlab.ui.parts import Page, explained, notice, panel, render
+from rewardlab.ui.parts import QUIET, Page, explained, notice, panel, render, token_field
+from rewardlab.ui.questions import Questions
+
+_MENDING = {
+    "token": "Paste a token that may write into “Write token”, above.",
+    "repo": "Mend “Repo”, above.",
+    "public": "Tick “Public”, above, to publish the run; or choose another repo.",
+}
 
 
 def build(page: Page) -> None:
@@ -35,23 +43,34 @@ def build(page: Page) -> None:
         except (KeyError, TypeError, ValueError) as error:
             raise RewardLabError(f"{names.METRICS} is damaged. Rebuild it with: rewardlab report {run}") from error
 
-    @explained()
+    def send(run: str, repo: str, token: str, public: bool, overwrite: bool) -> str:
+        folder = page.sources.run(run)
+        url = push_run(folder, repo.strip() or folder.path.name, public=public, token=token, overwrite=overwrite)
+        return render("pushed", url=url, run=run)
+
+    @explained(mending=_MENDING)
     def push(request: gr.Request, run: str, repo: str, token: str, public: bool) -> str:
         page.access.require_operator(request)
-        folder = page.sources.run(run)
-        return render("pushed", url=push_run(folder, repo.strip() or folder.path.name, public=public, token=token))
+        try:
+            return send(run, repo, token, public, overwrite=False)
+        except Unconfirmed as question:
+            asked = (run, repo, token, public)
+            return questions.ask(str(question), "Replace it", lambda: send(*asked, overwrite=True), asked)
 
+    questions = Questions(page.access, "Pushing…", _MENDING)
     with gr.Row():
         with gr.Column(scale=3, min_width=300):
             shown = panel(elem_id="results")
         with gr.Column(scale=1, min_width=260):
             gr.Markdown("### Push to the Hub")
             repo = gr.Textbox(label="Repo", placeholder="owner/name", info="Default: the run's name.", max_lines=1)
-            token = gr.Textbox(label="Write token", type="password", info="Default: the server's own. Never stored.")
-            public = gr.Checkbox(label="Make a new repo public")
+            token = token_field("Write token")
+            public = gr.Checkbox(label="Public", info="Make a new repo public, or push to one that is.")
             button = gr.Button("Push", variant="primary")
             pushed = panel(elem_id="push-message")
     page.on_run_change(results, [page.run], [shown])
+    questions.listen(pushed, [page.run, repo, token, public])
+    gr.on([page.run.change, repo.input], lambda: "", None, pushed, **QUIET)
     button.click(lambda: notice("Pushing…"), None, pushed, show_progress="hidden").then(
         push, [page.run, repo, token, public], pushed, api_name="push", show_progress="hidden"
     )

@@ -124,9 +124,25 @@ window.RewardLab = (() => {
     poll(element, async () => {
       const answer = await server.status({ run: selection.run });
       setHtml(content, answer.html);
-      if (states !== (states = JSON.stringify(answer.states))) trigger("change");
+      for (const name of ["account", "warnings"]) {
+        const holder = document.querySelector(`#${name} .rl-content`);
+        if (holder) setHtml(holder, answer[name].trim());
+      }
+      document.body.classList.toggle("rl-operator", answer.operates);
+      if (states !== (states = JSON.stringify([answer.states, answer.account]))) trigger("change");
     });
   }
 
-  return { selection, select, poll, loadPlotly, themed, plotConfig, setHtml, contentOf, panel, status };
+  // The status's poll fills it. Its forms sign in and out without leaving the page.
+  function account({ element }) {
+    contentOf(element).addEventListener("submit", async (event) => {
+      event.preventDefault();
+      const form = event.target;
+      const answer = await fetch(form.getAttribute("action"), { method: "POST", body: new URLSearchParams(new FormData(form)) });
+      form.querySelector("[role=alert]").textContent = answer.ok ? "" : "Wrong password.";
+      select({});
+    });
+  }
+
+  return { selection, select, poll, loadPlotly, themed, plotConfig, setHtml, contentOf, panel, status, account };
 })();

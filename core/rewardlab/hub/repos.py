@@ -1,0 +1,117 @@
+"""Naming a repo, and seeing what it holds before anything is read from it or written to it."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from huggingface_hub import HfApi, errors, utils
+from huggingface_hub.hf_api import RepoFile
+
+from rewardlab.errors import RewardLabError, blaming
+from rewardlab.files import MEGABYTE, decode, redact
+from rewardlab.hub.refusals import Mendable
+
+_KINDS = {"models": "model", "datasets": "dataset", "spaces": "space"}
+_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
+
+
+@dataclass(frozen=True)
+class Address:
+    repo: str
+    repo_type: str | None = None
+    folder: str = ""  # within the repo, if the address shows one
+
+
+def parse_address(given: str) -> Address:
+    """From an id, the address of any page of the repo, an hf:// path, or what `git clone` takes."""
+    text = given.strip().strip("\"'<>").removeprefix("git clone ").strip()
+    hosts = "|".join(map(re.escape, filter(None, [*_HOSTS, urlsplit(os.environ.get("HF_ENDPOINT", "")).netloc])))
+    path, on_a_page = re.subn(rf"(?i)^(hf://|(https?://|ssh://)?([^/@]+@)?({hosts})[/:])", "", text)
+    parts = [unquote(part) for part in re.split(r"[?#]", path)[0].split("/") if part]
+    kind = _KINDS[parts.pop(0)] if len(parts) > 2 and parts[0] in _KINDS else None
+    repo, rest = "/".join(parts[:2]).removesuffix(".git").partition("@")[0], parts[2:]
+    try:
+        utils.validate_repo_id(repo)
+        if rest and not (on_a_page or rest[0] in ("tree", "blob")):
+            raise errors.HFValidationError
+    except errors.HFValidationError as error:
+        with blaming("repo"):
+            shown = redact(re.sub(r"//[^/]*@", "//", given))
+            raise RewardLabError(f"{shown!r} is not a repo. Write owner/name, or its address on the Hub.") from error
+    return Address(repo, kind, "/".join(rest[2:]) if rest[:1] == ["tree"] else "")
+
+
+def repo_id(given: str) -> str:
+    return parse_address(given).repo
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A repo's files at one commit."""
+
+    api: HfApi
+    repo: str
+    repo_type: str
+    info: Any
+    files: dict[str, RepoFile]
+
+    @classmethod
+    def of(cls, api: HfApi, repo: str, repo_type: str) -> "Snapshot":
+        info = api.repo_info(repo, repo_type=repo_type, revision="main")
+        entries = api.list_repo_tree(repo, repo_type=repo_type, revision=info.sha, recursive=True)
+        return cls(api, repo, repo_type, info, {e.path: e for e in entries if isinstance(e, RepoFile)})
+
+    @classmethod
+    def find(cls, api: HfApi, repo: str, repo_types: Iterable[str]) -> "Snapshot | None":
+        """The Hub answers alike for a repo that is missing and one that is hidden, but not for a bad token."""
+        for repo_type in repo_types:
+            try:
+                return cls.of(api, repo, repo_type)
+            except errors.RepositoryNotFoundError as error:
+                if error.response.status_code == 401 and api.token:
+                    raise
+        return None
+
+    @property
+    def is_public(self) -> bool:
+        return self.info.private is False
+
+    def under(self, prefix: str) -> dict[str, str]:
+        """Name within that folder -> path in the repo."""
+        return {path.removeprefix(prefix): path for path in self.files if path.startswith(prefix)}
+
+    def download(self, path: str, scratch: Path) -> Path:
+        where: dict[str, Any] = {"repo_type": self.repo_type, "revision": self.info.sha, "local_dir": scratch}
+        return Path(self.api.hf_hub_download(self.repo, path, **where))
+
+    def text(self, path: str, scratch: Path) -> str:
+        """Of a small file; empty if there is none."""
+        small = path in self.files and self.files[path].size <= MEGABYTE
+        return decode(self.download(path, scratch).read_bytes()) if small else ""
+
+    def holds(self, path: str, local: Path) -> bool:
+        """Whether the file at `path` is the local one, by the hash under which git or its large-file store keeps it."""
+        entry = self.files[path]
+        if not local.is_file() or local.stat().st_size != entry.size:
+            return False
+        with local.open("rb") as file:
+            if entry.lfs:
+                return hashlib.file_digest(file, "sha256").hexdigest() == entry.lfs.sha256
+            return (
+                hashlib.file_digest(file, lambda: hashlib.sha1(b"blob %d\0" % entry.size)).hexdigest() == entry.blob_id
+            )
+
+    def refuse_if_public(self, advice: str, setting: str | None = None) -> None:
+        """Asking for a private repo leaves one that exists as it is."""
+        if self.is_public:
+            raise Mendable(f"{self.repo} is public, so nothing was sent to it.", advice, setting)
+
+
+def created(api: HfApi, repo: str, repo_type: str, *, public: bool = False) -> Snapshot:
+    url = api.create_repo(repo, repo_type=repo_type, private=not public, exist_ok=True)
+    return Snapshot.of(api, url.repo_id, repo_type)

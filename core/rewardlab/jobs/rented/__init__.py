@@ -1,0 +1,1 @@
+"""Runs on Hugging Face Jobs: sending one, doing it there, and following it from here."""
