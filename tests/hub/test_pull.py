@@ -1,10 +1,15 @@
+import hashlib
 import json
 import os
 
 import pytest
 
 from rewardlab.hub import pull
+from rewardlab.hub.repos import repo_id
+from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import Worker
+from support import ROOT
+from support.hub import TOKEN
 
 
 def test_a_pulled_run_verifies_and_its_adapter_plays(cli, signed_in, run, home):
@@ -61,3 +66,40 @@ def test_what_is_not_a_run_is_refused_and_leaves_nothing(cli, signed_in, home, m
         signed_in.repos["model", "tester/lab"] = files
     assert cause in cli("pull", "tester/lab").refusal
     assert not list(home.rglob("*"))
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        " tester/lab/ ",
+        "huggingface.co/tester/lab",
+        "https://hf.co/tester/lab?library=peft#use",
+        "https://huggingface.co/tester/lab/tree/main",
+        "https://huggingface.co/tester/lab/blob/main/run.json",
+        "http://www.huggingface.co/datasets/tester/lab/viewer/default/train",
+        "hf://datasets/tester/lab",
+        "git@hf.co:tester/lab.git",
+        "git clone https://huggingface.co/tester/lab",
+    ],
+)
+def test_every_usual_form_of_an_address_names_the_repo(address):
+    assert repo_id(address) == "tester/lab"
+
+
+@pytest.mark.parametrize("address", ["", "a b", "https://example.org/tester/lab", "../..", f"https://me:{TOKEN}@x/y"])
+def test_what_is_no_address_gets_one_line(cli, signed_in, address):
+    assert "is not a repo" in (said := cli("pull", address).refusal) and TOKEN not in said
+
+
+def test_repos_that_the_first_release_pushed_and_synced_still_open(cli, signed_in, home, monkeypatch):
+    released = RunFolder(ROOT / "tests" / "released" / "format-1")
+    files = {name: path.read_bytes() for name, path in released.published_files().items()}
+    mark = hashlib.sha256(released.record().created_at_utc.encode()).hexdigest()[:8]
+    signed_in.add_repo("model", "tester/pushed", files, private=False)
+    signed_in.add_repo("dataset", "tester/runs", {f"{mark}_synced/{name}": data for name, data in files.items()})
+    with monkeypatch.context() as anonymous:
+        anonymous.setenv("HF_TOKEN", "")
+        assert cli("pull", "tester/pushed").status == 0
+    assert cli("sync", "--repo", "runs").status == 0
+    for name in ("pushed", "synced"):
+        assert RunFolder(home / name).published_files().keys() == files.keys() and cli("verify", name).status == 0

@@ -5,6 +5,7 @@ import datasets
 import pytest
 from huggingface_hub import ModelCard
 
+from rewardlab.hub import transport
 from support.hub import TOKEN
 from support.running import run_apart
 
@@ -70,3 +71,61 @@ def test_a_model_that_the_hub_does_not_have_gets_one_line(hub, home, tmp_path):
     done = run_apart("train", "--model", "nobody/nothing", **hub.variables(tmp_path / "hf"))
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "Unknown model 'nobody/nothing'" in done.stderr
     assert not home.exists()
+
+
+@pytest.mark.parametrize(
+    ("held", "named"),
+    [
+        ({"run.json": b'{"created_at_utc": "2001"}'}, "another run"),
+        ({"README.md": b"# My own words"}, "README"),
+        ({"adapter_model.safetensors": b"trained elsewhere"}, "adapter_model.safetensors"),
+    ],
+)
+def test_a_push_asks_before_it_replaces_anything(cli, signed_in, run, held, named):
+    signed_in.add_repo("model", "tester/lab", held)
+    assert named in (said := cli("push", run.name, "--repo", "lab").refusal) and "--yes" in said
+    assert signed_in.repos["model", "tester/lab"] == held
+    assert cli("push", run.name, "--repo", "lab", "--yes").status == 0
+    assert held.items().isdisjoint(signed_in.repos["model", "tester/lab"].items())
+
+
+def test_a_card_that_the_owner_edited_is_not_replaced_unasked(cli, signed_in, run):
+    run.write_record(run.record().model_copy(update={"model_id": "owner/base", "model_revision": "a" * 40}))
+    cli("push", run.name, "--repo", "lab")
+    files = signed_in.repos["model", "tester/lab"]
+    assert ModelCard(files["README.md"].decode()).data.base_model_relation == "adapter"
+    files["README.md"] = files["README.md"].replace(b"## Use", b"## How I use it")
+    assert "README" in cli("push", run.name, "--repo", "lab").refusal
+
+
+@pytest.mark.parametrize(
+    ("kind", "command"),
+    [
+        ("model", ["push", "tiny", "--yes", "--repo"]),
+        ("dataset", ["collect", "--sync"]),
+        ("dataset", ["app", "--sync"]),
+        ("space", ["deploy", "--yes", "--space"]),
+    ],
+)
+def test_nothing_goes_to_a_public_repo_unless_that_was_asked_for(cli, signed_in, run, kind, command):
+    signed_in.add_repo(kind, "tester/lab", {}, private=False)
+    assert "tester/lab is public" in cli(*command, "lab").refusal and not signed_in.commits
+    if kind != "dataset":
+        assert cli(*command, "lab", "--public").status == 0 and signed_in.commits == 1
+
+
+@pytest.mark.parametrize(
+    ("route", "trouble", "told"),
+    [
+        ("commit", (403, "Private repository storage limit reached"), "storage limit reached. Free some storage"),
+        ("batch", (403, "You have exceeded your storage quota"), "storage quota. Free some storage"),
+        ("validate", (400, '"base_model" is not a valid model id'), "is not a valid model id"),
+        ("create", (403, f"The token {TOKEN} is read-only"), "[token] is read-only"),
+        ("revision", "hang", "did not answer in time"),
+        ("tree", "hang", "did not answer in time"),
+    ],
+)
+def test_the_hubs_own_reason_is_told_and_no_call_hangs(cli, signed_in, run, monkeypatch, route, trouble, told):
+    monkeypatch.setattr(transport, "ANSWER_LIMIT_S", 1.0)
+    signed_in.troubles[route] = trouble
+    assert told in cli("push", run.name, "--repo", "lab").refusal

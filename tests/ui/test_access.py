@@ -13,10 +13,12 @@ from support import TOYS
 SPACE = {"SPACE_ID": "owner/lab", "SPACE_AUTHOR_NAME": "Owner", "REWARDLAB_OPERATORS": "friend, helper"}
 
 
-def request(user=None, expires_in=60, host="localhost"):
-    session = {"oauth_info": {"userinfo": {"preferred_username": user}, "expires_at": time.time() + expires_in}}
+def request(user=None, expires_in=60, host="localhost", roles=()):
+    orgs = [{"preferred_username": org, "roleInOrg": role} for org, role in dict(roles).items()]
+    profile = {"preferred_username": user, "orgs": orgs}
+    session = {"oauth_info": {"userinfo": profile, "expires_at": time.time() + expires_in}}
     return SimpleNamespace(
-        scope={"session": session}, session=session if user else {}, url=SimpleNamespace(hostname=host)
+        cookies={}, scope={"session": session}, session=session if user else {}, url=SimpleNamespace(hostname=host)
     )
 
 
@@ -26,11 +28,13 @@ def request(user=None, expires_in=60, host="localhost"):
         ({}, {}, True),
         ({}, {"host": "rebound.example"}, False),
         ({"GRADIO_SERVER_NAME": "0.0.0.0"}, {}, False),
-        ({"GRADIO_SERVER_NAME": "0.0.0.0", "REWARDLAB_PASSWORD": "x"}, {}, True),
+        ({"GRADIO_SERVER_NAME": "0.0.0.0", "REWARDLAB_PASSWORD": "x"}, {}, False),
         (SPACE, {}, False),
         (SPACE, {"user": "stranger"}, False),
         (SPACE, {"user": "owner"}, True),
         (SPACE, {"user": "Helper"}, True),
+        (SPACE, {"user": "member", "roles": {"Owner": "write"}}, True),
+        (SPACE, {"user": "member", "roles": {"Owner": "read", "other": "admin"}}, False),
         (SPACE, {"user": "owner", "expires_in": -1}, False),
     ],
 )
@@ -68,12 +72,26 @@ def test_a_visitor_to_a_space_can_read_but_not_spend_change_or_name_code(serve, 
     assert [path.name for path in home.iterdir()] == ["tiny"] and not hub.repos
 
 
-def test_with_a_password_nothing_is_shown_until_it_is_given(serve, page, run):
-    page.goto(serve(REWARDLAB_PASSWORD="sésame")[0])
-    for password, answer in (("guess", "Incorrect Credentials"), ("sésame", "Verdict")):
-        expect(page.locator("#status")).to_have_count(0)
-        page.locator("input[type=text]").fill("anyone")
-        page.locator("input[type=password]").fill(password)
-        page.get_by_role("button", name="Login").click()
-        expect(page.locator("body")).to_contain_text(answer, ignore_case=True)
+def test_with_a_password_visitors_read_and_an_operator_signs_in_and_out(serve, page, run):
+    page.goto(url := serve(REWARDLAB_PASSWORD="sésame")[0])
     expect(page.locator("#charts .js-plotly-plot").first).to_be_visible()
+    page.get_by_role("tab", name="Runs").click()
+    resume, message = page.get_by_role("button", name="Resume", exact=True), page.locator("#runs-message")
+    resume.click()
+    expect(message).to_contain_text("signing in with the password")
+    for password, answer in (("guess", "Wrong password"), ("sésame", "Signed in")):
+        page.locator("#account input").fill(password)
+        page.get_by_role("button", name="Sign in").click()
+        expect(page.locator("#account")).to_contain_text(answer)
+    expect(message.locator("p")).to_be_hidden()
+    resume.click()
+    expect(message).to_contain_text("only a stopped or failed run")
+
+    cookies = page.context.cookies()
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+    page.context.add_cookies(cookies)
+    resume.click()
+    expect(message).to_contain_text("signing in with the password")
+    program = Client(url, auth=("anyone", "sésame"), verbose=False, token=False, analytics_enabled=False)
+    assert "only a stopped or failed run" in program.predict("tiny", api_name="/resume")

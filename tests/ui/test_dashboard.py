@@ -11,34 +11,10 @@ from rewardlab.store.logs import read_rows
 from rewardlab.store.status import read_status
 from support import TOYS
 from support.hub import TOKEN
+from support.pages import REWARD, SLOW, fill, fill_settings, open_tab, pick, points, press
 from support.running import wait_for
 from support.tiny import tiny_settings
 from support.toys import HOSTILE
-
-SLOW = {"timeout": 120_000}
-REWARD = "document.querySelector('#charts [data-chart=reward]')"
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).locator("visible=true").first.click()
-
-
-def open_tab(page, name):
-    page.get_by_role("tab", name=name).click()
-
-
-def fill(page, name, value):
-    page.get_by_label(name).locator("visible=true").first.fill(str(value))
-
-
-def pick(page, element, option):
-    page.locator(f"{element} input").click()
-    page.locator(element).get_by_role("option", name=option, exact=True).click()
-
-
-def points(page, at_least, chart=REWARD):
-    count = f"{chart}?.data?.at(-1).y.length"
-    return page.wait_for_function(f"{count} >= {at_least} && {count}", **SLOW).json_value()
 
 
 @pytest.mark.long
@@ -47,12 +23,7 @@ def test_press_start_watch_points_arrive_read_a_trajectory_and_push(serve, page,
     page.goto(url)
     expect(page.locator("#status")).to_contain_text("No run yet")
     page.evaluate("window.neverReloaded = true")
-    page.get_by_role("button", name="More settings").click()
-    for name, value in tiny_settings(tiny_model, steps=0).items():
-        if name in ("device", "precision", "warm_start"):
-            pick(page, f"#setting-{name}", value)
-        else:
-            page.locator(f"#setting-{name} input").fill(str(value))
+    fill_settings(page, tiny_settings(tiny_model, steps=0))
     press(page, "Start")
     expect(page.locator("#launch-message")).to_contain_text("steps should be greater than or equal to 1")
     expect(page.locator("#setting-steps")).to_contain_text("but is '0'")

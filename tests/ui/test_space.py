@@ -88,6 +88,8 @@ def test_a_deployed_space_trains_for_its_owner_alone_and_keeps_the_run(
         (["--hardware", "zero-a10g"], "ZeroGPU"),
         (["--hardware", "l4x2"], "Did you mean"),
         (["--env", "missing.py:Env"], "Cannot load"),
+        (["--env", "https://example.org:8000"], "only ports 80, 443, 8080"),
+        (["--env", "http://localhost:8080"], "cannot reach"),
         (["--pause-when-done"], "--share-token"),
     ],
 )
@@ -102,3 +104,28 @@ def test_deploying_again_updates_the_space_and_asks_for_agreed_hardware(cli, sig
     assert cli("deploy", "--space", "lab", "--hardware", "l4x1", "--yes").status == 0
     assert {"core/rewardlab/gone.py", "notes.md"} & signed_in.repos[SPACE].keys() == {"notes.md"}
     assert signed_in.space_calls == [("tester/lab", "hardware", {"flavor": "l4x1", "sleepTimeSeconds": 21_600})]
+
+
+@pytest.mark.parametrize("trouble", [(402, "Payment required"), (403, "Gradio Spaces need a PRO subscription")])
+def test_a_free_account_is_told_that_it_is_the_plan_and_not_the_token(cli, signed_in, trouble):
+    signed_in.troubles["repos/create"] = trouble
+    said = cli("deploy", "--space", "lab").refusal
+    assert trouble[1] in said and "free account" in said and "token" not in said
+
+
+def test_a_token_that_expires_is_not_given_to_a_space(cli, signed_in):
+    signed_in.account["auth"] = {"type": "oauth", "expiresAt": "2100-01-01T00:00:00.000Z"}
+    assert "expires" in cli("deploy", "--space", "lab", "--share-token").refusal and not signed_in.repos
+
+
+def test_a_deploy_asks_before_it_ends_a_run_or_replaces_another_app(cli, signed_in):
+    signed_in.add_repo(*SPACE, {"app.py": b"print('mine')"})
+    assert "app.py would be replaced" in cli("deploy", "--space", "lab").refusal
+    assert cli("deploy", "--space", "lab", "--yes").status == 0
+    signed_in.space_stage, commits = "RUNNING", signed_in.commits
+    assert "ends any run under way" in cli("deploy", "--space", "lab").refusal
+    for state, status in (("running", 2), ("finished", 0)):
+        backup = {"0123abcd_night/status.json": json.dumps({"state": state, "heartbeat": time.time()}).encode()}
+        signed_in.add_repo("dataset", "tester/lab-runs", backup)
+        assert signed_in.commits == commits and (done := cli("deploy", "--space", "lab")).status == status
+        assert ("ends night" in done.err) == bool(status)

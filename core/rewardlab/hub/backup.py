@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 from pydantic import ValidationError
 
 from rewardlab.errors import RewardLabError
@@ -16,7 +15,7 @@ from rewardlab.hub.client import full_name, hub, require_token
 from rewardlab.hub.layout import detached
 from rewardlab.hub.pull import fetch_run
 from rewardlab.hub.refusals import HubError
-from rewardlab.hub.repos import Snapshot, created
+from rewardlab.hub.repos import Snapshot, commit, created
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, list_runs, require_empty
 from rewardlab.store.status import RentedJob, Status, status_as_written
@@ -104,16 +103,9 @@ def upload(
             snapshot.refuse_if_public(_USE_A_PRIVATE_ONE)
             held = {path for path in snapshot.files if _owner(path) == prefix or path.startswith(prefix)}
             stale = held - {prefix + name for name in (*copies, *spared)}
-            changed = {prefix + name: copy for name, copy in copies.items()}
-            changed = {
-                path: copy for path, copy in changed.items() if not (path in held and snapshot.holds(path, copy))
-            }
-            changes = [
-                *map(CommitOperationDelete, sorted(stale)),
-                *(CommitOperationAdd(*file) for file in changed.items()),
-            ]
-            if changes:
-                api.create_commit(snapshot.repo, changes, repo_type=REPO_TYPE, commit_message=f"Sync {folder.name}")
+            sent = {prefix + name: copy for name, copy in copies.items()}
+            changed = {path: copy for path, copy in sent.items() if not (path in held and snapshot.holds(path, copy))}
+            commit(api, snapshot.repo, REPO_TYPE, f"Sync {folder.name}", changed, stale)
     outdated = (stale | changed.keys()) & held
     bulky = any(path.endswith((".safetensors", ".jsonl", ".zip")) for path in outdated)
     return f"{SYNCED} {repo}{_drop_history(snapshot) if bulky or (outdated and not status.active) else ''}"
@@ -122,8 +114,7 @@ def upload(
 def remove(repo: str, prefix: str) -> None:
     if (snapshot := find_backups(repo)) and (held := [path for path in snapshot.files if _owner(path) == prefix]):
         with hub(repo, require_token(repo=repo)) as api:
-            changes = list(map(CommitOperationDelete, held))
-            api.create_commit(snapshot.repo, changes, repo_type=REPO_TYPE, commit_message=f"Delete {prefix[9:-1]}")
+            commit(api, snapshot.repo, REPO_TYPE, f"Delete {prefix}", {}, held)
         _drop_history(snapshot)
 
 

@@ -4,15 +4,13 @@ import json
 import tempfile
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete
-
 from rewardlab.errors import RewardLabError
 from rewardlab.files import pretty_json
 from rewardlab.hub.card import dataset_card, is_untouched, model_card
 from rewardlab.hub.client import hub, require_token
 from rewardlab.hub.layout import detached, name_in_run, path_in_repo
 from rewardlab.hub.refusals import Unconfirmed
-from rewardlab.hub.repos import Snapshot, created, repo_id
+from rewardlab.hub.repos import Snapshot, commit, created, repo_id
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, is_published
 from rewardlab.store.status import read_status
@@ -75,6 +73,5 @@ def push_run(
         if not overwrite and (lost := _would_be_lost(snapshot, folder, {*files, *stale})):
             raise Unconfirmed(f"{snapshot.repo} holds {' and '.join(lost)}, which pushing {folder.name} would replace.")
         files[_CARD] = write_card(folder, snapshot.repo).encode()
-        changes = [*map(CommitOperationDelete, stale), *(CommitOperationAdd(*file) for file in files.items())]
-        api.create_commit(snapshot.repo, changes, repo_type=repo_type, commit_message=f"Add the run {folder.name}")
+        commit(api, snapshot.repo, repo_type, f"Add the run {folder.name}", files, stale)
     return f"{api.endpoint}/{'datasets/' * (repo_type == 'dataset')}{snapshot.repo}"

@@ -3,13 +3,13 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from huggingface_hub import HfApi, errors, utils
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, errors, utils
 from huggingface_hub.hf_api import RepoFile
 
 from rewardlab.errors import RewardLabError, blaming
@@ -110,6 +110,14 @@ class Snapshot:
         """Asking for a private repo leaves one that exists as it is."""
         if self.is_public:
             raise Mendable(f"{self.repo} is public, so nothing was sent to it.", advice, setting)
+
+
+def commit(
+    api: HfApi, repo: str, repo_type: str, message: str, added: Mapping[str, Path | bytes], removed: Iterable[str] = ()
+) -> None:
+    changes: list[CommitOperation] = [*map(CommitOperationDelete, sorted(removed))]
+    if changes := changes + [CommitOperationAdd(*file) for file in added.items()]:
+        api.create_commit(repo, changes, repo_type=repo_type, commit_message=message)
 
 
 def created(api: HfApi, repo: str, repo_type: str, *, public: bool = False) -> Snapshot:

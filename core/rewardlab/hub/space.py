@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, SpaceHardware, errors
+from huggingface_hub import HfApi, SpaceHardware, errors
 from pydantic import ValidationError
 
 from rewardlab.addresses import is_address
@@ -19,7 +19,7 @@ from rewardlab.hub import backup, packages, pausing
 from rewardlab.hub.client import expires, full_name, hub, require_token
 from rewardlab.hub.reach import SPACE_PORTS, require_reachable
 from rewardlab.hub.refusals import HubError, Unconfirmed
-from rewardlab.hub.repos import Snapshot, repo_id
+from rewardlab.hub.repos import Snapshot, commit, repo_id
 from rewardlab.hub.user_code import file_named, needs_of
 from rewardlab.store import folder as names
 from rewardlab.store.status import Status
@@ -164,11 +164,8 @@ def deploy(plan: SpacePlan, files: dict[str, bytes], *, overwrite: bool = False)
             space.refuse_if_public("Add --public to deploy to it all the same.")
         elif not overwrite and (loss := _would_be_lost(space, Path(scratch))):
             raise Unconfirmed(loss)
-        stale = [
-            path for path in (space.files if space else ()) if path.startswith("core/rewardlab/") and path not in files
-        ]
-        files = files | {_CARD: _card(space, files[_CARD], Path(scratch))}
-        changes = [*map(CommitOperationDelete, stale), *(CommitOperationAdd(*file) for file in files.items())]
-        api.create_commit(name, changes, repo_type="space", commit_message="Deploy Reward Lab")
+        stale = set(space.under("core/rewardlab/").values() if space else ()) - files.keys()
+        card = _card(space, files[_CARD], Path(scratch))
+        commit(api, name, "space", "Deploy Reward Lab", files | {_CARD: card}, stale)
         _configure(api, name, plan)
     return f"{api.endpoint}/spaces/{name}"

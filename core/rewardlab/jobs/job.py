@@ -3,9 +3,6 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
-
-import filelock
 
 from rewardlab.errors import RewardLabError
 from rewardlab.hub import outbox, pausing
@@ -13,19 +10,7 @@ from rewardlab.hub.sync import Sync
 from rewardlab.jobs.progress import Progress
 from rewardlab.jobs.trust import note_started
 from rewardlab.store.folder import RunFolder, list_runs
-from rewardlab.store.status import read_status
-
-LOCK = ".lock"
-
-
-@contextlib.contextmanager
-def sole_worker(folder: RunFolder) -> Iterator[None]:
-    try:
-        lock = filelock.FileLock(folder / LOCK).acquire(timeout=1)  # a job's follower holds it for moments
-    except filelock.Timeout as error:
-        raise RewardLabError(f"The run {folder.name} is already running.") from error
-    with lock:
-        yield
+from rewardlab.store.status import read_status, sole_worker
 
 
 def _wait_for_turn(folder: RunFolder, progress: Progress) -> None:

@@ -39,8 +39,7 @@ class Upkeep:
         """An operator did something, so the Space is not idle."""
         self._busy_at = time.monotonic()
 
-    @property
-    def warnings(self) -> list[str]:
+    def troubles(self) -> list[str]:
         return list(dict.fromkeys(list(self._troubles.values())))
 
     def _keep_on(self, chores: Callable[[], None]) -> None:

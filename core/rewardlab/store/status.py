@@ -4,8 +4,10 @@ import contextlib
 import hashlib
 import socket
 import time
+from collections.abc import Iterator
 from typing import Literal
 
+import filelock
 import psutil
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -19,6 +21,7 @@ State = Literal["queued", "running", "finished", "stopped", "failed"]
 
 # A worker on another machine, or one that has not yet reported, is dead after this much silence.
 SILENCE_S = 60.0
+LOCK = ".lock"
 
 
 def _machine() -> str:
@@ -96,6 +99,16 @@ class Status(BaseModel):
     def is_away(self) -> bool:
         """Under way on rented hardware, for all that is known here."""
         return self.active and self.job is not None
+
+
+@contextlib.contextmanager
+def sole_worker(folder: RunFolder) -> Iterator[None]:
+    try:
+        lock = filelock.FileLock(folder / LOCK).acquire(timeout=1)  # a job's follower holds it for moments
+    except filelock.Timeout as error:
+        raise RewardLabError(f"The run {folder.name} is already running.") from error
+    with lock:
+        yield
 
 
 def write_status(folder: RunFolder, status: Status) -> None:

@@ -3,7 +3,7 @@
 import importlib.resources
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -32,14 +32,15 @@ DAY_S = 86_400
 _SIGN_IN = "Sign in with Hugging Face"
 
 
-def build(sources: Sources, access: Access, warnings: Callable[[], Iterable[str]]) -> gr.Blocks:
+def build(sources: Sources, access: Access, warnings: list[str], troubles: Callable[[], list[str]] = list) -> gr.Blocks:
+    """`warnings` last; `troubles` come and go."""
     feed = Feed(sources)
 
     def status(request: gr.Request, asked: dict[str, Any]) -> dict[str, Any]:
         """Who is signed in can change behind the page's back, so it is asked along with the run's status."""
         operates, user = not access.refusal(request), access.hub_user(request).get("preferred_username")
         account = render("account", password=access.password, operates=operates, user=user)
-        warned = "".join(notice(for_the_page(text), "error") for text in warnings())
+        warned = "".join(notice(for_the_page(text), "error") for text in warnings + troubles())
         return feed.status(asked) | {"operates": operates, "account": account, "warnings": warned}
 
     def login_label(request: gr.Request) -> Any:
@@ -114,7 +115,7 @@ def launch(followed: Path | None = None) -> None:
     gr.set_static_paths([PLOTLY])
     fonts = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}  # none from a CDN
     try:
-        build(Sources(evidence_root(), followed), access, lambda: [*lasting, *upkeep.warnings]).launch(
+        build(Sources(evidence_root(), followed), access, lasting, upkeep.troubles).launch(
             server_name=access.host,
             inbrowser=sys.stdout.isatty() and not access.space_id and "SSH_CONNECTION" not in os.environ,
             app_kwargs={"routes": access.password.routes()} if access.password else None,

@@ -21,12 +21,11 @@ from rewardlab.hub.client import account, hub, require_token
 from rewardlab.hub.pull import run_files
 from rewardlab.hub.refusals import HubError, Outdated, needs_token
 from rewardlab.hub.repos import Snapshot
-from rewardlab.jobs.job import LOCK
 from rewardlab.jobs.rented import endings, relay
 from rewardlab.jobs.rented.order import LABEL
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
-from rewardlab.store.status import Status, status_as_written, write_status
+from rewardlab.store.status import LOCK, Status, status_as_written, write_status
 
 POLL_S = (1.0, 10.0)  # at first, and after some minutes: the Hub allows about 1,000 calls in five minutes
 UNANSWERED_S = 60.0  # after which a job that the Hub does not list was never taken

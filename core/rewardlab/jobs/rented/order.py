@@ -14,8 +14,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import CommitOperationAdd
-
 from rewardlab.analysis.wording import duration
 from rewardlab.errors import RewardLabError, blaming, describe
 from rewardlab.files import MEGABYTE, redact
@@ -23,14 +21,14 @@ from rewardlab.hub import backup, packages
 from rewardlab.hub.client import account, full_name, hub, lend_token, require_token
 from rewardlab.hub.hardware import Offer, find_offer, parse_time_limit
 from rewardlab.hub.refusals import HubError
-from rewardlab.jobs.job import sole_worker
+from rewardlab.hub.repos import commit
 from rewardlab.jobs.rented import bootstrap
 from rewardlab.jobs.rented.bundle import Bundle, gather
 from rewardlab.jobs.rented.endings import SCHEDULING_LIMIT_S
 from rewardlab.jobs.trust import note_started, was_started_here
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
-from rewardlab.store.status import RentedJob, Status, read_status, write_status
+from rewardlab.store.status import RentedJob, Status, read_status, sole_worker, write_status
 
 TIME_LIMIT = "2h"
 JOBS_REPO = "rewardlab-jobs"  # where sync names no other
@@ -201,6 +199,6 @@ def submit(folder: RunFolder, agreed: Quote, jobs: int = 1) -> RentedJob:
             raise
         write_status(folder, status.model_copy(update={"stage": f"Waiting for {job.hardware}", "job": job}))
     with contextlib.suppress(HubError), hub(job.repo, agreed.token) as api:  # else a restored run finds it by its label
-        noted = CommitOperationAdd(job.prefix + backup.JOB, job.model_dump_json().encode())
-        api.create_commit(job.repo, [noted], repo_type=backup.REPO_TYPE, commit_message=f"Start {folder.name}")
+        noted = {job.prefix + backup.JOB: job.model_dump_json().encode()}
+        commit(api, job.repo, backup.REPO_TYPE, f"Start {folder.name}", noted)
     return job
