@@ -1,5 +1,6 @@
 import json
 import shutil
+import threading
 import zipfile
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 from rewardlab import RewardLabError, load_episodes
 from rewardlab.envs import registry
-from rewardlab.hub import sync
+from rewardlab.hub import backup, sync
 from rewardlab.hub.hardware import parse_time_limit
 from rewardlab.jobs.presets import PRESETS
 from rewardlab.jobs.rented import endings, follow
@@ -112,7 +113,7 @@ def test_a_collection_takes_its_files_and_a_secret_token_and_comes_home(cli, sig
         "prize.txt",
     }
     (tmp_path / "elsewhere").rename(project)
-    assert cli("sync", "--repo", KEPT[1]).out.startswith("Restored a.")
+    assert cli("sync", "--repo", KEPT[1]).out.startswith("Restored a from")
     assert [episode.total_reward for episode in load_episodes(home / "a" / "episodes.jsonl")] == [1.0] * 6
     assert cli("verify", "a", "--env", env).out.startswith("Verified: replayed")
     assert RunFolder(home / "a").record().config["env"] == env and signed_in.private[KEPT]
@@ -194,6 +195,27 @@ def test_a_job_that_ends_early_says_why_and_leaves_the_checkpoint(
     assert cli("runs", "--json").json[0]["state"] == "failed" and signed_in.jobs[0].is_over
     assert told in (said := read_status(run).last_error) and "from the last checkpoint" in said
     assert (run / "checkpoint.safetensors").read_bytes() == b"weights"
+
+
+def test_a_job_runs_no_other_files_than_those_that_were_sent(cli, waiting, signed_in, run):
+    waiting()
+    signed_in.repos[KEPT][f"{backup.prefix_of(run)}job.zip"] += b"changed"
+    (job := signed_in.jobs[0]).start()
+    wait_for(lambda: job.is_over)
+    cli("runs")
+    assert read_status(run).last_error.startswith("The job failed: the files on the Hub are not those that were sent")
+
+
+def test_a_job_that_cannot_save_its_run_says_so_beside_it(cli, signed_in, home):
+    signed_in.schedules = False
+    cli("collect", "--episodes", 1_000_000, "--out", home / "a", "--on", "cpu-basic", "--yes", "--detach")
+    signed_in.troubles["commit"] = (403, "storage quota")
+    signed_in.jobs[0].start()
+    (following := threading.Thread(target=follow.Follower(run := RunFolder(home / "a")).follow, daemon=True)).start()
+    wait_for(lambda: "storage quota" in (read_status(run).sync or ""), 60)
+    assert read_status(run).state == "running"
+    signed_in.jobs[0].kill()
+    following.join()
 
 
 def test_a_job_whose_answer_was_lost_is_found_and_stopped_only_once_the_hub_agrees(cli, waiting, signed_in, run):

@@ -51,7 +51,7 @@ def test_a_visitor_to_a_space_can_read_but_not_spend_change_or_name_code(serve, 
     form = [
         each["parameter_default"] or ""
         for each in client.view_api(print_info=False, return_format="dict")["named_endpoints"]["/start"]["parameters"]
-    ]
+    ][:34]  # as many as the first release took
     for endpoint, arguments in {
         "start": form,
         "stop": ["tiny"],

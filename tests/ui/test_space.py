@@ -2,16 +2,18 @@ import base64
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import itsdangerous
 import pytest
 import yaml
 from playwright.sync_api import expect
 
-from support import TOYS
+from support import ROOT, TOYS
 from support.hub import TOKEN
 from support.running import wait_for
 
@@ -129,3 +131,12 @@ def test_a_deploy_asks_before_it_ends_a_run_or_replaces_another_app(cli, signed_
         signed_in.add_repo("dataset", "tester/lab-runs", backup)
         assert signed_in.commits == commits and (done := cli("deploy", "--space", "lab")).status == status
         assert ("ends night" in done.err) == bool(status)
+
+
+def test_the_manuals_command_for_a_git_push_covers_every_binary_file():
+    patterns = re.search(r"git lfs migrate .*--include='(.*?)'", (ROOT / "docs" / "hub.md").read_text())[1].split(",")
+    listed = subprocess.run(["git", "ls-files", "--eol"], cwd=ROOT, capture_output=True, text=True)
+    if listed.returncode:
+        pytest.skip("this is not a git checkout")
+    binary = [line.partition("\t")[2] for line in listed.stdout.splitlines() if line.startswith("i/-text")]
+    assert {f"*{Path(name).suffix}" for name in binary} <= set(patterns) and binary

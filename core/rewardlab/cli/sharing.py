@@ -98,25 +98,22 @@ def sync_now(
     Example: rewardlab sync --repo my-name/runs
     """
     from rewardlab.hub import outbox, sync
-    from rewardlab.store.folder import RunFolder, evidence_root
+    from rewardlab.store.folder import evidence_root
 
-    failures: list[RewardLabError] = []
+    failures = []
     if chosen := sync.sync_repo(repo):
         outbox.note_unsynced(chosen, evidence_root())
-        for outcome in sync.restored(chosen, evidence_root()):
-            say(f"Restored {outcome.name}.") if isinstance(outcome, RunFolder) else failures.append(outcome)
     for debt in outbox.debts():
         try:
             debt.settle()
         except RewardLabError as error:
             failures.append(error)
+    if chosen:
+        for line in sync.restore_runs(chosen, evidence_root()):
+            say(line)
     if failures:
         raise failures[0]
-    say(
-        "Nothing is left to send, apart from runs that are under way."
-        if any(outbox.debts())
-        else "Nothing is left to send."
-    )
+    say(f"Nothing is left to send{', apart from runs that are under way' * any(outbox.debts())}.")
 
 
 @commands.command()

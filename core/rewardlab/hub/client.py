@@ -21,8 +21,12 @@ def lend_token(repo: str, token: str) -> None:
     _lent[repo] = token
 
 
+def lent_token(repo: str | None) -> str | None:
+    return _lent.get(repo or "")
+
+
 def find_token(given: str | None = None, repo: str = "") -> str | None:
-    token = (given or "").strip() or _lent.get(repo) or huggingface_hub.get_token()
+    token = (given or "").strip() or lent_token(repo) or huggingface_hub.get_token()
     if token and not (token.isascii() and token.isprintable() and " " not in token):
         raise Mendable("That is not a Hugging Face token: it has spaces or odd characters.", "Copy it again.", "token")
     return token

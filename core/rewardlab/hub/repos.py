@@ -72,8 +72,9 @@ class Snapshot:
         for repo_type in repo_types:
             try:
                 return cls.of(api, repo, repo_type)
-            except errors.RepositoryNotFoundError as error:
-                if error.response.status_code == 401 and api.token:
+            except errors.HfHubHTTPError as error:
+                unauthorised = error.response.status_code == 401
+                if api.token if unauthorised else not isinstance(error, errors.RepositoryNotFoundError):
                     raise
         return None
 

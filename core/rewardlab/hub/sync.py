@@ -124,13 +124,15 @@ class Sync(Uploader):
 
 
 def restore_runs(repo: str, root: Path) -> Iterator[str]:
-    """Bring back every synced run that `root` lacks, and say what happened to each."""
-    for outcome in restored(repo, root):
-        yield f"Restored {outcome.name} from {repo}." if isinstance(outcome, RunFolder) else str(outcome)
-
-
-def restored(repo: str, root: Path) -> Iterator[RunFolder | RewardLabError]:
-    return backup.restore(repo, root, deleted={debt.prefix for debt in outbox.debts() if debt.run is None})
+    """Bring back every synced run that `root` lacks, and say so. The first failure is raised after the last run."""
+    failures = []
+    for outcome in backup.restore(repo, root, deleted={debt.prefix for debt in outbox.debts() if debt.run is None}):
+        if isinstance(outcome, RunFolder):
+            yield f"Restored {outcome.name} from {repo}."
+        else:
+            failures.append(outcome)
+    if failures:
+        raise failures[0]
 
 
 def forget_run(repo: str | None, folder: RunFolder) -> list[outbox.Debt]:

@@ -10,7 +10,7 @@ from rewardlab.analysis.overview import overview
 from rewardlab.analysis.wording import duration
 from rewardlab.errors import describe
 from rewardlab.hub import outbox, pausing, sync
-from rewardlab.hub.refusals import HubError
+from rewardlab.hub.refusals import HubError, Mendable
 from rewardlab.jobs.rented.follow import Follower
 from rewardlab.store.folder import RunFolder, list_runs
 from rewardlab.store.status import read_status
@@ -54,7 +54,8 @@ class Upkeep:
         try:
             chore()
         except Exception as error:  # a thread that died would never try again
-            wait = min(2 * waited, RETRY_S[1])
+            lacks_token = type(error) is Mendable and error.setting == "token"  # the Hub was not even asked
+            wait = RETRY_S[0] if lacks_token else min(2 * waited, RETRY_S[1])
             asked = min(error.retry_after_s, sync.LONGEST_WAIT_S) if isinstance(error, HubError) else 0
             self._retries[key] = (time.monotonic() + max(wait, asked), wait)
             self._troubles[key] = f"{lead} {describe(error)}"
@@ -65,15 +66,9 @@ class Upkeep:
 
     def _restore(self) -> None:
         assert self._repo
-        failures = []
         outbox.note_unsynced(self._repo, self._root)
-        for outcome in sync.restored(self._repo, self._root):
-            if isinstance(outcome, RunFolder):
-                print(f"Restored {outcome.name} from {self._repo}.", flush=True)
-            else:
-                failures.append(outcome)
-        if failures:
-            raise failures[0]
+        for line in sync.restore_runs(self._repo, self._root):
+            print(line, flush=True)
 
     def mind_backups(self) -> None:
         if not self._restored:

@@ -6,6 +6,7 @@ import subprocess
 import threading
 
 from rewardlab.errors import RewardLabError
+from rewardlab.hub.client import lent_token
 from rewardlab.hub.sync import forget_run, sync_repo
 from rewardlab.jobs.preparation import refuse_recorded_endpoint
 from rewardlab.jobs.rented.follow import Follower
@@ -21,13 +22,16 @@ GRACE_S = 5.0
 def start_worker(folder: RunFolder) -> None:
     """The worker waits until this function closes its input, so its first status is never overwritten."""
     note_started(folder)
+    variables = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"} | (
+        {"HF_TOKEN": lent} if (lent := lent_token(sync_repo())) else {}
+    )
     with (folder / names.WORKER_LOG).open("ab") as log:
         process = subprocess.Popen(
             module_command("rewardlab", "work", str(folder.path.absolute())),
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
-            env=child_environment() | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"},
+            env=child_environment() | variables,
             start_new_session=True,
         )
     try:

@@ -10,7 +10,7 @@ from typing import Any
 import gradio as gr
 
 from rewardlab.analysis import wording
-from rewardlab.config import CollectConfig, RunConfig, Settings, parse_options
+from rewardlab.config import TASK_SETTINGS, CollectConfig, RunConfig, Settings, parse_options
 from rewardlab.envs.registry import env_factory, is_built_in, spec_of
 from rewardlab.errors import RewardLabError, blaming
 from rewardlab.files import redact
@@ -40,20 +40,10 @@ from rewardlab.ui.questions import Questions, ask_to_rent
 
 SAME_PRESS_S = 3.0
 _JOBS: dict[str, type[Settings]] = {"train": RunConfig, "collect": CollectConfig}
+_RENTAL = ("on", "time_limit", "token")
 # Programs call the start route by position, so a new field joins the end of this list, wherever it is shown.
-_LAST_ARGUMENTS = (
-    "max_tokens",
-    "kl",
-    "tasks",
-    "eval_tasks",
-    "reward",
-    "tools",
-    "thinking",
-    "on",
-    "time_limit",
-    "token",
-)
-_IN_SIGHT = ("env", "tasks", "reward", "policy", "episodes", "on", "time_limit", "token")
+_LAST_ARGUMENTS = ("max_tokens", "kl", *TASK_SETTINGS, "thinking", *_RENTAL)
+_IN_SIGHT = ("env", *TASK_SETTINGS, "policy", "episodes", *_RENTAL)
 _MENDING = {"token": "Paste a token that may write and start jobs into “Token”, above."}
 
 
@@ -70,10 +60,12 @@ class LaunchForm:
         self._questions = Questions(page.access, "Sending the run…", _MENDING)
         job = gr.Radio([("Train", "train"), ("Collect episodes", "collect")], value="train", show_label=False)
         self._add("env", env_choice(), "Or type file.py:Class, or an OpenEnv URL.")
-        self._add_setting("tasks", RunConfig)
-        self._add(
-            "reward", gr.Textbox(label="Rewards", max_lines=6), "exact, number, math or file.py:function; one a line."
-        )
+        with gr.Accordion("Or tasks and rewards, in its place", open=False):
+            self._add_setting("tasks", RunConfig, "")
+            rewards = gr.Textbox("", label="Rewards", max_lines=6)
+            self._add("reward", rewards, "exact, number, math or file.py:function; one a line.")
+            self._add_setting("eval_tasks", RunConfig)
+            self._add_setting("tools", RunConfig, "none")
         with gr.Column() as training:
             titles = [preset.title for preset in PRESETS.values()]
             preset = gr.Dropdown(titles, value="Default", label="Preset", info=f"Found here: {hardware_in_brief()}.")
@@ -94,17 +86,7 @@ class LaunchForm:
         with gr.Accordion("More settings", open=False) as folded:
             self._add("name", gr.Textbox(label="Run name"), "Default: the environment and a number.")
             self._add("options", gr.Textbox(label="Environment options", lines=2), "KEY=VALUE, one a line.")
-            for name in (
-                "eval_tasks",
-                "tools",
-                "seed",
-                "mode",
-                "temperature",
-                "max_tokens",
-                "thinking",
-                "device",
-                "precision",
-            ):
+            for name in ("seed", "mode", "temperature", "max_tokens", "thinking", "device", "precision"):
                 self._add_setting(name, RunConfig)
             with gr.Column() as tuning:
                 for name in RunConfig.model_fields:
@@ -134,13 +116,13 @@ class LaunchForm:
         field.info, field.elem_id = hint, f"setting-{name}"
         self._fields[name], self._hints[name] = field, hint
 
-    def _add_setting(self, name: str, settings: type[Settings]) -> None:
+    def _add_setting(self, name: str, settings: type[Settings], placeholder: str = "default") -> None:
         """An empty field means the default, which the environment or the preset may set."""
         described, title = settings.model_fields[name], wording.label(name)
         if typing.get_origin(described.annotation) is typing.Literal:
             field = gr.Dropdown([("default", ""), *typing.get_args(described.annotation)], value="", label=title)
         else:
-            field = gr.Textbox("", label=title, placeholder="default", max_lines=1)
+            field = gr.Textbox("", label=title, placeholder=placeholder, max_lines=1)
         self._add(name, field, described.description or "")
 
     def _filled(self, cells: tuple[Any, ...]) -> dict[str, str]:
@@ -152,7 +134,7 @@ class LaunchForm:
         with blaming("options"):
             options = parse_options(option_lines(given.pop("options", "")))
         wanted: dict[str, Any] = {name: value for name, value in given.items() if name in _JOBS[job].model_fields}
-        if wanted.keys() & {"tasks", "tools"}:
+        if wanted.keys() & TASK_SETTINGS:
             wanted |= {"env": None, "reward": option_lines(given.get("reward", ""))}
         return wanted | {"options": options}
 
@@ -230,9 +212,8 @@ class LaunchForm:
 
     def _marked(self, error: Exception | None) -> list[Any]:
         """Every field with its hint, except that the one at fault shows the error."""
-        text = re.sub(
-            r"[`*\[\]]|\b_|_\b|__", " ", redact(getattr(error, "reason", str(error)))
-        )  # Gradio escapes a hint's HTML, but reads its Markdown
+        # Gradio escapes a hint's HTML, but reads its Markdown.
+        text = re.sub(r"[`*\[\]]|\b_|_\b|__", " ", redact(getattr(error, "reason", str(error))))
         return [
             gr.update(info=text, elem_classes=["rl-invalid"])
             if getattr(error, "setting", None) == name

@@ -13,8 +13,8 @@ from rewardlab.store.folder import named_folder
 from rewardlab.ui.parts import Page, explained, failure, notice, render
 
 _MENDING = {
-    "token": "Paste a token that may read it into “Token”, above.",
-    "repo": "Mend the address, above.",
+    "token": "Paste a token that may read it into “Token”, below.",
+    "repo": "Mend the address, below.",
     "name": "Type another into “Name here”, or leave that empty.",
 }
 
@@ -57,6 +57,7 @@ def build(page: Page, token: gr.Textbox, message: gr.HTML) -> None:
         open_and_show,
         [repo, token, name],
         [message, page.run],
+        api_visibility="undocumented",
         show_progress="hidden",
     )
     unseen = gr.Button(visible=False)  # programs call this route with the repo alone

@@ -63,7 +63,7 @@ class Questions:
             except (RewardLabError, OSError) as error:
                 yield padded(failure(error, self._mending))
 
-        panel.select(answer, inputs, [panel, *outputs], **QUIET)
+        panel.select(answer, inputs, [panel, *outputs], api_visibility="undocumented", **QUIET)
 
 
 def _typed(form: Sequence[Any]) -> list[Any]:

@@ -32,6 +32,7 @@ UNANSWERED_S = 60.0  # after which a job that the Hub does not list was never ta
 LAST_WORD_S = 10.0  # a cancelled job saves its run on the way out
 LARGE_BYTES = 50 * MEGABYTE  # a larger file that is here already waits for the end
 _REREADS = 3
+_NO_NEWS = "No news of the job"
 _ENDED = ("COMPLETED", "ERROR", "CANCELED", "DELETED")
 
 
@@ -185,12 +186,11 @@ class Follower:
                 self._mirrored = there
             with self._writing() as status:
                 if status.state == "queued":
-                    write_status(
-                        self._folder, status.model_copy(update={"state": "running", "stage": "Installing packages"})
-                    )
+                    self._update(state="running", stage="Installing packages")
+                if (status.sync or "").startswith(_NO_NEWS):
+                    self._update(sync=None)
                 if there:
                     relay.advance(self._folder, there)
-            self._update(sync=there.sync if there else None)
         elif waited_s > endings.SCHEDULING_LIMIT_S:
             api.cancel_job(job_id=info.id, namespace=job.owner)
             self._conclude(api, info, endings.never_scheduled(job))
@@ -211,7 +211,7 @@ class Follower:
             try:
                 self._asking(self._step)
             except RewardLabError as error:
-                self._update(sync=redact(f"No news of the job: {describe(error)}"))
+                self._update(sync=redact(f"{_NO_NEWS}: {describe(error)}"))
                 return error
         return None
 

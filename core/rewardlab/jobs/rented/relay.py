@@ -20,7 +20,7 @@ RELAYED = (names.TRAINING_LOG, names.REWARD_COMPONENTS, names.CHECKPOINT_EVALS)
 _MARK = "::rewardlab::"
 _PERIOD_S = 1.0
 _LINE_BYTES = 2000  # a log's longer lines may be split
-_SHOWN = ("state", "stage", "progress", "elapsed_s", "time_left_s")
+_SHOWN = ("state", "stage", "progress", "elapsed_s", "time_left_s", "sync")
 
 
 @contextlib.contextmanager
@@ -39,7 +39,7 @@ def relaying(folder: RunFolder) -> Iterator[None]:
                 for offset, chunk in tail.new_chunks():
                     for start in range(0, len(chunk), _LINE_BYTES):
                         send(file=name, at=offset + start, text=chunk[start : start + _LINE_BYTES].decode("latin-1"))
-            if last != (last := ((status := status_as_written(folder)).stage, status.progress)):
+            if last != (last := ((status := status_as_written(folder)).stage, status.progress, status.sync)):
                 send(status=status.model_dump(include=set(_SHOWN)))
 
     threading.Thread(target=keep_up, daemon=True).start()

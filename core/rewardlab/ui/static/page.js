@@ -93,6 +93,7 @@ window.RewardLab = (() => {
       if (content.shown === (props.value ?? "")) return;
       clearPictures(content);
       setHtml(content, props.value ?? "");
+      content.querySelector(".rl-answers")?.scrollIntoView({ block: "nearest" });
       content.querySelectorAll("[data-figures]").forEach((holder) => drawPictures(holder, JSON.parse(holder.dataset.figures)));
     };
     const activate = ({ target }) => {
