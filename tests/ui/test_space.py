@@ -68,7 +68,8 @@ def test_a_deployed_space_trains_for_its_owner_alone_and_keeps_the_run(
     expect(page.locator("#launch-message")).to_contain_text("after signing in")
 
     page.context.add_cookies([{"name": "session", "value": session_cookie("tester"), "url": url}])
-    page.reload()
+    expect(page.locator("#account")).to_contain_text("tester operates this Space")
+    expect(page.get_by_role("button", name="Sign out (tester)")).to_be_visible()
     page.get_by_role("button", name="More settings").click()
     small = {"steps": 1, "explore_episodes": 50, "warm_start_updates": 2, "eval_episodes": 4, "checkpoint_episodes": 2}
     for name, value in {"model": tiny_model, **small}.items():
