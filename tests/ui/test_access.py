@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from rewardlab.ui.access import Access
 from support import TOYS
+from support.pages import pick, press
 
 SPACE = {"SPACE_ID": "owner/lab", "SPACE_AUTHOR_NAME": "Owner", "REWARDLAB_OPERATORS": "friend, helper"}
 
@@ -72,8 +73,8 @@ def test_a_visitor_to_a_space_can_read_but_not_spend_change_or_name_code(serve, 
     assert [path.name for path in home.iterdir()] == ["tiny"] and not hub.repos
 
 
-def test_with_a_password_visitors_read_and_an_operator_signs_in_and_out(serve, page, run):
-    page.goto(url := serve(REWARDLAB_PASSWORD="sésame")[0])
+def test_with_a_password_visitors_read_and_an_operator_signs_in_and_out(serve, page, run, hub, tmp_path):
+    page.goto(url := serve(REWARDLAB_PASSWORD="sésame", **hub.variables(tmp_path / "hf"))[0])
     expect(page.locator("#charts .js-plotly-plot").first).to_be_visible()
     page.get_by_role("tab", name="Runs").click()
     resume, message = page.get_by_role("button", name="Resume", exact=True), page.locator("#runs-message")
@@ -87,11 +88,15 @@ def test_with_a_password_visitors_read_and_an_operator_signs_in_and_out(serve, p
     resume.click()
     expect(message).to_contain_text("only a stopped or failed run")
 
+    pick(page, "#resume-on", "t4-small: 16 GB GPU")
+    press(page, "Run again")
+    expect(message).to_contain_text("at most $0.80")
     cookies = page.context.cookies()
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("button", name="Sign in")).to_be_visible()
     page.context.add_cookies(cookies)
-    resume.click()
+    press(page, "Confirm: at most $0.80")
     expect(message).to_contain_text("signing in with the password")
+    assert not hub.jobs
     program = Client(url, auth=("anyone", "sésame"), verbose=False, token=False, analytics_enabled=False)
     assert "only a stopped or failed run" in program.predict("tiny", api_name="/resume")

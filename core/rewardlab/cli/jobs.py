@@ -11,7 +11,8 @@ import typer
 
 from rewardlab.cli.flags import with_setting_flags
 from rewardlab.cli.renting import Detach, On, Requirements, Send, TimeLimit, Yes, came_home, rental_from, run_rented
-from rewardlab.cli.terminal import Json, Options, Run, TrustedEnv, print_json, print_table, progress_bar, say
+from rewardlab.cli.status_bar import status_bar
+from rewardlab.cli.terminal import Json, Options, Run, TrustedEnv, print_json, print_table, say
 from rewardlab.config import CollectConfig, RunConfig, parse_options, read_config_file
 from rewardlab.errors import RewardLabError
 from rewardlab.processes import is_follower, launched_processes
@@ -40,19 +41,12 @@ def _settings(file: Path | None, options: list[str] | None, flags: dict[str, Any
 
 
 def _work_here(folder: "RunFolder", sync_to: str | None) -> None:
-    from rewardlab.analysis.wording import duration
     from rewardlab.jobs.job import do_job
     from rewardlab.jobs.progress import Progress
 
     say(f"Writing to {folder.path}", error=True)
     try:
-        with progress_bar() as bar:
-            task = bar.add_task("Starting", total=1)
-
-            def show(status: Any) -> None:
-                left = f", about {duration(status.time_left_s)} left" if status.time_left_s else ""
-                bar.update(task, description=status.stage + left, completed=status.progress)
-
+        with status_bar() as show:
             do_job(folder, Progress(folder, show, lambda line: say(line, error=True)), sync_to=sync_to)
     except KeyboardInterrupt:
         say(f"Stopped. To go on: rewardlab resume {folder.path}", error=True)

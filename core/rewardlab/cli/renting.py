@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rewardlab.cli.agreement import agree
-from rewardlab.cli.terminal import print_json, progress_bar, say
+from rewardlab.cli.status_bar import status_bar
+from rewardlab.cli.terminal import print_json, say
 from rewardlab.errors import RewardLabError
 
 if TYPE_CHECKING:
@@ -42,18 +43,15 @@ def rental_from(
 
 def follow_here(folder: "RunFolder") -> None:
     """Returns once the run has finished and is here."""
-    from rewardlab.analysis.wording import duration
     from rewardlab.jobs.rented.follow import Follower
     from rewardlab.store.status import Status, read_status
 
     told: set[str] = set()
     try:
-        with progress_bar() as bar:
-            task = bar.add_task("Starting", total=1)
+        with status_bar() as advance:
 
             def show(status: Status) -> None:
-                left = f", about {duration(status.time_left_s)} left" if status.time_left_s else ""
-                bar.update(task, description=status.stage + left, completed=status.progress)
+                advance(status)
                 for news in (status.stage * (status.state == "queued"), status.sync or ""):
                     if news and news not in told and not news.startswith(("Synced", "Not synced")):
                         told.add(news)
