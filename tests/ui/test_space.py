@@ -2,16 +2,18 @@ import base64
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import itsdangerous
 import pytest
 import yaml
 from playwright.sync_api import expect
 
-from support import TOYS
+from support import ROOT, TOYS
 from support.hub import TOKEN
 from support.running import wait_for
 
@@ -66,7 +68,8 @@ def test_a_deployed_space_trains_for_its_owner_alone_and_keeps_the_run(
     expect(page.locator("#launch-message")).to_contain_text("after signing in")
 
     page.context.add_cookies([{"name": "session", "value": session_cookie("tester"), "url": url}])
-    page.reload()
+    expect(page.locator("#account")).to_contain_text("tester operates this Space")
+    expect(page.get_by_role("button", name="Sign out (tester)")).to_be_visible()
     page.get_by_role("button", name="More settings").click()
     small = {"steps": 1, "explore_episodes": 50, "warm_start_updates": 2, "eval_episodes": 4, "checkpoint_episodes": 2}
     for name, value in {"model": tiny_model, **small}.items():
@@ -88,6 +91,8 @@ def test_a_deployed_space_trains_for_its_owner_alone_and_keeps_the_run(
         (["--hardware", "zero-a10g"], "ZeroGPU"),
         (["--hardware", "l4x2"], "Did you mean"),
         (["--env", "missing.py:Env"], "Cannot load"),
+        (["--env", "https://example.org:8000"], "only ports 80, 443, 8080"),
+        (["--env", "http://localhost:8080"], "cannot reach"),
         (["--pause-when-done"], "--share-token"),
     ],
 )
@@ -101,4 +106,38 @@ def test_deploying_again_updates_the_space_and_asks_for_agreed_hardware(cli, sig
     signed_in.repos[SPACE] |= {"core/rewardlab/gone.py": b"", "notes.md": b""}
     assert cli("deploy", "--space", "lab", "--hardware", "l4x1", "--yes").status == 0
     assert {"core/rewardlab/gone.py", "notes.md"} & signed_in.repos[SPACE].keys() == {"notes.md"}
-    assert signed_in.space_calls == [("tester/lab", "hardware", {"flavor": "l4x1"})]
+    assert signed_in.space_calls == [("tester/lab", "hardware", {"flavor": "l4x1", "sleepTimeSeconds": 21_600})]
+
+
+@pytest.mark.parametrize("trouble", [(402, "Payment required"), (403, "Gradio Spaces need a PRO subscription")])
+def test_a_free_account_is_told_that_it_is_the_plan_and_not_the_token(cli, signed_in, trouble):
+    signed_in.troubles["repos/create"] = trouble
+    said = cli("deploy", "--space", "lab").refusal
+    assert trouble[1] in said and "free account" in said and "token" not in said
+
+
+def test_a_token_that_expires_is_not_given_to_a_space(cli, signed_in):
+    signed_in.account["auth"] = {"type": "oauth", "expiresAt": "2100-01-01T00:00:00.000Z"}
+    assert "expires" in cli("deploy", "--space", "lab", "--share-token").refusal and not signed_in.repos
+
+
+def test_a_deploy_asks_before_it_ends_a_run_or_replaces_another_app(cli, signed_in):
+    signed_in.add_repo(*SPACE, {"app.py": b"print('mine')"})
+    assert "app.py would be replaced" in cli("deploy", "--space", "lab").refusal
+    assert cli("deploy", "--space", "lab", "--yes").status == 0
+    signed_in.space_stage, commits = "RUNNING", signed_in.commits
+    assert "ends any run under way" in cli("deploy", "--space", "lab").refusal
+    for state, status in (("running", 2), ("finished", 0)):
+        backup = {"0123abcd_night/status.json": json.dumps({"state": state, "heartbeat": time.time()}).encode()}
+        signed_in.add_repo("dataset", "tester/lab-runs", backup)
+        assert signed_in.commits == commits and (done := cli("deploy", "--space", "lab")).status == status
+        assert ("ends night" in done.err) == bool(status)
+
+
+def test_the_manuals_command_for_a_git_push_covers_every_binary_file():
+    patterns = re.search(r"git lfs migrate .*--include='(.*?)'", (ROOT / "docs" / "hub.md").read_text())[1].split(",")
+    listed = subprocess.run(["git", "ls-files", "--eol"], cwd=ROOT, capture_output=True, text=True)
+    if listed.returncode:
+        pytest.skip("this is not a git checkout")
+    binary = [line.partition("\t")[2] for line in listed.stdout.splitlines() if line.startswith("i/-text")]
+    assert {f"*{Path(name).suffix}" for name in binary} <= set(patterns) and binary
