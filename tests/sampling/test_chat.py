@@ -111,7 +111,8 @@ def test_with_real_templates_every_message_is_shown_and_the_answer_begins_outsid
         "glm4moe",
         "gptoss",
         "lfm2_2_5_v2",
-        "mistral_v3",
+        "mistral_medium_3_5",
+        "gemma4_v10",
         "nemotron_3_nano",
     ],
 )

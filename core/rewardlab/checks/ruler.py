@@ -33,6 +33,8 @@ def _changed(how: str) -> RewardLabError:
 def require_same_ruler(folder: RunFolder, make_env: EnvFactory) -> None:
     """Mending a crash is no change: what matters is that the episodes on record would score the same."""
     spec, record = spec_of(make_env), folder.record()
+    if spec.id != record.env_id:
+        raise RewardLabError(f"This run began on {record.env_id}, but the environment is now {spec.id}.")
     if record.env_fingerprint not in (None, fingerprint(spec)):
         raise _changed("its instructions, actions or limits differ")
     for name in names.EVALUATIONS.values() if spec.seeded and record.env_seeded else ():

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rewardlab.cli.flags import with_setting_flags
+from rewardlab.cli.flags import given_flags, with_setting_flags, with_source_flags
 from rewardlab.cli.renting import Detach, On, Requirements, Send, TimeLimit, Yes, came_home, rental_from, run_rented
 from rewardlab.cli.status_bar import status_bar
-from rewardlab.cli.terminal import Json, Options, Run, TrustedEnv, print_json, print_table, say
+from rewardlab.cli.terminal import Json, Options, Run, say
 from rewardlab.config import CollectConfig, RunConfig, parse_options, read_config_file
 from rewardlab.errors import RewardLabError
 from rewardlab.processes import is_follower, launched_processes
@@ -34,7 +34,7 @@ def _sync_target(given: str | None) -> str | None:
 
 
 def _settings(file: Path | None, options: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
-    values = (read_config_file(file) if file else {}) | {name: v for name, v in flags.items() if v is not None}
+    values = (read_config_file(file) if file else {}) | given_flags(flags)
     if options and isinstance(from_file := values.get("options", {}), dict):
         values["options"] = from_file | parse_options(options)
     return values
@@ -151,26 +151,6 @@ def collect(
 
 
 @commands.command()
-def runs(as_json: Json = False) -> None:
-    """List the runs under the evidence root (REWARDLAB_HOME, else ./evidence).
-
-    Example: rewardlab runs --json
-    """
-    from rewardlab.analysis.overview import overview
-    from rewardlab.store.folder import evidence_root, list_runs
-
-    rows = [overview(folder) for folder in list_runs(evidence_root())]
-    if as_json:
-        print_json(rows)
-    elif rows:
-        rows = [row | {"state": f"{row['state']} on {row['on']}"} if row["on"] else row for row in rows]
-        columns = ("name", "kind", "env", "state", "headline")
-        print_table([["Name", "Kind", "Env", "State", "Verdict"], *([row[c] or "" for c in columns] for row in rows)])
-    else:
-        say(f"There are no runs under {evidence_root()}. Start one with: rewardlab train")
-
-
-@commands.command()
 def stop(run: Run) -> None:
     """Stop a run. It can be resumed from its last checkpoint.
 
@@ -184,11 +164,9 @@ def stop(run: Run) -> None:
 
 
 @commands.command()
+@with_source_flags
 def resume(
     run: Run,
-    env: TrustedEnv = None,
-    reward: Annotated[list[str] | None, typer.Option(help="Each reward of the run's that is code you trust.")] = None,
-    tools: Annotated[str | None, typer.Option(help="The run's tools, if you trust them.")] = None,
     sync: SyncRepo = None,
     on: On = None,
     time_limit: TimeLimit = None,
@@ -197,14 +175,17 @@ def resume(
     yes: Yes = False,
     detach: Detach = False,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Go on with a stopped or failed run, from its last checkpoint; or follow one that is on rented hardware.
 
-    A run that was a job becomes one again, unless --on local is given.
+    A run that was a job becomes one again, unless --on local is given. --env, --tasks, --reward and --tools say
+    where the run's own are, if they have moved or the run came from elsewhere.
 
     Example: rewardlab resume collider-1
     """
     from rewardlab.cli.results import print_outcome
+    from rewardlab.jobs.trust import relocate
     from rewardlab.jobs.workers import check_resumable
     from rewardlab.store.folder import find_run
     from rewardlab.store.status import read_status
@@ -213,7 +194,9 @@ def resume(
         return follow()
     status = read_status(folder := find_run(run))
     if not (status.job and not on and (status.is_away or status.state == "finished")):
-        check_resumable(folder, env, tools, *reward or ())
+        if status.state in ("stopped", "failed") and (named := given_flags(flags)):
+            relocate(folder, named)
+        check_resumable(folder, flags["env"], flags["tools"], *flags["reward"] or ())
         rental = rental_from(on or (status.job.hardware if status.job else None), time_limit, send, requirements, sync)
         if rental is None:
             return _run_here(folder, as_json, _sync_target(sync))

@@ -20,7 +20,6 @@ ENV_HELP = (
     "gymnasium:ID, verifiers:NAME, textarena:GAME or reasoning-gym:TASK."
 )
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, or its name under the evidence root.")]
-TrustedEnv = Annotated[str | None, typer.Option(help="The run's environment, if it is outside code that you trust.")]
 Options = Annotated[
     list[str] | None, typer.Option("--option", metavar="KEY=VALUE", help="For the environment; repeatable.")
 ]

@@ -77,7 +77,8 @@ def with_named(config: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str,
     if "reward" in named:
         theirs = outside_code(config).get("reward", ())
         kept = [name for name in config.get("reward") or () if name not in theirs]
-        changed["reward"] = list(dict.fromkeys([*kept, *named["reward"]]))
+        rewards = list(dict.fromkeys([*kept, *named["reward"]]))
+        changed["reward"] = config["reward"] if set(rewards) == set(config.get("reward") or ()) else rewards
     return changed
 
 

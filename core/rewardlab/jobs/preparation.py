@@ -14,10 +14,11 @@ from rewardlab.addresses import is_address
 from rewardlab.checks.ruler import fingerprint
 from rewardlab.config import CollectConfig, RunConfig, Source
 from rewardlab.envs.contract import EnvSpec
-from rewardlab.envs.registry import EnvFactory, env_for, outside_code, spec_of
+from rewardlab.envs.registry import EnvFactory, env_for, spec_of
 from rewardlab.errors import RewardLabError, blaming
 from rewardlab.files import write_json
 from rewardlab.jobs.presets import find_preset
+from rewardlab.jobs.trust import untrusted_code
 from rewardlab.jobs.warm_start_file import read_demonstrations
 from rewardlab.model.source import find_model, find_policy_model
 from rewardlab.rollout.policies.scripted import expert_policy
@@ -165,7 +166,7 @@ def refuse_recorded_endpoint(record: RunRecord) -> None:
 def prepare_again(earlier: RunFolder) -> RunFolder:
     """A new run with an earlier one's settings."""
     record = earlier.record()
-    if record.kind == "external" or outside_code(record.config):
+    if record.kind == "external" or untrusted_code(earlier):
         raise RewardLabError(f"The run {earlier.name} used outside code. Start it again from the form or the terminal.")
     refuse_recorded_endpoint(record)
     if record.kind == "collect":

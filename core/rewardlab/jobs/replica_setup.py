@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from rewardlab.checks.ruler import require_same_ruler
 from rewardlab.config import RunConfig
 from rewardlab.envs.registry import EnvFactory, env_for, spec_of
 from rewardlab.errors import RewardLabError
@@ -41,10 +42,10 @@ def _with_model(record: RunRecord, make_env: EnvFactory) -> Replicas:
 
 def _checked_env(folder: RunFolder, progress: Progress) -> EnvFactory:
     spec = spec_of(make_env := env_of(folder))
-    if spec.id != (began := folder.record().env_id):
-        raise RewardLabError(f"This run began on {began}, but the environment is now {spec.id}.")
-    if (folder / names.CHECKPOINT).exists() and (change := changed_file(folder)):
-        raise RewardLabError(f"Cannot resume: {change}. Put it back, or move it away to go on with the run's own copy.")
+    if (folder / names.CHECKPOINT).exists():
+        if change := changed_file(folder):
+            raise RewardLabError(f"Cannot resume: {change}. Put it back, or move it away to use the run's own copy.")
+        require_same_ruler(folder, make_env)
     for line in (*spec.adaptation.remarks, *(f"Note: {caution}" for caution in spec.adaptation.cautions)):
         progress.log(line)
     return make_env

@@ -2,15 +2,16 @@
 
 import subprocess
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from rewardlab.analysis import wording
 from rewardlab.config import Settings
 from rewardlab.envs.contract import Observation
-from rewardlab.envs.registry import EnvFactory, outside_code
+from rewardlab.envs.registry import EnvFactory
 from rewardlab.episode import Action, Episode, load_episodes
 from rewardlab.errors import RewardLabError
+from rewardlab.jobs.trust import untrusted_code
 from rewardlab.model.source import trained_model
 from rewardlab.processes import child_environment, module_command
 from rewardlab.rollout.loop import first_observation
@@ -31,11 +32,11 @@ def play_by_hand(make_env: EnvFactory, seed: int, actions: Sequence[Action]) -> 
     return rollout.episode, rollout.observations[-1]
 
 
-def play_with_run(folder: RunFolder, seed: int, trusted: Collection[str]) -> Episode:
+def play_with_run(folder: RunFolder, seed: int, named_env: str) -> Episode:
     """In a process of its own, so that the caller never loads torch."""
     trained_model(folder)
     config = folder.record().config
-    if foreign := [name for each in outside_code(config).values() for name in each if name not in trusted]:
+    if foreign := untrusted_code(folder, [named_env]):
         raise RewardLabError(f"This run's environment is outside code. If you trust it, enter {foreign[0]} above.")
     settings = {
         name: config[name] for name in Settings.model_fields if name != "device" and config.get(name) is not None

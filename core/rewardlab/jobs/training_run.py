@@ -85,7 +85,10 @@ class TrainingRun:
         self._progress.log(f"  {_in_brief(episodes)}")
 
     def _evaluate_before(self) -> None:
-        self._evaluate("pre")
+        if not (
+            self._record.untrained_from and self._spec.seeded and (self._folder / names.EVALUATIONS["pre"]).exists()
+        ):
+            self._evaluate("pre")
         self._evaluate("random")
         if self._spec.expert:
             self._evaluate("expert")
@@ -187,7 +190,6 @@ class TrainingRun:
 
     def _keep_the_ruler(self, checkpoint: Checkpoint) -> None:
         """Where episodes cannot be replayed, a change would not show, so the baselines are measured again."""
-        require_same_ruler(self._folder, self._make_env)
         if not self._spec.seeded:
             self._evaluate_before()
             if checkpoint.weights.get("starting") and (self._folder / names.EVALUATIONS["warm_start"]).exists():

@@ -8,24 +8,16 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from rewardlab.config import TASKS
-from rewardlab.envs.registry import is_built_in
+from rewardlab.checks.ruler import require_same_ruler
+from rewardlab.envs.registry import outside_code, unnamed_code, with_named
+from rewardlab.files import cache_folder
 from rewardlab.hub.user_code import file_named
 from rewardlab.store.folder import RunFolder, evidence_root
+from rewardlab.store.run_tasks import env_of
 
 
-def named_code(config: Mapping[str, Any]) -> list[str]:
-    """The rewards and tools that are the user's own. A built-in reward is a bare word."""
-    rewards = config.get("reward") or ()
-    named = [*map(str, rewards if isinstance(rewards, list | tuple) else [rewards])]
-    own = [name for name in named if ":" in name or name.endswith(".py")]
-    return [*own, str(config["tools"])] if config.get("tools") else own
-
-
-def outside_code(config: Mapping[str, Any]) -> list[str]:
-    """The settings that run code or reach a host, as they were given."""
-    env = config.get("env")
-    return named_code(config) if is_built_in(env) or env == TASKS else [str(env), *named_code(config)]
+def code_names(config: Mapping[str, Any], settings: Collection[str] = ("env", "reward", "tools")) -> list[str]:
+    return [name for setting, names in outside_code(config).items() if setting in settings for name in names]
 
 
 def _file(name: str) -> Path | None:
@@ -35,10 +27,9 @@ def _file(name: str) -> Path | None:
 def _receipt(folder: RunFolder) -> Path:
     """It lies outside the evidence root, so that it cannot arrive with a run."""
     record = folder.record()
-    code = [[name, str(_file(name))] for name in outside_code(record.config)]
+    code = [[name, str(_file(name))] for name in code_names(record.config)]
     started = json.dumps([record.created_at_utc, code, record.config.get("options")], sort_keys=True)
-    cache = os.environ.get("REWARDLAB_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rewardlab"
-    return Path(cache).expanduser() / "started" / hashlib.sha256(started.encode()).hexdigest()[:32]
+    return cache_folder() / "started" / hashlib.sha256(started.encode()).hexdigest()[:32]
 
 
 def note_started(folder: RunFolder) -> None:
@@ -62,5 +53,14 @@ def _is_the_spaces_own(name: str) -> bool:
 def untrusted_code(folder: RunFolder, named: Collection[str | None] = ()) -> list[str]:
     """What the run would execute that nobody here has named: now, when it began, or in REWARDLAB_ENV."""
     known = {*named, os.environ.get("REWARDLAB_ENV")}
-    foreign = [name for name in outside_code(folder.record().config) if not (name in known or _is_the_spaces_own(name))]
+    foreign = [name for name in code_names(folder.record().config) if not (name in known or _is_the_spaces_own(name))]
     return [] if not foreign or was_started_here(folder) else foreign
+
+
+def relocate(folder: RunFolder, named: Mapping[str, Any]) -> None:
+    """Record where the user now says that a run's code and tasks are, if they still measure what they did."""
+    record = folder.record()
+    if (config := with_named(record.config, named)) != record.config and not unnamed_code(record.config, named):
+        require_same_ruler(folder, env_of(folder, config))
+        folder.write_record(record.model_copy(update={"config": config}))
+        note_started(folder)

@@ -1,10 +1,10 @@
 """Starting, stopping and resuming jobs in processes of their own, which outlive whoever started them."""
 
-import shlex
 import shutil
 import subprocess
 import threading
 
+from rewardlab.envs.registry import unnamed_code
 from rewardlab.errors import RewardLabError
 from rewardlab.hub.client import lent_token
 from rewardlab.hub.sync import forget_run, sync_repo
@@ -49,9 +49,8 @@ def check_resumable(folder: RunFolder, *trusted: str | None) -> None:
         raise RewardLabError(f"The run {folder.name} is {state}; only a stopped or failed run can resume.")
     refuse_recorded_endpoint(folder.record())
     if untrusted_code(folder, trusted):
-        flags = {str(folder.record().config.get(name)): f"--{name}" for name in ("tools", "env")}
-        words = [word for code in untrusted_code(folder) for word in (flags.get(code, "--reward"), code)]
-        raise RewardLabError(f"This run uses outside code. If you trust it, resume with {shlex.join(words)}")
+        flags = unnamed_code(folder.record().config, {})
+        raise RewardLabError(f"This run uses outside code. If you trust it, resume with {flags}")
 
 
 def stop_worker(folder: RunFolder, token: str | None = None) -> None:

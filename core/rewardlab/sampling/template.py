@@ -72,6 +72,7 @@ class Template:
         """An assistant's message as the model would write it, with whatever ends its turn."""
         asked, answered = self.apply([_QUESTION], tools), self.apply([_QUESTION, message], tools, to_answer=False)
         shared = os.path.commonprefix([asked, answered])  # noqa: RUF071 (texts, not paths)
+        shared = re.sub(r"<[^<>\s]*$", "", shared)  # two special tokens may begin alike
         if self.is_reasoning(asked) and not self.is_reasoning(shared):
             shared = asked[: asked.rindex(self.marks.opener)]
         text = answered[len(shared) :]

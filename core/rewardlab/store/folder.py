@@ -95,6 +95,7 @@ class RunRecord(BaseModel):
     model_id: str | None = None
     model_revision: str | None = None
     warm_start_source: Literal["none", "explored", "expert", "file"] = "none"
+    untrained_from: str | None = None  # a run with the same model and tasks, whose pre_eval.jsonl was copied
     seeds: dict[str, dict[str, int]] = Field(default_factory=dict)  # purpose -> first, count
     packages: dict[str, str] = Field(default_factory=dict)
     hardware: dict[str, Any] = Field(default_factory=dict)

@@ -121,7 +121,7 @@ def test_the_prompt_and_the_answer_are_found(saved, make, say, row, options, mes
         ("a.jsonl", [{"question": "Q"}], "exact needs an answer.*No column"),
         ("a.jsonl", [{"question": "Q", "answer": 1}, {"question": "R"}], "line 2: its answer is empty"),
         ("a.jsonl", [{"question": "Q", "answer": 1}, {"answer": 1}], "line 2: its question is empty"),
-        ("a.jsonl", [{"prompt": [{"content": "Q"}]}], "line 1: a message needs a role"),
+        ("a.jsonl", [{"prompt": [{"content": "Q"}]}], "row 1: a message needs a role"),
         ("a.jsonl", [{"prompt": [user([{"type": "image"}])]}], "other than text"),
         ("a.jsonl", '{"question": "Q"}\n{"question": \n', "line 2, is not JSON"),
         ("a.json", "[1, 2]", "row 1, should be a JSON object"),

@@ -85,7 +85,10 @@ class TaskSet:
             for split, index in sorted(wanted):
                 task = self.at(split, index)  # type: ignore[arg-type]
                 file.write(compact_json({"split": split, "index": index, "key": task.key, "row": task.row}) + "\n")
-        write_json(folder / ABOUT, self.about.model_dump())
+        # A run may be published, and its file's place on this machine is no one's business.
+        whole, short = (compact_json(name)[1:-1] for name in (self.about.name, Path(self.about.name).name))
+        about = compact_json(self.about.model_dump())
+        write_json(folder / ABOUT, json.loads(about if self.about.revision else about.replace(whole, short)))
 
     @classmethod
     def stored(cls, folder: Path) -> "TaskSet":

@@ -14,7 +14,7 @@ from rewardlab.files import pretty_json, read_json
 from rewardlab.hub import packages
 from rewardlab.hub.reach import require_reachable
 from rewardlab.hub.user_code import file_named, files_below, needs_of
-from rewardlab.jobs.trust import named_code
+from rewardlab.jobs.trust import code_names
 from rewardlab.model.source import find_policy_model
 from rewardlab.store import folder as names
 
@@ -131,7 +131,7 @@ def gather(config: Mapping[str, Any], working_folder: Path, extra_files: Sequenc
         bundle.add_code(env)
     for name in ("tasks", "eval_tasks"):
         bundle.add_if_here(config.get(name))
-    for code in named_code(config):
+    for code in code_names(config, ("reward", "tools")):
         bundle.add_code(code)
     for value in filter(_looks_like_a_path, config.get("options", {}).values()):
         bundle.add_if_here(value)
