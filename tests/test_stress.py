@@ -84,7 +84,11 @@ def test_each_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path):
         "steps should be a valid integer": ["train", "--config", file("laughs.yaml", f"{laughs}steps: *a39")],
         "less than or equal to 1000000": ["collect", "--episodes", str(10**12)],
         "less than or equal to 256": ["train", "--group-size", "100000"],
-        "limit of 100 MB": ["train", "--warm-start-file", file("episodes.jsonl", '{"seed": ', size=10**10)],
+        "limit of 100 MB": [
+            "train",
+            "--warm-start-file",
+            file("episodes.jsonl", '{"seed": 1}\n{"seed": ', size=10**10),
+        ],
     }
     done = run_apart(json.dumps(list(cases.values())), program=("-c", CAPPED), OPENBLAS_NUM_THREADS="1")
     assert done.returncode == 0, done.stdout + done.stderr[-2000:]

@@ -116,6 +116,9 @@ class RunConfig(Settings):
 
     model: str | None = Field(default=None, description="A Hub model id or a folder. Default: by hardware.")
     steps: int = Field(default=50, ge=1, le=100_000, description="GRPO steps.")
+    minutes: float | None = Field(
+        default=None, gt=0, le=100_000, description="Fit the run to this time. It then takes as many steps as fit."
+    )
     seed: int = Field(default=0, ge=0, le=100_000_000, description="Seeds the tasks, sampling and adapter.")
 
     loss: Loss = Field(default="balanced", description="The variant of GRPO.")

@@ -1,10 +1,13 @@
 """Reading text as people save it, and writing files that are never seen half done."""
 
 import codecs
+import contextlib
 import json
 import os
 import re
+import sys
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +19,7 @@ from rewardlab.errors import RewardLabError
 MEGABYTE = 1_000_000
 MAX_FILE_BYTES = 500 * MEGABYTE
 MAX_LINE_BYTES = 100 * MEGABYTE
+REPLACE_PAUSES_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
 
 
 def decode(raw: bytes) -> str:
@@ -89,16 +93,36 @@ def pretty_json(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """The system does not say to which file a write failed."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = str(path)
+        raise
+
+
+def replace(draft: Path, path: Path) -> None:
+    """Windows refuses while a reader has the file open, which is never for long."""
+    for pause in REPLACE_PAUSES_S if sys.platform == "win32" else ():
+        with contextlib.suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(pause)
+    draft.replace(path)
+
+
 def write_atomically(path: Path, content: str | bytes, *, durable: bool = False) -> None:
     """A reader sees the old file or the new one. If `durable`, so does one after a power cut."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.tmp")
     try:
-        with draft.open("wb") as file:
+        with naming(path), draft.open("wb") as file:
             file.write(content.encode(errors="replace") if isinstance(content, str) else content)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        draft.replace(path)
+        replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 

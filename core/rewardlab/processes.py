@@ -17,9 +17,9 @@ def module_command(module: str, *arguments: str) -> list[str]:
 
 
 def child_environment() -> dict[str, str]:
-    """Lets a child find this copy of the package, whether or not it is installed."""
+    """Lets a child find this copy of the package, whether or not it is installed. Its log is UTF-8 on Windows too."""
     paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    return {"PYTHONIOENCODING": "utf-8", **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
 def usable_cores() -> int:

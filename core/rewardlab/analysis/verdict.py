@@ -2,9 +2,11 @@
 
 import base64
 import shlex
+from pathlib import PurePath
 from typing import Any
 
 from rewardlab.analysis import headline, wording
+from rewardlab.config import Source
 from rewardlab.files import read_json
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, RunRecord
@@ -14,14 +16,16 @@ def describe_setup(record: RunRecord) -> dict[str, str]:
     config, final = record.config, record.seed_range("final")
     options = ", ".join(f"{name}={value}" for name, value in config.get("options", {}).items())
     asked = "a whole plan" if config.get("mode") == "plan" else "one action"
+    code = ", ".join(PurePath(name).name for name in (*config.get("reward", ()), config.get("tools")) if name)
     return {
         "Environment": record.env_id + (f" ({options})" if options else ""),
+        **({"Rewards and tools": code} if code else {}),
         "Model": f"{record.model_id}" + (f" at {record.model_revision[:10]}" if record.model_revision else ""),
         "Adapter": f"LoRA of rank {config.get('lora_rank')} on the top {config.get('adapted_layers')} layers",
         "Warm start": record.warm_start_source,
-        "GRPO": "{steps} steps of {tasks_per_step} tasks × {group_size} episodes".format(**config)
+        "GRPO": "{} steps of {tasks_per_step} tasks × {group_size} episodes".format(record.steps_done, **config)
         + (f", with the {config['loss']} loss" if "loss" in config else ""),
-        "Decoding": f"Sampled at temperature {config.get('temperature')}, {asked} a reply, held to the action schema",
+        "Decoding": f"Sampled at temperature {config.get('temperature')}, {asked} a reply, in the task's format",
         "Held-out seeds": f"{final.start:,} to {final.stop - 1:,}",
         "Hardware": ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in record.hardware.items()),
         "Packages": ", ".join(f"{name} {version}" for name, version in record.packages.items()),
@@ -43,7 +47,11 @@ def verdict_view(folder: RunFolder, metrics: dict[str, Any]) -> dict[str, Any]:
     return {
         "verdict": metrics["comparison"]["verdict"],
         "title": headline.title(metrics),
-        "findings": [*headline.findings(metrics), *other_tasks(folder)],
+        "findings": [
+            *headline.findings(metrics),
+            *([record.ended.reason] if record.ended else []),
+            *other_tasks(folder),
+        ],
         "sentence": wording.verdict_sentence(metrics["comparison"]),
         "method": metrics["comparison"]["method"],
         "caveats": wording.caveats(metrics, record),
@@ -57,7 +65,9 @@ def verdict_view(folder: RunFolder, metrics: dict[str, Any]) -> dict[str, Any]:
 def _command(folder: RunFolder, record: RunRecord) -> str:
     if record.kind != "test":
         return wording.command_line(record.kind, record.config)
-    flags = wording.command_words("collect", {name: record.config[name] for name in ("env", "options")})[2:]
+    flags = wording.command_words(
+        "collect", {name: record.config[name] for name in Source.model_fields if name in record.config}
+    )[2:]
     episodes = ["--episodes", str(record.config["eval_episodes"])]
     return shlex.join(["rewardlab", "test", folder.path.absolute().parents[1].name, *flags, *episodes])
 

@@ -119,7 +119,7 @@ def _row_problems(folder: RunFolder, name: str, recomputed: Mapping[int, logs.Ro
 
 
 def _check_logs(folder: RunFolder, record: RunRecord, files: Mapping[str, list[Episode]], result: Verification) -> None:
-    total = record.config.get("steps", 1)
+    total = record.steps_done
     trained, checkpoints = (_by_step(files.get(name, ())) for name in (names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES))
     baselines = [episode for who in ("pre", "random") for episode in files.get(names.EVALUATIONS[who], ())]
     recomputed = {

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rewardlab.cli.terminal import ENV_HELP
+from rewardlab.cli.terminal import ENV_HELP, only_results
 from rewardlab.config import Source, parse_options
 
 Command = Callable[..., None]
@@ -17,7 +17,7 @@ def with_setting_flags(settings: type[Source], *, shows_defaults: bool = True) -
     """The command takes the flags as `**flags`; one that the user left out is None."""
 
     def decorate(command: Command) -> Command:
-        signature = inspect.signature(command)
+        signature, command = inspect.signature(command), only_results()(command)
         own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
         added = []
         for name, field in settings.model_fields.items():

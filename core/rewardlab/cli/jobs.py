@@ -12,7 +12,7 @@ import typer
 from rewardlab.cli.flags import given_flags, with_setting_flags, with_source_flags
 from rewardlab.cli.renting import Detach, On, Requirements, Send, TimeLimit, Yes, came_home, rental_from, run_rented
 from rewardlab.cli.status_bar import status_bar
-from rewardlab.cli.terminal import Json, Options, Run, say
+from rewardlab.cli.terminal import Json, Options, Run, print_json, say
 from rewardlab.config import CollectConfig, RunConfig, parse_options, read_config_file
 from rewardlab.errors import RewardLabError
 from rewardlab.processes import is_follower, launched_processes
@@ -203,6 +203,23 @@ def resume(
         run_rented(folder.record().config, rental.resuming(folder), lambda: [folder], yes)
     if came_home([folder], detach, as_json):
         print_outcome(folder, as_json)
+
+
+@commands.command()
+def export(run: Run, out: Annotated[Path, typer.Option(help="A new or empty folder.")], as_json: Json = False) -> None:
+    """Merge a finished run's adapter into its model, as weights that transformers loads by themselves.
+
+    Example: rewardlab export collider-1 --out my-model
+    """
+    from rewardlab.model.source import trained_model
+    from rewardlab.store.folder import find_run, require_empty
+
+    source = trained_model(find_run(run))
+    require_empty(out := out.expanduser().resolve())
+    from rewardlab.model.merging import write_merged
+
+    write_merged(source, out)
+    print_json({"path": str(out)}) if as_json else say(str(out))
 
 
 @commands.command(hidden=True)

@@ -4,7 +4,7 @@ import contextlib
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TextIO, TypeVar
 
 import typer
 
@@ -26,13 +26,31 @@ Options = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
 
 
+_result_streams: list[TextIO] = []
+
+
+def _results() -> TextIO:
+    return _result_streams[0] if _result_streams else sys.stdout
+
+
+@contextlib.contextmanager
+def only_results() -> Iterator[None]:
+    """Meanwhile whatever a user's code prints goes to standard error."""
+    _result_streams.append(sys.stdout)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _result_streams.pop()
+
+
 def say(text: str, *, error: bool = False) -> None:
     """Print text that may come from a file or a model, without the control codes that would steer a terminal."""
-    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "�", text), file=sys.stderr if error else sys.stdout)
+    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "�", text), file=sys.stderr if error else _results())
 
 
 def print_json(value: Any) -> None:
-    sys.stdout.write(pretty_json(value))
+    _results().write(pretty_json(value))
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
@@ -43,7 +61,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator["rich.progress.Progress"]:
-    """On standard error, where it is a terminal. Meanwhile anything printed goes there too, never among results."""
+    """On standard error, where it is a terminal."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
@@ -53,7 +71,7 @@ def progress_bar() -> Iterator["rich.progress.Progress"]:
         Progress(
             *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
         ) as bar,
-        contextlib.redirect_stdout(sys.stderr),
+        only_results(),
     ):
         yield bar
 

@@ -1,6 +1,7 @@
 """Finding out by random play whether a seed fixes an episode, and how large a run suits it."""
 
 import contextlib
+import math
 import random
 import statistics
 import time
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from rewardlab.envs import watchdog
 from rewardlab.envs.adapters.options import TEXT_TRAINING
 from rewardlab.envs.contract import Env, EnvSpec
 from rewardlab.envs.schemas.values import sample_value
@@ -16,6 +18,7 @@ from rewardlab.errors import RewardLabError
 FEWEST_SEEDS, MOST_SEEDS = 2, 40
 BUDGET_S = 2.0
 LONG_EPISODE_CHARACTERS = 1000
+STEP_CHARACTERS = 5000  # of different prompts in one episode of each of a step's tasks
 EXPLORING_S = 40
 CHARACTERS_AROUND_A_TURN = 60  # a short reply, and the chat template
 
@@ -28,16 +31,22 @@ class SeedProbe:
     varies: bool  # the same actions gave different episodes on different seeds
     rewards_differ: bool
     seconds_per_turn: float
+    turns_per_episode: float  # infinite if some went on past the probe
     characters_per_episode: float  # that a model would read
+    distinct_characters: float  # the same, with an observation that comes again counted once
 
 
 def random_episode(make_env: Callable[[], Env], seed: int, script: int, turns: int) -> Iterator[Event]:
     """`script` seeds the actions."""
     with contextlib.closing(make_env()) as env:
-        observation, rng = env.reset(seed), random.Random(script)
+        rng, limit = random.Random(script), watchdog.limit_for(env.spec)
+        with watchdog.watched(f"reset of seed {seed}", limit):
+            observation = env.reset(seed)
         yield observation.text, "", False
-        for _ in range(min(turns, env.spec.max_turns)):
-            transition = env.step(sample_value(observation.menu or env.spec.action_schema, rng))
+        for turn in range(min(turns, env.spec.max_turns)):
+            action = sample_value(observation.menu or env.spec.action_schema, rng)
+            with watchdog.watched(f"step {turn + 1} ({str(action)[:100]}) of seed {seed}", limit):
+                transition = env.step(action)
             observation = transition.observation
             yield observation.text, repr(round(float(transition.reward), 6) + 0.0), transition.done
             if transition.done:
@@ -48,11 +57,11 @@ def probe_seeds(make_env: Callable[[], Env]) -> SeedProbe:
     """An episode that breaks is compared as far as it got. A slow environment gets few and short ones."""
     started, played = time.perf_counter(), 0
 
-    def transcript(seed: int, script: int, turns: int = 50) -> list[Event]:
+    def transcript(seed: int, script: int, most_turns: int = 50) -> list[Event]:
         nonlocal played
         events: list[Event] = []
         try:
-            for event in random_episode(make_env, seed, script, turns):
+            for event in random_episode(make_env, seed, script, most_turns):
                 events.append(event)
                 played += 1
                 if len(events) > 2 and time.perf_counter() - started > BUDGET_S:
@@ -66,27 +75,38 @@ def probe_seeds(make_env: Callable[[], Env]) -> SeedProbe:
     def differ(first: list[Event], second: list[Event]) -> bool:
         return any(one != other for one, other in zip(first, second, strict=False))
 
-    repeats, varies, lengths, totals = True, False, [], set()
+    repeats, varies, lengths, distinct, turns, totals = True, False, [], [], [], set()
     for seed in range(MOST_SEEDS):
         first = transcript(seed, seed)
         lengths.append(sum(len(text) + CHARACTERS_AROUND_A_TURN for text, _, _ in first))
+        distinct.append(sum(len(text) + CHARACTERS_AROUND_A_TURN for text in {text for text, _, _ in first[:-1]}))
+        turns.append(len(first) if first and first[-1][2] else math.inf)
         totals.add(sum(float(reward) for _, reward, _ in first[1:]))
         repeats = not differ(first, transcript(seed, seed, len(first) - 1))
         varies = varies or differ(first, transcript(seed + MOST_SEEDS, seed, len(first) - 1))
         if not repeats or (seed + 1 >= FEWEST_SEEDS and time.perf_counter() - started > BUDGET_S):
             break
     pace = (time.perf_counter() - started) / max(played, 1)
-    return SeedProbe(repeats, varies, len(totals) > 1, pace, statistics.fmean(lengths))
+    return SeedProbe(repeats, varies, len(totals) > 1, pace, *map(statistics.fmean, (turns, lengths, distinct)))
 
 
 def sized_defaults(spec: EnvSpec, probe: SeedProbe, sessions: int = 1024) -> dict[str, Any]:
     """Sized so that GRPO begins within minutes."""
-    episode_s = probe.seconds_per_turn * spec.max_turns
-    explored = next((count for count in (5000, 1000, 200, 50) if count * episode_s < EXPLORING_S), 10)
+    episode_s = probe.seconds_per_turn * min(spec.max_turns, probe.turns_per_episode)
+    explored = next((count for count in (20_000, 5000, 1000, 200, 50) if count * episode_s < EXPLORING_S), 10)
     defaults: dict[str, Any] = {"explore_episodes": explored, "warm_start_updates": 40, "eval_episodes": 100}
     if spec.text_field:
         defaults |= TEXT_TRAINING
-    if long := probe.characters_per_episode > LONG_EPISODE_CHARACTERS:
+    characters = probe.characters_per_episode if spec.needs_history else probe.distinct_characters
+    if not spec.needs_history and 0 < characters <= LONG_EPISODE_CHARACTERS:  # then equal prompts are computed once
+        tasks = min(max(round(STEP_CHARACTERS / characters), 8), 32)
+        defaults |= {
+            "tasks_per_step": tasks,
+            "warm_start_updates": 100,
+            "eval_episodes": 200,
+            "checkpoint_episodes": 8 * tasks,
+        }
+    if long := characters > LONG_EPISODE_CHARACTERS:
         defaults |= {"warm_start_updates": 20, "steps": 30}
     if long or sessions < 8:
         defaults |= {"eval_episodes": 40, "checkpoint_episodes": 16, "tasks_per_step": 4, "group_size": 4}

@@ -103,7 +103,7 @@ def env_factory(name: str, options: Mapping[str, Any] | None = None) -> EnvFacto
                 raise RewardLabError(f"The spec of {name} should be a rewardlab.EnvSpec.")
     except RewardLabError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         with blaming("options"):
             raise RewardLabError(f"Cannot create the environment {name} ({describe(error)}).") from error
     return factory

@@ -28,6 +28,7 @@ from rewardlab.store.run_tasks import store_tasks
 from rewardlab.store.status import Status, write_status
 from rewardlab.training.variants import RESAMPLING_ROUNDS, VARIANTS
 
+MOST_TIMED_STEPS = 2000  # where only minutes are given
 _PACKAGES = (
     "rewardlab",
     "torch",
@@ -52,7 +53,8 @@ def training_config(values: Mapping[str, Any]) -> RunConfig:
     if values.get("warm_start_file") and "warm_start" not in values:
         values = {**values, "warm_start": "file"}
     given = RunConfig.parse(values)
-    return RunConfig.parse({**spec_of(env_for(given)).training_defaults, **values})
+    timed = {"steps": MOST_TIMED_STEPS} if given.minutes else {}
+    return RunConfig.parse({**spec_of(env_for(given)).training_defaults, **timed, **values})
 
 
 def prepare_training(config: RunConfig, out: Path | None) -> RunFolder:

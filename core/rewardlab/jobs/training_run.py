@@ -1,6 +1,7 @@
 """A whole training run: evaluate, collect, warm start, GRPO with checkpoints, evaluate, report."""
 
 import functools
+import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from rewardlab.episode import Episode, iter_episodes, load_episodes, save_episod
 from rewardlab.errors import RewardLabError, every_episode_lost
 from rewardlab.files import MEGABYTE
 from rewardlab.jobs.baselines import scripted_episodes
+from rewardlab.jobs.pacing import WARM_START_SHARE, Pace
 from rewardlab.jobs.progress import Progress
 from rewardlab.jobs.stages import COLLECTING, EVALUATING, GRPO, IMITATING, expected_work
 from rewardlab.jobs.warm_start_file import read_demonstrations
@@ -57,6 +59,7 @@ class TrainingRun:
         self._optimiser = Optimiser(replicas)
         self._best: Weights = {}
         self._starting: Weights = {}  # as GRPO found it, where it is needed again
+        self._pace = Pace(budget_s=self._config.minutes and 60 * self._config.minutes)
         self._told: set[str] = set()
         self._figure_thread = ThreadPoolExecutor(1)
         self._drawn_at = progress.elapsed_s
@@ -70,6 +73,8 @@ class TrainingRun:
         self._progress.plan(expected_work(config, self._spec))
         with self._figure_thread:
             for index in range(self._restore(), len(stages)):
+                if self._pace.ended:
+                    break
                 self._replicas.forget()
                 stages[index]()
                 self._save(stages_done=index + 1)
@@ -78,7 +83,13 @@ class TrainingRun:
     def _evaluate(self, who: str, played: Sequence[Episode] = ()) -> None:
         seeds, by_model = self._record.seed_range("final"), who in ("pre", "warm_start", "post")
         playing = self._replicas.evaluate(seeds) if by_model else scripted_episodes(who, self._make_env, seeds, played)
+        began = self._progress.elapsed_s
         episodes = list(self._progress.track(EVALUATING[who], playing, len(seeds)))
+        took = self._progress.elapsed_s - began
+        if by_model:
+            self._pace.closing_s = max(self._pace.closing_s, took * (1 + self._config.checkpoint_episodes / len(seeds)))
+        elif who == "random":
+            self._pace.closing_s += took * (2 if self._spec.is_slow else 12)  # for the best constant, with its search
         if who != "constant" and all(episode.error for episode in episodes):
             raise every_episode_lost(episodes[0].error)
         save_episodes(episodes, self._folder / names.EVALUATIONS[who])
@@ -116,7 +127,9 @@ class TrainingRun:
     def _warm_start(self) -> None:
         if self._config.warm_start != "none":
             if samples := self._samples_to_imitate():
-                updates = imitate(samples, self._replicas, self._config)
+                updates = imitate(
+                    samples, self._replicas, self._config, WARM_START_SHARE * (self._pace.budget_s or math.inf)
+                )
                 list(self._progress.track(IMITATING, updates, self._config.warm_start_updates))
                 self._evaluate("warm_start")
             else:
@@ -124,12 +137,17 @@ class TrainingRun:
                 self._folder.write_record(self._record.model_copy(update={"warm_start_source": "none"}))
         self._starting = self._model.copy_adapter() if self._config.kl or not self._spec.seeded else {}
         self._evaluate_checkpoint(0)
+        self._pace.began_s = self._progress.elapsed_s
 
     def _train(self, steps: range) -> None:
         config, folder = self._config, self._folder
         for step in steps:
-            self._progress.advance(GRPO, (step - 1) / config.steps, f"step {step} of {config.steps}")
-            report = grpo_step(step, self._replicas, self._optimiser, config, self._starting if config.kl else None)
+            began, starting = self._progress.elapsed_s, self._starting if config.kl else None
+            self._advance(step - 1, f"step {step}" + ("" if config.minutes else f" of {config.steps}"))
+            report = grpo_step(step, self._replicas, self._optimiser, config, starting, self._pace.spent(began))
+            if step < config.steps:
+                next_ends = 2 * self._progress.elapsed_s - began
+                self._pace.note_step(step, report.episodes, report.measures["equal_reward_groups"], next_ends)
             kept = folder / names.TRAIN_EPISODES
             if step == steps[-1] or not kept.exists() or kept.stat().st_size < THIN_AFTER_BYTES:
                 logs.append_episodes(kept, report.episodes)
@@ -140,7 +158,10 @@ class TrainingRun:
             cells |= report.measures | log_rows.episode_cells(report.episodes)
             logs.append_rows(folder / names.TRAINING_LOG, [{name: cells[name] for name in log_rows.TRAINING_COLUMNS}])
             self._progress.log(f"Step {step}: {_in_brief(report.episodes)}")
-        self._evaluate_checkpoint(steps[-1])
+            if self._pace.ended:
+                self._progress.log(self._pace.ended.reason)
+                break
+        self._evaluate_checkpoint(step)
         for note in health_notes(folder):
             if note.name not in self._told:
                 self._told.add(note.name)
@@ -149,9 +170,12 @@ class TrainingRun:
             self._drawn_at = self._progress.elapsed_s
             self._figure_thread.submit(draw_curves, folder)
 
+    def _advance(self, steps_done: int, detail: str) -> None:
+        by_the_clock = min(self._pace.spent(self._progress.elapsed_s), 1) if steps_done else 0
+        self._progress.advance(GRPO, max(steps_done / self._config.steps, by_the_clock), detail)
+
     def _evaluate_checkpoint(self, step: int) -> None:
-        config = self._config
-        self._progress.advance(GRPO, step / config.steps, f"checkpoint at step {step}")
+        self._advance(step, f"checkpoint at step {step}")
         played = self._replicas.evaluate(self._record.seed_range("checkpoint"))
         episodes = [episode.model_copy(update={"step": step}) for episode in played]
         logs.append_episodes(self._folder / names.CHECKPOINT_EPISODES, episodes)
@@ -164,6 +188,7 @@ class TrainingRun:
 
     def _conclude(self) -> None:
         require_same_ruler(self._folder, self._make_env)  # a server can change while a run goes on
+        self._folder.write_record(self._folder.record().model_copy(update={"ended": self._pace.ended}))
         chosen, played = selected_step(self._folder), iter_episodes(self._folder / names.CHECKPOINT_EPISODES)
         self._evaluate("constant", [episode for episode in played if episode.step == chosen])
         self._replicas.forget()
@@ -186,7 +211,7 @@ class TrainingRun:
         weights = {"adapter": self._model.copy_adapter(), "best": self._best, "optimiser": self._optimiser.state()}
         weights["starting"] = self._starting
         place = {"legs_done": stages_done, "sizes": sizes, "elapsed_s": self._progress.elapsed_s}
-        Checkpoint(weights, place).save(self._folder / names.CHECKPOINT)
+        Checkpoint(weights, place | {"pace": self._pace.model_dump()}).save(self._folder / names.CHECKPOINT)
 
     def _keep_the_ruler(self, checkpoint: Checkpoint) -> None:
         """Where episodes cannot be replayed, a change would not show, so the baselines are measured again."""
@@ -206,6 +231,7 @@ class TrainingRun:
             self._optimiser.restore(checkpoint.weights.get("optimiser", {}))
             self._best, place = checkpoint.weights.get("best", {}), checkpoint.place
             self._starting = checkpoint.weights.get("starting", {})
+            self._pace = Pace.model_validate(place.get("pace", {}))
             self._progress.restart_clock(checkpoint.place["elapsed_s"])
             self._progress.log("Resuming from the last checkpoint.")
         for name in _APPENDED:

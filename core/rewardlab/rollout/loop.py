@@ -3,9 +3,12 @@
 import contextlib
 import functools
 import random
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from multiprocessing.pool import ThreadPool  # whose threads, unlike an executor's, cannot keep a process from ending
 
+from rewardlab.envs import watchdog
 from rewardlab.envs.contract import Observation
 from rewardlab.envs.registry import EnvFactory, spec_of
 from rewardlab.envs.replies import ReplyReader
@@ -25,32 +28,46 @@ class _Environments:
     """Does the environments' work: at once and in order, or, where it is slow, in threads that report when done."""
 
     def __init__(self, threads: int) -> None:
-        self._pool = ThreadPoolExecutor(threads) if threads > 1 else None
+        self._pool = ThreadPool(threads) if threads > 1 else None
         self._running: set[Future[Rollout]] = set()
+        self._threads: set[int] = set()
         self._done: list[Rollout] = []
+        self._is_closing = False
         self.open: dict[int, Rollout] = {}
 
     def start(self, rollout: Rollout, work: Callable[[], None]) -> None:
         self.open[rollout.index] = rollout
         if self._pool:
-            self._running.add(self._pool.submit(self._do, rollout, work))
+            self._running.add(future := Future())
+            self._pool.apply_async(self._do, (rollout, work), {}, future.set_result, future.set_exception)
         else:
             self._done.append(self._do(rollout, work))
 
     def done(self, *, block: bool) -> list[Rollout]:
         if self._running:
-            ended, self._running = wait(self._running, None if block else 0, FIRST_COMPLETED)
+            ended, self._running = wait(self._running, watchdog.WATCH_S if block else 0, FIRST_COMPLETED)
+            if late := self._overdue():
+                raise late
             return sorted((future.result() for future in ended), key=lambda rollout: rollout.index)
         done, self._done = self._done, []
         return done
 
     def close(self) -> None:
         if self._pool:
-            self._pool.shutdown(cancel_futures=True)
+            self._is_closing = True
+            while wait(self._running, watchdog.WATCH_S).not_done and not self._overdue():
+                pass
+            self._pool.close()
         for rollout in list(self.open.values()):
             self._close(rollout)
 
+    def _overdue(self) -> Exception | None:
+        return next(filter(None, map(watchdog.overdue, list(self._threads))), None)
+
     def _do(self, rollout: Rollout, work: Callable[[], None]) -> Rollout:
+        self._threads.add(threading.get_ident())
+        if self._is_closing:
+            return rollout
         work()
         if rollout.over:
             rollout.finish()
@@ -60,7 +77,7 @@ class _Environments:
     def _close(self, rollout: Rollout) -> None:
         with contextlib.suppress(Exception):  # the others must be closed too
             rollout.env.close()
-        del self.open[rollout.index]
+        self.open.pop(rollout.index, None)
 
 
 def play(

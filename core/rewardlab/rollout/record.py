@@ -1,5 +1,6 @@
 """One episode while it is played, and the record that it leaves."""
 
+import contextlib
 import copy
 import hashlib
 import math
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rewardlab.config import Mode
+from rewardlab.envs import watchdog
 from rewardlab.envs.contract import Env, Observation, Transition
 from rewardlab.envs.replies import TOKEN_IDS, ReplyReader
 from rewardlab.episode import Action, Episode, Step
@@ -16,6 +18,7 @@ from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import as_json, compact_json
 from rewardlab.rollout.policy import Reply, Turn
 
+MAX_OBSERVATION_CHARACTERS = 1_000_000
 NOT_FINITE = "which is not a finite number"
 
 
@@ -45,7 +48,11 @@ class Rollout:
         return Turn(self.env.spec, mode, self.index, self.seed, observations, completions, self.rng)
 
     def begin(self) -> None:
-        self._guarded(lambda: self.observations.append(self.env.reset(self.seed)))
+        def reset() -> None:
+            with self._watched("reset"):
+                self.observations.append(_within_limits(self.env.reset(self.seed)))
+
+        self._guarded(reset)
 
     def answer(self, reply: Reply, reader: ReplyReader, mode: Mode) -> None:
         """Play the action or the plan in `reply`, or the fallback if it holds none."""
@@ -80,9 +87,14 @@ class Rollout:
         except Exception as error:
             self.error, self.over = describe(error), True
 
+    def _watched(self, what: str) -> contextlib.AbstractContextManager[None]:
+        return watchdog.watched(f"{what} of seed {self.seed}", watchdog.limit_for(self.env.spec))
+
     def _step(self, action: Action, reply: Reply, parsed_ok: bool) -> None:
         self.actions.append(action)
-        transition = self.env.step(copy.deepcopy(action))
+        with self._watched(f"step {len(self.actions)} ({str(action)[:100]})"):
+            transition = self.env.step(copy.deepcopy(action))
+        _within_limits(transition.observation)
         for name, value in transition.terms.items():
             if not math.isfinite(value):
                 raise ValueError(f"the reward term {name!r} is {value}, {NOT_FINITE}")
@@ -110,7 +122,8 @@ class Rollout:
         record: dict[str, Any] = {"cumulative_reward": total}
 
         def add_result() -> None:
-            result = self.env.result()
+            with self._watched("result"):
+                result = self.env.result()
             if result.tally is not None and not math.isfinite(result.tally):
                 raise ValueError(f"the tally is {result.tally}, {NOT_FINITE}")
             truth = as_json(result.truth)
@@ -140,6 +153,13 @@ class Rollout:
         if self.episode.is_unearned:
             denied = {"won_by_fallback": True, "success": None if self.episode.success is None else False}
             self.episode = self.episode.model_copy(update=denied)
+
+
+def _within_limits(observation: Observation) -> Observation:
+    texts = (value for value in (observation.text, *observation.data.values()) if isinstance(value, str))
+    if (longest := max(map(len, texts), default=0)) > MAX_OBSERVATION_CHARACTERS:
+        raise RewardLabError(f"An observation has {longest:,} characters; the limit is {MAX_OBSERVATION_CHARACTERS:,}.")
+    return observation
 
 
 def _rounded(reward: float) -> float:

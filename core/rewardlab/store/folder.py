@@ -76,6 +76,13 @@ def is_published(name: str) -> bool:
     return _IN_A_TEST.sub("", name) in _EVIDENCE or _ADAPTER_FILE.fullmatch(name) is not None
 
 
+class Ending(BaseModel, frozen=True):
+    """Where and why GRPO ended before its last step."""
+
+    step: int
+    reason: str
+
+
 class RunRecord(BaseModel):
     """run.json."""
 
@@ -96,6 +103,7 @@ class RunRecord(BaseModel):
     model_revision: str | None = None
     warm_start_source: Literal["none", "explored", "expert", "file"] = "none"
     untrained_from: str | None = None  # a run with the same model and tasks, whose pre_eval.jsonl was copied
+    ended: Ending | None = None
     seeds: dict[str, dict[str, int]] = Field(default_factory=dict)  # purpose -> first, count
     packages: dict[str, str] = Field(default_factory=dict)
     hardware: dict[str, Any] = Field(default_factory=dict)
@@ -104,6 +112,11 @@ class RunRecord(BaseModel):
     def date(self) -> datetime.date:
         """The day that a chat template is told, so that a prompt is the same whenever it is made again."""
         return datetime.datetime.fromisoformat(self.created_at_utc).date()
+
+    @property
+    def steps_done(self) -> int:
+        """By a run that has finished."""
+        return self.ended.step if self.ended else int(self.config.get("steps", 1))
 
     def seed_range(self, purpose: str) -> range:
         span = self.seeds.get(purpose, {})

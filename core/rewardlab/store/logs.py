@@ -2,27 +2,43 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from rewardlab.episode import Episode, episode_line
-from rewardlab.files import read_text
+from rewardlab.files import naming, read_text, replace
 
 Row = dict[str, Any]
+
+_FORMULA = re.compile(r"'*[=+@\t\r-]")
+
+
+def _cell(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running a text as a formula."""
+    if isinstance(value, str) and _FORMULA.match(value) and to_number(value) is None:
+        return f"'{value}"
+    return f"{value:.8g}" if isinstance(value, float) else value
+
+
+def _unguarded(text: str) -> str:
+    return text.removeprefix("'") if _FORMULA.match(text) else text
 
 
 def append_rows(path: Path, rows: Sequence[Row]) -> None:
     """Add whole lines in one write, after a header if the file is new. An older file keeps its own columns."""
     if not rows:
         return
-    with path.open("a+", encoding="utf-8", newline="") as file:
+    with naming(path), path.open("a+", encoding="utf-8", newline="") as file:
         file.seek(0)
         text, header = io.StringIO(), next(csv.reader(file), None)
-        writer = csv.DictWriter(text, header or list(rows[0]), lineterminator="\n", extrasaction="ignore")
+        writer = csv.DictWriter(
+            text, list(map(_unguarded, header or rows[0])), lineterminator="\n", extrasaction="ignore"
+        )
         if header is None:
-            writer.writeheader()
-        writer.writerows({k: f"{v:.8g}" if isinstance(v, float) else v for k, v in row.items()} for row in rows)
+            writer.writerow({name: _cell(name) for name in writer.fieldnames})
+        writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
         file.write(text.getvalue())
 
 
@@ -31,11 +47,11 @@ def write_rows(path: Path, rows: Sequence[Row]) -> None:
     draft = path.with_name(f".{path.name}.tmp")
     draft.write_bytes(b"")
     append_rows(draft, rows)
-    draft.replace(path)
+    replace(draft, path)
 
 
 def append_episodes(path: Path, episodes: Iterable[Episode]) -> None:
-    with path.open("a", encoding="utf-8", errors="replace", newline="") as file:
+    with naming(path), path.open("a", encoding="utf-8", errors="replace", newline="") as file:
         file.write("".join(map(episode_line, episodes)))
 
 
@@ -43,7 +59,8 @@ def read_rows(path: Path) -> list[dict[str, str]]:
     """The whole lines of one of our logs, as text; none if the file is not there yet."""
     if not path.exists():
         return []
-    return list(csv.DictReader(read_text(path).split("\n")[:-1], restval=""))
+    rows = csv.DictReader(read_text(path).split("\n")[:-1], restval="")
+    return [{_unguarded(name): _unguarded(cell) for name, cell in row.items() if name is not None} for row in rows]
 
 
 def to_number(cell: str | None) -> float | None:

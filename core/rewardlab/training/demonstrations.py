@@ -9,6 +9,8 @@ from typing import Any
 from rewardlab.envs.contract import EnvSpec, Message
 from rewardlab.envs.prompts import as_prompted
 from rewardlab.envs.tool_actions import call_message, plain_reply
+from rewardlab.episode import Step
+from rewardlab.files import as_json
 from rewardlab.rollout.policies.model import ModelPolicy
 from rewardlab.rollout.policy import Turn
 from rewardlab.rollout.record import Rollout
@@ -36,9 +38,28 @@ def demonstration(policy: ModelPolicy, turn: Turn, answer: Any) -> Sample | None
     return draft.sample
 
 
+def _state(rollout: Rollout, step: Step) -> tuple[str, Any]:
+    """With its data, which may show a change that the text does not."""
+    observation = rollout.observations[step.step]
+    return observation.text, as_json(observation.data)
+
+
+def _without_detours(rollout: Rollout) -> list[Step]:
+    """Where an observation says all, the turns between two visits to it were of no use, unless they paid."""
+    kept: list[Step] = []
+    states = [_state(rollout, step) for step in rollout.steps]
+    for step in rollout.steps:
+        seen = [states[each.step] for each in kept]
+        if (here := states[step.step]) in seen and sum(each.reward for each in kept[seen.index(here) :]) <= 0:
+            del kept[seen.index(here) :]
+        kept.append(step)
+    return kept
+
+
 def demonstrations(rollout: Rollout, policy: ModelPolicy) -> list[Sample]:
-    """The episode as the model would have written it, without the turns that broke a rule."""
-    sound = [step for step in rollout.steps if step.parsed_ok and not step.rule_violations]
+    """The episode as the model would have written it, without the turns that broke a rule or led nowhere."""
+    steps = rollout.steps if rollout.env.spec.needs_history else _without_detours(rollout)
+    sound = [step for step in steps if step.parsed_ok and not step.rule_violations]
     if policy.mode == "plan":
         samples = [demonstration(policy, rollout.turn("plan", after=0), [step.action for step in sound])]
     else:

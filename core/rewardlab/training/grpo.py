@@ -32,11 +32,16 @@ class StepReport:
 
 
 def grpo_step(
-    step: int, replicas: Replicas, optimiser: Optimiser, config: RunConfig, starting: Weights | None = None
+    step: int,
+    replicas: Replicas,
+    optimiser: Optimiser,
+    config: RunConfig,
+    starting: Weights | None = None,
+    time_spent: float = 0.0,
 ) -> StepReport:
     """Steps count from 1. All randomness comes from the run's seed and the step.
 
-    `starting` is the adapter towards which `config.kl` pulls.
+    `starting` is the adapter towards which `config.kl` pulls. `time_spent` is a share of the time for all steps.
     """
     started, variant = time.perf_counter(), VARIANTS[config.loss]
     tasks = seeds.grpo_seeds(config.seed)[(step - 1) * config.tasks_per_step : step * config.tasks_per_step]
@@ -53,7 +58,7 @@ def grpo_step(
     shuffling = random.Random(f"{config.seed}/{step}")
     batches = minibatches(experiences, config.updates_per_step, shuffling, replicas.spec.needs_history)
 
-    decay = 1 - (step - 1) / config.steps
+    decay = 1 - min(max((step - 1) / config.steps, time_spent if step > 1 else 0), 1)
     learning_rate = config.learning_rate * decay
     loss = ClippedLoss(variant.clip_high, config.entropy_bonus * decay, config.kl)
     totals: Counter[str] = Counter()

@@ -2,7 +2,9 @@
 
 import heapq
 import itertools
+import math
 import random
+import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from rewardlab.config import RunConfig
@@ -33,18 +35,23 @@ def worth_imitating(rollouts: Iterable[Rollout]) -> list[Rollout]:
     return [rollout for reward, _, rollout in in_order if rollout.episode.success or reward > total / count]
 
 
-def imitate(samples: Sequence[Sample], replicas: Replicas, config: RunConfig) -> Iterator[float]:
-    """Maximise the likelihood of the samples' choices, yielding each update's loss."""
+def imitate(
+    samples: Sequence[Sample], replicas: Replicas, config: RunConfig, seconds: float = math.inf
+) -> Iterator[float]:
+    """Maximise the likelihood of the samples' choices, yielding each update's loss. It ends within `seconds`."""
     optimiser, rng = Optimiser(replicas), random.Random(f"{config.seed}/warm start")
     updates = config.warm_start_updates
     together = NEIGHBOURS_WITH_HISTORY if replicas.spec.needs_history else 1
     runs = [samples[start : start + together] for start in range(0, len(samples), together)]
     queue: list[Sample] = []
+    began = time.monotonic()
     for update in range(updates):
+        if (spent := (time.monotonic() - began) / seconds if update else 0) >= 1:
+            return
         if len(queue) < TURNS_PER_UPDATE:
             queue += itertools.chain(*rng.sample(runs, len(runs)))
         batch, queue = queue[:TURNS_PER_UPDATE], queue[TURNS_PER_UPDATE:]
         sums = optimiser.backward([Experience(sample, 1.0, 1 / len(batch)) for sample in batch], imitation_loss)
-        rise, fall = (update + 1) / max(1, updates // 10), 1 - update / updates
+        rise, fall = max((update + 1) / max(1, updates // 10), 10 * spent), 1 - max(update / updates, spent)
         optimiser.step(config.warm_start_learning_rate * min(rise, fall))
         yield sums["loss"]

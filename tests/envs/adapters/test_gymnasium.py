@@ -7,7 +7,9 @@ import pytest
 from rewardlab import RewardLabError, play_episode
 from rewardlab.envs.registry import env_factory, spec_of
 from rewardlab.rollout.loop import first_observation, play
-from rewardlab.rollout.policies.scripted import random_policy, replay_all
+from rewardlab.rollout.policies.scripted import play_scripts, random_policy, replay_all
+from rewardlab.training.demonstrations import demonstrations
+from support.tiny import tiny_policy
 
 
 def episodes(name, count=10, **options):
@@ -98,3 +100,12 @@ def test_it_trains_and_verifies(cli, train):
     env = ("--env", "gymnasium:Blackjack-v1")
     run, _ = train(*env, warm_start="explored", explore_episodes=20, steps=1)
     assert cli("verify", run.path, *env, "--json").json.items() >= {"ok": True, "replayed": True}.items()
+
+
+def test_a_warm_start_leaves_out_detours(tiny_model):
+    moves = ["up", "right", "left", "down", "down", "right", "down", "right", "right"]
+    make_env = env_factory("gymnasium:FrozenLake-v1", {"is_slippery": "no"})
+    (rollout,) = play_scripts(make_env, [0], [[{"action": move} for move in moves]])
+    policy = tiny_policy(tiny_model)
+    imitated = [json.loads(policy.chat.text(sample.reply))["action"] for sample in demonstrations(rollout, policy)]
+    assert rollout.episode.success and imitated == moves[3:]

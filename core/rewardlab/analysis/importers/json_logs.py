@@ -17,7 +17,7 @@ MAX_NESTING = 8  # values deeper than this in a row are not columns
 
 _USUAL_LISTS = ("log_history", "episodes")
 _WITHIN_AN_EPISODE = ("steps", "turns", "trajectory", "messages", "actions", "transitions", "trace")
-_FENCE_OR_COMMENTS = re.compile(r"(?:(?:```|//|#).*\n){1,20}")
+_FENCE_OR_COMMENTS = re.compile(r"(?:\s*(?:(?:```|//|#).*\n|/\*[^*]*\*/)){1,20}")
 _STAGE = re.compile(r"train|eval|valid|base|before|after|random|^(pre|post|test)(?![a-z])", re.IGNORECASE)
 
 
@@ -143,7 +143,8 @@ def read_document(text: str, name: str) -> Table | None:
 
 
 def read_json_lines(text: str, name: str) -> Table | None:
-    head = [line.strip() for line in text[:MEGABYTE].split("\n", 200)[:200] if line.strip()]
+    lines = map(str.strip, text[:MEGABYTE].split("\n", 200)[:200])
+    head = [line for line in lines if line and not line.startswith(("#", "//"))]
     if 2 * sum(line.lstrip("[").startswith("{") for line in head) < max(len(head), 1):
         return None
     return _read_objects(text, name, among_output=False)

@@ -10,6 +10,7 @@ from typing import Any
 from rewardlab.errors import RewardLabError, unknown
 
 MAX_BYTES, MAX_COLUMNS = 200_000_000, 5000
+MOST_NAMED = 20  # places in a message
 GROUP = "list_name"  # the column that says from which of a document's lists a row came
 
 _TRUTHS = {"true": True, "yes": True, "y": True, "1": True, "false": False, "no": False, "n": False, "0": False}
@@ -107,6 +108,7 @@ def find_decimal_mark(cells: Iterable[str]) -> str | None:
     return None
 
 
-def name_places(places: Sequence[str], most: int = 20) -> str:
-    more = f" and {len(places) - most:,} more" if len(places) > most else ""
-    return ", ".join(places[:most]) + more
+def name_places(places: Sequence[str], most: int = MOST_NAMED, count: int | None = None) -> str:
+    """`count` is how many there are, if `places` holds only the first."""
+    rest = (count or len(places)) - most
+    return ", ".join(places[:most]) + (f" and {rest:,} more" if rest > 0 else "")

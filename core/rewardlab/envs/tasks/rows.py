@@ -14,13 +14,12 @@ import ijson
 
 from rewardlab.envs.tasks.table import table_rows
 from rewardlab.errors import RewardLabError, describe
-from rewardlab.files import MEGABYTE, as_json, read_text
+from rewardlab.files import MAX_LINE_BYTES, MEGABYTE, as_json, read_text
 
 Row = dict[str, Any]
 Placed = tuple[str, Row]  # with its place, such as "line 3"
 
 READ_WHOLE_BYTES = 8 * MEGABYTE
-MAX_ROW_CHARACTERS = 10 * MEGABYTE
 _WRAPPERS = ("data", "rows", "tasks", "examples", "items", "questions", "problems", "samples", "records", "train")
 _COMMENTS = ("#", "//")
 
@@ -54,10 +53,12 @@ def _opened(path: Path) -> TextIO:
     return gzip.open(path, "rt", encoding="utf-8-sig") if path.suffix == ".gz" else path.open(encoding="utf-8-sig")
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
+def _lines(path: Path, limit: int = MEGABYTE) -> Iterator[tuple[int, str]]:
     """Those that hold something, cut at the limit."""
     with _opened(path) as file:
-        for number, raw in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS), ""), start=1):
+        for number, raw in enumerate(iter(lambda: file.readline(limit), ""), start=1):
+            if len(raw) == MAX_LINE_BYTES:
+                raise RewardLabError(f"{path}, line {number}, is over the limit of {MAX_LINE_BYTES // MEGABYTE} MB.")
             if (line := raw.strip().lstrip("\ufeff")) and not line.startswith(_COMMENTS):
                 yield number, line
 
@@ -68,7 +69,7 @@ def _is_json(path: Path) -> bool:
 
 def _json_rows(path: Path) -> Iterator[Placed]:
     head = [line for _, line in itertools.islice(_lines(path), 2)]
-    if len(head) == 2 and head[0].endswith(("}", "},", "]", '"')) and len(head[0]) < MAX_ROW_CHARACTERS - 2:
+    if len(head) == 2 and head[0].endswith(("}", "},", "]", '"')) and len(head[0]) < MEGABYTE - 2:
         values: Iterable[tuple[str, Any]] = _json_lines(path)
     else:
         items = _small_document(path) if _is_small(path) else _large_document(path, head[0] if head else "")
@@ -80,12 +81,11 @@ def _json_rows(path: Path) -> Iterator[Placed]:
 
 
 def _json_lines(path: Path) -> Iterator[tuple[str, Any]]:
-    for number, line in _lines(path):
+    for number, line in _lines(path, MAX_LINE_BYTES):
         try:
             yield f"line {number}", json.loads(line.removesuffix(","))
         except json.JSONDecodeError as error:
-            why = "is over the limit of 10 MB" if len(line) >= MAX_ROW_CHARACTERS - 2 else f"is not JSON ({error.msg})"
-            raise RewardLabError(f"{path}, line {number}, {why}.") from error
+            raise RewardLabError(f"{path}, line {number}, is not JSON ({error.msg}).") from error
 
 
 def _small_document(path: Path) -> list[Any]:
@@ -123,7 +123,11 @@ def _large_document(path: Path, start: str) -> Iterator[Any]:
         prefix = "item"
         if start.startswith("{"):
             file.seek(skipped)
-            arrays = (name for name, event, _ in ijson.parse(file) if event == "start_array" and name in _WRAPPERS)
+            arrays = (
+                name
+                for name, event, _ in ijson.parse(file, multiple_values=True)
+                if event == "start_array" and name in _WRAPPERS
+            )
             prefix = f"{next(arrays, '')}.item".removeprefix(".item")
         file.seek(skipped)
         yield from ijson.items(file, prefix, use_float=True, multiple_values=True)

@@ -1,7 +1,5 @@
 """Where an environment says that an episode succeeded, and which actions a turn allows."""
 
-import contextlib
-import random
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,7 +8,6 @@ from typing import Any
 from rewardlab.envs import probing
 from rewardlab.envs.adapters.openenv.adapter import OpenEnvAdapter, Setup
 from rewardlab.envs.adapters.options import lookup
-from rewardlab.envs.schemas.values import sample_value
 from rewardlab.errors import RewardLabError
 
 EPISODES, TURNS = 8, 20
@@ -47,13 +44,12 @@ def look_around(setup: Setup, make_env: Callable[[], OpenEnvAdapter]) -> Sightin
     seen, deadline = Sightings(), time.monotonic() + probing.BUDGET_S
     for seed in range(EPISODES):
         try:
-            with contextlib.closing(make_env()) as env:
-                for _ in _random_turns(env, seed):
-                    last, state = env.outcomes[-1], env.session.state() if env.session else {}
-                    seen.moments.append(({"state": state, **last.observation}, last.done))
-                    seen.menu = seen.menu or setup.menu(last, env.spec.action_schema)[0]
-                    if len(seen.moments) > 1 and time.monotonic() > deadline:
-                        return seen
+            for env in _random_turns(make_env(), seed):
+                last, state = env.outcomes[-1], env.session.state() if env.session else {}
+                seen.moments.append(({"state": state, **last.observation}, last.done))
+                seen.menu = seen.menu or setup.menu(last, env.spec.action_schema)[0]
+                if len(seen.moments) > 1 and time.monotonic() > deadline:
+                    return seen
         except RewardLabError:
             raise
         except Exception:  # `check` reports what breaks
@@ -61,12 +57,6 @@ def look_around(setup: Setup, make_env: Callable[[], OpenEnvAdapter]) -> Sightin
     return seen
 
 
-def _random_turns(env: OpenEnvAdapter, seed: int) -> Iterator[None]:
-    observation, rng = env.reset(seed), random.Random(seed)
-    yield
-    for _ in range(min(TURNS, env.spec.max_turns)):
-        transition = env.step(sample_value(observation.menu or env.spec.action_schema, rng))
-        observation = transition.observation
-        yield
-        if transition.done:
-            return
+def _random_turns(env: OpenEnvAdapter, seed: int) -> Iterator[OpenEnvAdapter]:
+    """The environment after its reset, and after each step."""
+    return (env for _ in probing.random_episode(lambda: env, seed, seed, TURNS))

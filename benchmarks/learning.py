@@ -1,0 +1,67 @@
+"""Whether the defaults learn tasks that were not written here. No setting is chosen for a task beyond what defines it.
+
+Usage: python -m benchmarks.learning [TASK ...] [--banking FILE] [--minutes N] [--out FOLDER]
+"""
+
+import argparse
+import subprocess
+import tempfile
+from pathlib import Path
+
+from rewardlab.analysis import wording
+from rewardlab.analysis.metrics import summaries
+from rewardlab.analysis.scores import REWARD, SUCCESS
+from rewardlab.cli.terminal import print_table
+from rewardlab.files import read_json
+from rewardlab.processes import module_command
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder
+from rewardlab.store.status import read_status
+
+TASKS = {
+    "banking": "--reward exact --tasks",
+    "blackjack": "--env gymnasium:Blackjack-v1 --eval-episodes 2000",
+    "frozen_lake": "--env gymnasium:FrozenLake-v1 --option is_slippery=no --option random_map=4",
+    "baby_ai": "--env gymnasium:BabyAI-GoToLocalS5N2-v0 --option max_turns=10",
+    "guess": "--env textarena:GuessTheNumber-v0",
+    "chain_sum": "--env reasoning-gym:chain_sum --option max_terms=2 --option max_digits=2",
+    "medium": "--env collider --option difficulty=medium",
+    "stellarator": "--env stellarator",
+}
+TWICE_AS_LONG = ("medium", "stellarator")
+
+
+def row(name: str, run: RunFolder) -> list[str]:
+    status = read_status(run)
+    if status.state != "finished":
+        return [name, *[""] * 5, status.last_error or status.state]
+    metrics, measure = read_json(run / names.METRICS), REWARD if name == "blackjack" else SUCCESS
+    players = summaries(metrics)
+    found = [players.get(who, {}).get(measure) for who in ("random", "pre", "warm_start", "post")]
+    gain = metrics["post_against"].get("warm_start", metrics["comparison"])
+    took = f"{run.record().steps_done} steps, {status.elapsed_s / 60:.1f} min"
+    return [name, *(wording.amount(measure, each) for each in found), wording.difference(gain), took]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", help=", ".join(TASKS))
+    parser.add_argument("--banking", help="Messages of BANKING77, with the columns question and answer.")
+    parser.add_argument("--minutes", type=float, default=15)
+    parser.add_argument("--out", type=Path, help="Keeps the runs.")
+    given = parser.parse_args()
+    rows = [["Task", "Random", "Untrained", "Warm start", "Final", "GRPO's own gain in reward", "Took"]]
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in given.tasks or TASKS:
+            if name == "banking" and not given.banking:
+                rows.append([name, *[""] * 5, "skipped: it needs --banking"])
+                continue
+            run, minutes = RunFolder((given.out or Path(scratch)) / name), given.minutes * (1 + (name in TWICE_AS_LONG))
+            flags = [*TASKS[name].split(), *[given.banking] * (name == "banking"), "--minutes", str(minutes)]
+            subprocess.run(module_command("rewardlab", "train", *flags, "--out", str(run.path)), check=False)
+            rows.append(row(name, run))
+    print_table(rows)
+
+
+if __name__ == "__main__":
+    main()
