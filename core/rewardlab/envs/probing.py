@@ -16,6 +16,7 @@ from rewardlab.envs.schemas.values import sample_value
 from rewardlab.errors import RewardLabError
 
 FEWEST_SEEDS, MOST_SEEDS = 2, 40
+OTHER_SEED = 1009  # a prime, so that tasks that come round in a cycle do not look alike
 BUDGET_S = 2.0
 LONG_EPISODE_CHARACTERS = 1000
 STEP_CHARACTERS = 5000  # of different prompts in one episode of each of a step's tasks
@@ -83,7 +84,7 @@ def probe_seeds(make_env: Callable[[], Env]) -> SeedProbe:
         turns.append(len(first) if first and first[-1][2] else math.inf)
         totals.add(sum(float(reward) for _, reward, _ in first[1:]))
         repeats = not differ(first, transcript(seed, seed, len(first) - 1))
-        varies = varies or differ(first, transcript(seed + MOST_SEEDS, seed, len(first) - 1))
+        varies = varies or differ(first, transcript(seed + OTHER_SEED, seed, len(first) - 1))
         if not repeats or (seed + 1 >= FEWEST_SEEDS and time.perf_counter() - started > BUDGET_S):
             break
     pace = (time.perf_counter() - started) / max(played, 1)

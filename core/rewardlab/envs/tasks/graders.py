@@ -42,7 +42,9 @@ def exact(reply: str, answer: Any, *, case_matters: bool = False) -> bool:
 
 def final_number(text: str) -> Fraction | None:
     """The first after the last ####, \\boxed or "answer is"; without those, the last."""
-    text = _FRACTION.sub(r"\1/\2", text.replace("−", "-").replace("{,}", ",").replace("\\$", "$"))
+    text = _FRACTION.sub(
+        r"\1/\2", unicodedata.normalize("NFKC", text).replace("−", "-").replace("{,}", ",").replace("\\$", "$")
+    )
     marks = list(_MARK.finditer(text))
     is_worked = marks and marks[-1][0].lower().startswith("answer") and "=" in text[marks[-1].end() :]
     found = (_NUMBER.search(text, marks[-1].end()) if marks and not is_worked else None) or [

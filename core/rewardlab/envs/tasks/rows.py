@@ -21,7 +21,7 @@ Placed = tuple[str, Row]  # with its place, such as "line 3"
 
 READ_WHOLE_BYTES = 8 * MEGABYTE
 _WRAPPERS = ("data", "rows", "tasks", "examples", "items", "questions", "problems", "samples", "records", "train")
-_COMMENTS = ("#", "//")
+_COMMENTS = ("#", "//", "```")
 
 
 def read_rows(path: Path, names: Collection[str]) -> Iterator[Placed]:

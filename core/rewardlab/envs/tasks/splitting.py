@@ -30,6 +30,7 @@ FINAL_SHARE, FEWEST_FINAL, MOST_FINAL = 0.2, 6, 10_000
 CHECKPOINT_SHARE, FEWEST_CHECKPOINT, MOST_CHECKPOINT = 0.1, 2, 1000
 MOST_LISTED_ANSWERS, LISTED_ANSWER_CHARACTERS, ROWS_PER_LISTED_ANSWER = 100, 60, 4
 _IDENTIFIER = re.compile(r"(?i)(^|_)(id|idx|index|uid|uuid)$")
+_DIGIT = re.compile(r"\d")
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
 _KEY, _EXACT, _DIGEST, _OFFSET, _ANSWER = range(5)
 
@@ -74,6 +75,7 @@ class _Spool:
         self.columns: Columns | None = None
         self.answers: dict[str, int] = {}  # each short one's number, while they are few
         self.unanswered: str | None = None
+        self.unnumbered: str | None = None
         self.longest_answer = 0
         self.recased = 0  # answers that stand in their prompt, in other capitals
 
@@ -112,6 +114,7 @@ class _Spool:
             self.unanswered = self.unanswered or place
             return 0
         text = str(answer).strip()
+        self.unnumbered = self.unnumbered or (None if _DIGIT.search(text) else f"{place} has the answer {text[:40]!r}")
         self.longest_answer = max(self.longest_answer, len(text))
         self.recased += text not in content and text.casefold() in content.casefold()
         if isinstance(answer, list | dict) or len(text) > LISTED_ANSWER_CHARACTERS:
@@ -182,6 +185,7 @@ def split_tasks(
         final_tasks=_tasks(held),
         repeated=rows - sum(map(len, splits.values())),
         unanswered=spool.unanswered,
+        unnumbered=spool.unnumbered,
         few_answers=few_answers,
         longest_answer=spool.longest_answer,
         case_matters=spool.recased > rows / 2 and not few_answers,

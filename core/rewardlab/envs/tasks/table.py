@@ -11,6 +11,7 @@ from rewardlab.errors import RewardLabError
 
 HEAD_LINES = 20
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{0,12}[1-9]|\.0)?")  # one that is written the same way again
+_DECIMAL_COMMA = re.compile(r"-?(0,[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}))")
 
 csv.field_size_limit(10_000_000)
 
@@ -25,6 +26,10 @@ class _Layout:
     header_line: int
     names: list[str]
     is_padded: bool  # with spaces around its delimiters
+
+    def with_point(self, cell: str) -> str:
+        """A spreadsheet that puts semicolons between cells writes decimal commas."""
+        return cell.replace(",", ".") if self.delimiter == ";" and _DECIMAL_COMMA.fullmatch(cell.strip()) else cell
 
 
 def _layout(file: TextIO, known: Collection[str]) -> _Layout | None:
@@ -54,7 +59,7 @@ def _cells(file: TextIO, layout: _Layout, name: str) -> Iterator[tuple[int, list
                     f"{name}, line {start}, has {len(cells)} cells, but the header has {len(layout.names)}. "
                     f"Put quotation marks around a text that holds {layout.delimiter!r}."
                 )
-            if any(map(str.strip, cells)) and cells != layout.names:
+            if any(map(str.strip, cells)) and cells != layout.names and cells != ["```"]:
                 yield start, cells
             start = layout.header_line + reader.line_num + 1
     except csv.Error as error:
@@ -72,14 +77,18 @@ def table_rows(opened: Callable[[], TextIO], known: Collection[str], name: str) 
     with opened() as file:
         for _, cells in _cells(file, layout, name):
             filled = ((at, cell) for at in numeric if at < len(cells) and (cell := cells[at].strip()))
-            if not (numeric := numeric - {at for at, cell in filled if not _NUMBER.fullmatch(cell)}):
+            if not (numeric := numeric - {at for at, cell in filled if not _NUMBER.fullmatch(layout.with_point(cell))}):
                 break
     with opened() as file:
         for line, cells in _cells(file, layout, name):
             padded = enumerate(itertools.zip_longest(layout.names, cells, fillvalue=""))
             yield (
                 f"line {line}",
-                {each: _number(cell) if at in numeric else cell for at, (each, cell) in padded if each},
+                {
+                    each: _number(layout.with_point(cell)) if at in numeric else cell
+                    for at, (each, cell) in padded
+                    if each
+                },
             )
 
 

@@ -32,6 +32,7 @@ class About(BaseModel, frozen=True):
     final_tasks: int  # with rows that differ only in spaces or capitals counted once
     repeated: int = 0  # rows that were left out, being there already or among the final tasks
     unanswered: str | None = None  # the place of the first row with no answer
+    unnumbered: str | None = None  # and of the first whose answer holds no number
     few_answers: tuple[str, ...] = ()  # those of the training rows, if each comes often
     longest_answer: int = 0
     case_matters: bool = False  # as where the task is to change capitals

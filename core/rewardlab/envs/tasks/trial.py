@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rewardlab.envs.adapters.isolation import Isolation
-from rewardlab.envs.tasks.graders import final_number
 from rewardlab.envs.tasks.rewards import BuiltIn, Function, Graded, Reward
 from rewardlab.envs.tasks.task_set import About
 from rewardlab.errors import RewardLabError, describe
@@ -22,7 +21,7 @@ class Tried:
 
 def try_reward(reward: Reward, graded: Graded, about: About | None) -> Tried:
     if isinstance(reward, BuiltIn):
-        return Tried(_with_answers(reward, graded, about))
+        return Tried(_with_answers(reward, about))
     if missing := reward.missing(graded):
         columns = f"The columns are: {', '.join(graded.row)[:300] or 'none'}."
         raise RewardLabError(f"The reward {reward.name} takes {missing!r}, which is no column of the tasks. {columns}")
@@ -60,12 +59,12 @@ def _scores(reward: Function, batch: Sequence[Graded], failures: list[BaseExcept
         return []
 
 
-def _with_answers(reward: BuiltIn, graded: Graded, about: About | None) -> BuiltIn:
+def _with_answers(reward: BuiltIn, about: About | None) -> BuiltIn:
     if about is None:
         raise RewardLabError(f"The reward {reward.name} needs --tasks with answers.")
     if about.unanswered:
         why = about.columns.answer_doubt or f"{about.unanswered}: its {about.columns.answer} is empty."
         raise RewardLabError(f"The reward {reward.name} needs an answer to each task. {why}")
-    if reward.name == "number" and final_number(str(graded.answer)) is None:
-        raise RewardLabError(f"The reward number needs numbers, but {about.name} has the answer {graded.answer!r:.60}.")
+    if reward.name == "number" and about.unnumbered:
+        raise RewardLabError(f"The reward number needs numbers, but {about.unnumbered}.")
     return replace(reward, case_matters=about.case_matters)
