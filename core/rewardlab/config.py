@@ -114,7 +114,9 @@ class CollectConfig(PolicySettings):
 class RunConfig(Settings):
     """A training run. A setting left as None follows the hardware."""
 
-    model: str | None = Field(default=None, description="A Hub model id or a folder. Default: by hardware.")
+    model: str | None = Field(
+        default=None, description="A Hub id, a folder, or a run to go on from. Default: by hardware."
+    )
     steps: int = Field(default=50, ge=1, le=100_000, description="GRPO steps.")
     minutes: float | None = Field(
         default=None, gt=0, le=100_000, description="Fit the run to this time. It then takes as many steps as fit."

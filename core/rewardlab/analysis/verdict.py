@@ -2,6 +2,7 @@
 
 import base64
 import shlex
+from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
@@ -42,6 +43,16 @@ def other_tasks(folder: RunFolder) -> list[str]:
     return lines
 
 
+def _history(record: RunRecord) -> Iterator[str]:
+    if record.parent:
+        yield f"This run went on from {record.parent}, so the model called untrained is that run's."
+    if record.extended_at:
+        steps = ", ".join(map(str, record.extended_at))
+        yield f"It had a verdict at step {steps}, and went on. Each such look makes a false verdict likelier."
+    if record.ended:
+        yield record.ended.reason
+
+
 def verdict_view(folder: RunFolder, metrics: dict[str, Any]) -> dict[str, Any]:
     record = folder.record()
     return {
@@ -49,7 +60,7 @@ def verdict_view(folder: RunFolder, metrics: dict[str, Any]) -> dict[str, Any]:
         "title": headline.title(metrics),
         "findings": [
             *headline.findings(metrics),
-            *([record.ended.reason] if record.ended else []),
+            *_history(record),
             *other_tasks(folder),
         ],
         "sentence": wording.verdict_sentence(metrics["comparison"]),

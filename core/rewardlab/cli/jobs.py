@@ -167,6 +167,7 @@ def stop(run: Run) -> None:
 @with_source_flags
 def resume(
     run: Run,
+    steps: Annotated[int | None, typer.Option(min=1, help="Train a finished run further, to this many in all.")] = None,
     sync: SyncRepo = None,
     on: On = None,
     time_limit: TimeLimit = None,
@@ -185,7 +186,9 @@ def resume(
     Example: rewardlab resume collider-1
     """
     from rewardlab.cli.results import print_outcome
-    from rewardlab.jobs.trust import relocate
+    from rewardlab.envs.registry import unnamed_code
+    from rewardlab.jobs.going_on import extend
+    from rewardlab.jobs.trust import relocate, untrusted_code
     from rewardlab.jobs.workers import check_resumable
     from rewardlab.store.folder import find_run
     from rewardlab.store.status import read_status
@@ -193,9 +196,15 @@ def resume(
     if is_follower():
         return follow()
     status = read_status(folder := find_run(run))
-    if not (status.job and not on and (status.is_away or status.state == "finished")):
-        if status.state in ("stopped", "failed") and (named := given_flags(flags)):
+    if steps or not (status.job and not on and (status.is_away or status.state == "finished")):
+        if (steps or status.state in ("stopped", "failed")) and (named := given_flags(flags)):
             relocate(folder, named)
+        if steps:
+            if untrusted_code(folder, [flags["env"], flags["tools"], *(flags["reward"] or ())]):
+                raise RewardLabError(
+                    f"This run uses outside code. If you trust it, add {unnamed_code(folder.record().config, {})}"
+                )
+            extend(folder, steps)
         check_resumable(folder, flags["env"], flags["tools"], *flags["reward"] or ())
         rental = rental_from(on or (status.job.hardware if status.job else None), time_limit, send, requirements, sync)
         if rental is None:

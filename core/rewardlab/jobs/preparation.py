@@ -17,16 +17,16 @@ from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.registry import EnvFactory, env_for, spec_of
 from rewardlab.errors import RewardLabError, blaming
 from rewardlab.files import write_json
+from rewardlab.jobs.going_on import inherited, parent_of, require_held_out, start_from, training_seeds
 from rewardlab.jobs.presets import find_preset
 from rewardlab.jobs.trust import untrusted_code
 from rewardlab.jobs.warm_start_file import read_demonstrations
-from rewardlab.model.source import find_model, find_policy_model
+from rewardlab.model.source import find_model, find_policy_model, trained_model
 from rewardlab.rollout.policies.scripted import expert_policy
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, RunRecord, evidence_root, require_empty
 from rewardlab.store.run_tasks import store_tasks
 from rewardlab.store.status import Status, write_status
-from rewardlab.training.variants import RESAMPLING_ROUNDS, VARIANTS
 
 MOST_TIMED_STEPS = 2000  # where only minutes are given
 _PACKAGES = (
@@ -54,7 +54,9 @@ def training_config(values: Mapping[str, Any]) -> RunConfig:
         values = {**values, "warm_start": "file"}
     given = RunConfig.parse(values)
     timed = {"steps": MOST_TIMED_STEPS} if given.minutes else {}
-    return RunConfig.parse({**spec_of(env_for(given)).training_defaults, **timed, **values})
+    with blaming("model"):
+        kept = inherited(parent, values) if (parent := parent_of(given.model)) else {}
+    return RunConfig.parse({**spec_of(env_for(given)).training_defaults, **timed, **kept, **values})
 
 
 def prepare_training(config: RunConfig, out: Path | None) -> RunFolder:
@@ -74,13 +76,22 @@ def prepare_training(config: RunConfig, out: Path | None) -> RunFolder:
     if config.warm_start_file:
         with blaming("warm_start_file"):
             others = [each.seed for each in read_demonstrations(config.warm_start_file, make_env, record).episodes]
-    if VARIANTS[config.loss].drops_equal_groups:
-        others += seeds.spare_seeds(config.seed, 0, RESAMPLING_ROUNDS * len(ranges["training"]))
-    if config.model:
-        with blaming("model"):
-            source = find_model(config.model)
-        record = record.model_copy(update={"model_id": source.name, "model_revision": source.revision})
-    return _claim(out, config, record, make_env, itertools.chain(*ranges.values(), others))
+    with blaming("model"):
+        parent = parent_of(config.model)
+        source = trained_model(parent) if parent else find_model(config.model) if config.model else None
+        if parent:
+            config = config.model_copy(
+                update=inherited(parent, config.model_dump()) | {"warm_start": config.warm_start}
+            )
+            require_held_out(parent, config, record, make_env)
+    model = {"model_id": source.name, "model_revision": source.revision} if source else {}
+    record = record.model_copy(
+        update=model | {"parent": parent and parent.name, "config": config.model_dump(mode="json")}
+    )
+    folder = _claim(out, config, record, make_env, itertools.chain(*ranges.values(), others, training_seeds(config)))
+    if parent:
+        start_from(parent, folder)
+    return folder
 
 
 def prepare_collection(config: CollectConfig, out: Path | None) -> RunFolder:

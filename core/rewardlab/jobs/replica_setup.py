@@ -66,7 +66,7 @@ def started_replicas(folder: RunFolder, progress: Progress) -> Iterator[Replicas
         in_all = f", in {replicas.size} processes" if replicas.size > 1 else ""
         progress.log(f"Loaded {record.model_id} on {hardware.name}{in_all}.")
         settled = config.model_dump(mode="json") | {
-            "model": record.model_id,
+            "model": config.model if record.parent else record.model_id,
             "adapted_layers": replicas.policy.loaded.adapted_layers,
         }
         machine = hardware.describe() | {"processes": replicas.size}

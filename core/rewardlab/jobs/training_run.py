@@ -1,9 +1,8 @@
 """A whole training run: evaluate, collect, warm start, GRPO with checkpoints, evaluate, report."""
 
-import functools
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -42,11 +41,6 @@ from rewardlab.training.warm_start import imitate, worth_imitating
 THIN_AFTER_BYTES = 200 * MEGABYTE
 REDRAW_S = 30.0  # the curves are drawn at checkpoints, but no more often than this
 
-_APPENDED = (
-    *(names.TRAINING_LOG, names.REWARD_COMPONENTS, names.CHECKPOINT_EVALS),
-    *(names.TRAINING_TASKS, names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES),
-)
-
 
 class TrainingRun:
     """The run is a list of stages, with a checkpoint after each. A resumed run repeats only the stage it was in."""
@@ -59,25 +53,22 @@ class TrainingRun:
         self._optimiser = Optimiser(replicas)
         self._best: Weights = {}
         self._starting: Weights = {}  # as GRPO found it, where it is needed again
+        self._parent: Weights = {}  # as the run found it, if it began from another's adapter
+        self._step = 0  # the last that is done
         self._pace = Pace(budget_s=self._config.minutes and 60 * self._config.minutes)
         self._told: set[str] = set()
         self._figure_thread = ThreadPoolExecutor(1)
         self._drawn_at = progress.elapsed_s
 
     def run(self) -> None:
-        config = self._config
-        steps = range(1, config.steps + 1)
-        stages: list[Callable[[], None]] = [self._evaluate_before, self._warm_start]
-        for start in range(0, config.steps, config.eval_every_steps):
-            stages.append(functools.partial(self._train, steps[start : start + config.eval_every_steps]))
+        config, preparing = self._config, [self._evaluate_before, self._warm_start]
         self._progress.plan(expected_work(config, self._spec))
         with self._figure_thread:
-            for index in range(self._restore(), len(stages)):
-                if self._pace.ended:
-                    break
+            done = self._restore()
+            while self._step < config.steps and not self._pace.ended:
                 self._replicas.forget()
-                stages[index]()
-                self._save(stages_done=index + 1)
+                preparing[done]() if done < len(preparing) else self._train_to_the_next_checkpoint()
+                self._save(stages_done=(done := done + 1))
         self._conclude()
 
     def _evaluate(self, who: str, played: Sequence[Episode] = ()) -> None:
@@ -139,8 +130,10 @@ class TrainingRun:
         self._evaluate_checkpoint(0)
         self._pace.began_s = self._progress.elapsed_s
 
-    def _train(self, steps: range) -> None:
-        config, folder = self._config, self._folder
+    def _train_to_the_next_checkpoint(self) -> None:
+        config, folder, every = self._config, self._folder, self._config.eval_every_steps
+        steps = range(self._step + 1, min((self._step // every + 1) * every, config.steps) + 1)
+        self._starting = self._starting or (self._model.copy_adapter() if config.kl else {})
         for step in steps:
             began, starting = self._progress.elapsed_s, self._starting if config.kl else None
             self._advance(step - 1, f"step {step}" + ("" if config.minutes else f" of {config.steps}"))
@@ -161,6 +154,7 @@ class TrainingRun:
             if self._pace.ended:
                 self._progress.log(self._pace.ended.reason)
                 break
+        self._step = step
         self._evaluate_checkpoint(step)
         for note in health_notes(folder):
             if note.name not in self._told:
@@ -207,15 +201,20 @@ class TrainingRun:
         logs.append_rows(self._folder / names.TRAINING_TASKS, rows)
 
     def _save(self, stages_done: int) -> None:
-        sizes = {name: path.stat().st_size for name in _APPENDED if (path := self._folder / name).exists()}
         weights = {"adapter": self._model.copy_adapter(), "best": self._best, "optimiser": self._optimiser.state()}
-        weights["starting"] = self._starting
-        place = {"legs_done": stages_done, "sizes": sizes, "elapsed_s": self._progress.elapsed_s}
+        weights |= {"starting": self._starting, "parent": self._parent}
+        place = {
+            "legs_done": stages_done,
+            "step": self._step,
+            "sizes": logs.appended_sizes(self._folder),
+            "elapsed_s": self._progress.elapsed_s,
+        }
         Checkpoint(weights, place | {"pace": self._pace.model_dump()}).save(self._folder / names.CHECKPOINT)
 
     def _keep_the_ruler(self, checkpoint: Checkpoint) -> None:
         """Where episodes cannot be replayed, a change would not show, so the baselines are measured again."""
-        if not self._spec.seeded:
+        if not self._spec.seeded and checkpoint.place["legs_done"] and (self._parent or not self._record.parent):
+            self._model.set_adapter(self._parent or self._model.copy_adapter())
             self._evaluate_before()
             if checkpoint.weights.get("starting") and (self._folder / names.EVALUATIONS["warm_start"]).exists():
                 self._model.set_adapter(checkpoint.weights["starting"])
@@ -226,15 +225,20 @@ class TrainingRun:
         place: dict[str, Any] = {"legs_done": 0, "sizes": {}}
         if (path := self._folder / names.CHECKPOINT).exists():
             checkpoint = Checkpoint.load(path)
+            self._parent = checkpoint.weights.get("parent", {})
             self._keep_the_ruler(checkpoint)
             self._model.set_adapter(checkpoint.weights["adapter"])
             self._optimiser.restore(checkpoint.weights.get("optimiser", {}))
             self._best, place = checkpoint.weights.get("best", {}), checkpoint.place
             self._starting = checkpoint.weights.get("starting", {})
-            self._pace = Pace.model_validate(place.get("pace", {}))
+            self._pace = Pace.model_validate(place.get("pace", self._pace))
+            by_stages = min(max(place["legs_done"] - 2, 0) * self._config.eval_every_steps, self._config.steps)
+            self._step = place.get("step", by_stages)
             self._progress.restart_clock(checkpoint.place["elapsed_s"])
-            self._progress.log("Resuming from the last checkpoint.")
-        for name in _APPENDED:
+            self._progress.log(
+                "Resuming from the last checkpoint." if place["legs_done"] else "Starting from the parent."
+            )
+        for name in logs.APPENDED:
             log, size = self._folder / name, place["sizes"].get(name, 0)
             if size > (log.stat().st_size if log.exists() else 0):
                 raise RewardLabError(f"{log} has lost rows since the checkpoint, so the run cannot resume.")

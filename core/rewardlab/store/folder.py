@@ -34,6 +34,7 @@ ADAPTER = "adapter"
 REPEATS = "repeats.json"
 TESTS = "tests"
 TASKS = "tasks"
+EARLIER = "earlier"
 
 # Who played the held-out seeds, in the order of a report: name in the metrics -> file.
 EVALUATIONS = {
@@ -104,6 +105,8 @@ class RunRecord(BaseModel):
     warm_start_source: Literal["none", "explored", "expert", "file"] = "none"
     untrained_from: str | None = None  # a run with the same model and tasks, whose pre_eval.jsonl was copied
     ended: Ending | None = None
+    parent: str | None = None  # the run from whose adapter this one began
+    extended_at: list[int] = Field(default_factory=list)  # the steps at which it had a verdict, and then went on
     seeds: dict[str, dict[str, int]] = Field(default_factory=dict)  # purpose -> first, count
     packages: dict[str, str] = Field(default_factory=dict)
     hardware: dict[str, Any] = Field(default_factory=dict)

@@ -9,9 +9,15 @@ from typing import Any
 
 from rewardlab.episode import Episode, episode_line
 from rewardlab.files import naming, read_text, replace
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder
 
 Row = dict[str, Any]
 
+APPENDED = (
+    *(names.TRAINING_LOG, names.REWARD_COMPONENTS, names.CHECKPOINT_EVALS),
+    *(names.TRAINING_TASKS, names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES),
+)
 _FORMULA = re.compile(r"'*[=+@\t\r-]")
 
 
@@ -53,6 +59,11 @@ def write_rows(path: Path, rows: Sequence[Row]) -> None:
 def append_episodes(path: Path, episodes: Iterable[Episode]) -> None:
     with naming(path), path.open("a", encoding="utf-8", errors="replace", newline="") as file:
         file.write("".join(map(episode_line, episodes)))
+
+
+def appended_sizes(folder: RunFolder) -> dict[str, int]:
+    """Of the files that a run appends to, and that resuming cuts back."""
+    return {name: (folder / name).stat().st_size for name in APPENDED if (folder / name).exists()}
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:

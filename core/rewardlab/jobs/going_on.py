@@ -1,0 +1,120 @@
+"""Training on from a finished run's adapter: as a new run, or as more steps of the same one.
+
+Either writes a checkpoint, from which the run then starts as if it were resumed.
+"""
+
+import json
+import shutil
+from collections.abc import Mapping
+from typing import Any
+
+import safetensors.numpy
+
+from rewardlab import seeds
+from rewardlab.config import RunConfig
+from rewardlab.envs.registry import EnvFactory, env_for
+from rewardlab.envs.tasks.task_set import TaskSet
+from rewardlab.errors import RewardLabError
+from rewardlab.files import write_atomically
+from rewardlab.model.source import trained_model
+from rewardlab.store import folder as names
+from rewardlab.store import logs
+from rewardlab.store.folder import RunFolder, RunRecord, folder_with
+from rewardlab.store.run_tasks import store_tasks, tasks_of
+from rewardlab.store.status import Status, read_status, write_status
+from rewardlab.training.variants import RESAMPLING_ROUNDS, VARIANTS
+
+_ADAPTER_SHAPE = ("lora_rank", "adapted_layers")
+_OF_A_VERDICT = (names.METRICS, names.REPORT, names.TESTS, names.EVALUATIONS["post"], names.EVALUATIONS["constant"])
+
+
+def parent_of(model: str | None) -> RunFolder | None:
+    """The run that `--model` names, if it names one."""
+    if not model or (path := folder_with(names.RUN, model)) is None:
+        return None
+    trained_model(parent := RunFolder(path))
+    return parent
+
+
+def inherited(parent: RunFolder, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A warm start would write over what the parent has learnt, so there is none unless one is asked for."""
+    shape = {name: parent.record().config[name] for name in _ADAPTER_SHAPE}
+    if differs := next((name for name in shape if given.get(name) not in (None, shape[name])), None):
+        raise RewardLabError(
+            f"The run {parent.name} has {differs} {shape[differs]}, which one that goes on from it must keep."
+        )
+    return {"warm_start": "none", **shape}
+
+
+def training_seeds(config: RunConfig) -> list[int]:
+    planned = seeds.grpo_seeds(config.seed)[: config.steps * config.tasks_per_step]
+    spare = RESAMPLING_ROUNDS * len(planned) * VARIANTS[config.loss].drops_equal_groups
+    return [*planned, *seeds.spare_seeds(config.seed, 0, spare)]
+
+
+def require_held_out(parent: RunFolder, config: RunConfig, record: RunRecord, make_env: EnvFactory) -> None:
+    """Seeds are held out alike in every run. The rows of two different files need not be."""
+    if (tasks := tasks_of(make_env)) is None or not (parent / names.TASKS).exists():
+        return
+    theirs = TaskSet.stored(parent / names.TASKS)
+    trained = {row["task"] for row in logs.read_rows(parent / names.TRAINING_TASKS)}
+    final = {theirs.task(seed).key for seed in parent.record().seed_range("final")}
+    crossed = {tasks.task(seed).key for seed in record.seed_range("final")} & trained
+    crossed |= {tasks.task(seed).key for seed in (*training_seeds(config), *record.seed_range("warm_start"))} & final
+    if crossed:
+        raise RewardLabError(
+            f"{len(crossed)} tasks would be final in one run and trained on in the other. "
+            f"Use the tasks of {parent.name}, tasks that it lacks, or the same --eval-tasks in both."
+        )
+
+
+def _write_checkpoint(folder: RunFolder, source: RunFolder, roles: tuple[str, ...], place: dict[str, Any]) -> None:
+    """peft leaves the adapter's name out of the keys that it saves."""
+    saved = safetensors.numpy.load_file(source / names.ADAPTER / "adapter_model.safetensors")
+    weights = {
+        f"{role}/{key.removesuffix('.weight')}.default.weight": each for role in roles for key, each in saved.items()
+    }
+    place |= {"sizes": logs.appended_sizes(folder)}
+    write_atomically(
+        folder / names.CHECKPOINT, safetensors.numpy.save(weights, {"place": json.dumps(place)}), durable=True
+    )
+
+
+def start_from(parent: RunFolder, folder: RunFolder) -> None:
+    """What the parent trained on counts as trained on."""
+    rows = logs.read_rows(parent / names.TRAINING_TASKS)
+    logs.append_rows(folder / names.TRAINING_TASKS, [row | {"stage": "parent"} for row in rows])
+    _write_checkpoint(folder, parent, ("adapter", "parent"), {"legs_done": 0, "elapsed_s": 0})
+
+
+def extend(folder: RunFolder, steps: int) -> None:
+    """Make a finished run a stopped one of `steps` in all. Its verdict and adapter are kept in `earlier/`."""
+    record, status = folder.record(), read_status(folder)
+    if record.kind != "train" or status.state != "finished":
+        raise RewardLabError(f"Only a finished training run can be given more steps, and {folder.name} is none.")
+    trained_model(folder)
+    if steps <= (done := record.steps_done):
+        raise RewardLabError(f"The run {folder.name} has done {done} steps. --steps is the new total, so give more.")
+    config = RunConfig.parse(record.config | {"steps": steps, "minutes": None})
+    if config.tasks:
+        tasks = tasks_of(make_env := env_for(config))
+        if not tasks or tasks.about.digest != TaskSet.stored(folder / names.TASKS).about.digest:
+            raise RewardLabError(
+                f"{config.tasks} has changed since the run began, and more steps need more of its rows."
+            )
+        store_tasks(folder, make_env, [*training_seeds(config), *record.seed_range("final")])
+    shutil.copytree(
+        folder / names.ADAPTER, (earlier := folder / names.EARLIER / f"step-{done}") / names.ADAPTER, dirs_exist_ok=True
+    )
+    for name in filter(lambda name: (folder / name).exists(), _OF_A_VERDICT):
+        (folder / name).rename(earlier / name)
+    for name, column in ((names.TRAINING_LOG, "epoch"), (names.CHECKPOINT_EVALS, "fraction_done")):
+        rows = logs.read_rows(folder / name)
+        logs.write_rows(folder / name, [row | {column: int(row["step"]) / steps} for row in rows])
+    _write_checkpoint(
+        folder, folder, ("adapter", "best"), {"legs_done": 2, "step": done, "elapsed_s": status.elapsed_s}
+    )
+    planned = record.seeds | {"training": record.seeds["training"] | {"count": steps * config.tasks_per_step}}
+    changes = {"config": config.model_dump(mode="json"), "seeds": planned, "extended_at": [*record.extended_at, done]}
+    folder.write_record(record.model_copy(update=changes | {"ended": None}))
+    write_status(folder, Status(state="stopped", stage=f"GRPO step {done}", elapsed_s=status.elapsed_s))
