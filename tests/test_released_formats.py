@@ -13,11 +13,14 @@ from rewardlab.store.logs import append_rows, read_rows
 from rewardlab.ui.feed import Feed
 from rewardlab.ui.sources import Sources
 from support import ROOT
+from support.surface import surface
+
+RELEASED = ROOT / "tests" / "released"
 
 
 @pytest.fixture
 def old(home):
-    return shutil.copytree(ROOT / "tests" / "released" / "format-1", home / "old")
+    return shutil.copytree(RELEASED / "format-1", home / "old")
 
 
 def test_format_1_is_listed_charted_and_read_whole(cli, old, home):
@@ -51,3 +54,29 @@ def test_figures_by_the_first_rules_are_still_all_recomputed_and_a_report_brings
     (old / "before_after_metrics.json").write_text(json.dumps(metrics))
     assert ".".join(path) in cli("verify", "old").out
     assert cli("report", "old", "--json").json["rules"] == 2 and cli("verify", "old").status == 0
+
+
+@pytest.mark.long
+def test_a_run_of_format_1_that_was_stopped_halfway_resumes_and_verifies(cli, home):
+    stopped = shutil.copytree(RELEASED / "format-1-stopped", home / "stopped")
+    first_step = read_rows(stopped / "training_log.csv")
+    assert cli("resume", "stopped").status == 0 and cli("verify", "stopped").status == 0
+    assert [row["step"] for row in read_rows(stopped / "training_log.csv")[len(first_step) :]] == ["2"]
+
+
+@pytest.mark.parametrize("name", ["Corridor", "Orders", "Chat", "Tools"])
+def test_openenv_episodes_of_format_1_still_replay(cli, name):
+    found = cli("verify", RELEASED / "format-1-openenv" / name, "--env", f"support.outside:{name}", "--json").json
+    assert (found["problems"], found["replayed"]) == ([], True)
+
+
+def test_every_released_name_flag_and_route_is_still_there(home):
+    """What is given by position keeps its place."""
+    then, now = json.loads((RELEASED / "surface.json").read_text()), surface(home)
+    for kind in ("names", "commands"):
+        assert {name: set(parts) - set(now[kind][name]) for name, parts in then[kind].items()} == {
+            name: set() for name in then[kind]
+        }
+    for name in ("EnvSpec", "Observation", "Result", "Transition", "play_episode"):
+        assert now["names"][name][: len(then["names"][name])] == then["names"][name]
+    assert {name: now["routes"][name][: len(kinds)] for name, kinds in then["routes"].items()} == then["routes"]

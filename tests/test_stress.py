@@ -36,7 +36,9 @@ def test_any_one_file_of_a_run_may_be_damaged(cli, run, home, damage, monkeypatc
         json.dumps([feed.status({"run": "tiny"}), feed.run_rows({"sources": ["tiny"]})], allow_nan=False)
         assert cli("runs").status == 0
         assert cli("verify", "tiny").status != 0 or path.name in DISPENSABLE, path.name
-        assert cli("report", "tiny").status in (0, 2)
+        rebuilt = cli("report", "tiny")
+        assert (rebuilt.status == 0) != (path.name in rebuilt.err or "No run named" in rebuilt.err), path.name
+        assert rebuilt.status == 2 or path.name not in ("run.json", "pre_eval.jsonl", "post_eval.jsonl"), path.name
         for each, content in whole.items():
             each.write_bytes(content)
 

@@ -18,8 +18,8 @@ Evaluations = Mapping[str, list[Episode]]
 def load_evaluations(folder: RunFolder) -> Evaluations:
     found = {who: load_episodes(folder / name) for who, name in names.EVALUATIONS.items() if (folder / name).exists()}
     for who in ("pre", "post"):
-        if who not in found:
-            raise RewardLabError(f"{folder.path} has no {names.EVALUATIONS[who]}: it is not a finished training run.")
+        if not found.get(who):
+            raise RewardLabError(f"{folder.path} has no episodes in {names.EVALUATIONS[who]}, as a finished run has.")
     return found
 
 

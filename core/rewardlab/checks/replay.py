@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from rewardlab.envs.adapters.openenv.adapter import CUT_OBSERVATIONS
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.reasoning import strip_reasoning
 from rewardlab.envs.registry import is_built_in
@@ -45,14 +46,14 @@ def _reply_problems(episode: Episode, again: Rollout, reader: ReplyReader, rules
             meant += reader.actions_in_json(step.completion)
             meant += [{spec.text_field: strip_reasoning(step.completion).strip()}] if spec.text_field else []
             meant += [] if step.parsed_ok or spec.fallback_action else [action]
-        if action not in meant:
+        if all(next(differences(action, each, 0), None) for each in meant):
             yield f"steps[{index}].action is not what the reply says"
 
 
 def _as_replayed(episode: Episode, ignored: set[str]) -> dict[str, Any]:
     """A record less what only the policy or the trainer knows."""
     record = {k: v for k, v in episode.to_dict().items() if k not in ignored and not k.startswith(RENAMED)}
-    private = ("prompt", "completion", "parsed_ok", "tokens", "cut")
+    private = {"prompt", "completion", "parsed_ok", "tokens", "cut"} | (ignored & {"observation_summary"})
     return record | {"steps": [{k: v for k, v in step.items() if k not in private} for step in record["steps"]]}
 
 
@@ -63,6 +64,8 @@ def replay_difference(episode: Episode, again: Rollout, spec: EnvSpec, rules: in
         ignored |= {"task", "task_declared"}
     if rules == 1 and not is_built_in(spec.id.rpartition("-")[0]):  # an adapter now shows and notices more
         ignored |= {"task", "success"} if episode.success is None else {"task"}
+        if CUT_OBSERVATIONS in episode.outcomes:
+            ignored |= {CUT_OBSERVATIONS, "observation_summary"}
     if episode.won_by_fallback and not episode.steps[-1].parsed_ok and replayed.success:
         replayed = replayed.model_copy(update={"success": False})
     if replayed.won_by_fallback and episode.is_unearned:  # a fallback that is no valid action falls back again

@@ -156,7 +156,7 @@ def test_every_task_of_a_deck_is_played_and_a_count_of_episodes_is_no_deck():
 def test_a_secret_that_the_seed_does_not_fix_is_noticed():
     spec = spec_of(make("Secret"))
     assert not spec.seeded and "does not fix its secret" in spec.adaptation.cautions[0]
-    assert spec_of(make("Secret", seeded="yes")).seeded
+    assert spec_of(make("Secret", seeded="yes")).seeded and spec_of(make("Tools")).seeded
 
 
 @pytest.mark.parametrize("name", ["Either", "Dataclasses"])

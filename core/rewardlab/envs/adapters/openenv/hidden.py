@@ -3,9 +3,10 @@
 import contextlib
 import random
 import re
+import sys
+import sysconfig
 import time
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import Any
 
 from rewardlab.envs import probing
@@ -32,12 +33,19 @@ def plain_values(value: Any, path: str = "", depth: int = 0) -> dict[str, Any]:
     if isinstance(value, list | tuple | set):
         value = dict(enumerate(sorted(value, key=repr) if isinstance(value, set) else value[:MAX_ITEMS]))
     elif not isinstance(value, Mapping):
-        value = {} if callable(value) or isinstance(value, ModuleType) else getattr(value, "__dict__", {})
+        value = getattr(value, "__dict__", {}) if _is_the_environments_own(type(value)) else {}
     found: dict[str, Any] = {}
     for name in list(value)[:MAX_ITEMS] if depth <= MAX_DEPTH else ():
         if len(found) < MAX_VALUES:
             found |= plain_values(value[name], f"{path}.{name}".lstrip("."), depth + 1)
     return found
+
+
+def _is_the_environments_own(kind: type) -> bool:
+    """A library's objects, such as clients, give themselves random names."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    libraries = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
+    return kind.__name__.endswith("State") or bool(file and not file.startswith(libraries))
 
 
 def unseeded_value(setup: Setup) -> str | None:
