@@ -266,3 +266,17 @@ def test_each_gpu_preset_trains_as_a_job(cli, hub, tiny_model, home, tmp_path, p
     run = RunFolder(home / "collider-1")
     assert run.record().model_id == wanted["model"] and cli("verify", run.name).status == 0
     assert len(load_episodes(run / "train_episodes.jsonl")) == 2 * wanted["tasks_per_step"]
+
+
+@pytest.mark.long
+def test_a_job_trains_on_a_task_file_with_a_reward_of_its_own_and_verifies(cli, signed_in, home, tmp_path, tiny_model):
+    rows = "question,answer\n" + "".join(f"Is {n} odd?,{n % 2}\n" for n in range(40))
+    write(project := tmp_path / "my project", {"odd.csv": rows, "mine.py": "def brief(reply): return -len(reply)"})
+    reward = ("--reward", f"{project / 'mine.py'}:brief")
+    flags = as_flags(tiny_settings(tiny_model, steps=1, max_tokens=4, warm_start="none"))
+    printed = cli(
+        "train", "--tasks", project / "odd.csv", *reward, *flags, "--on", "cpu-basic", "--yes", "--out", home / "a"
+    )
+    assert printed.status == 0, printed.err
+    found = cli("verify", "a", *reward, "--json").json
+    assert (found["problems"], found["unchecked"], found["replayed"]) == ([], [], True)
