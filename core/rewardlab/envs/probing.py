@@ -88,7 +88,15 @@ def probe_seeds(make_env: Callable[[], Env]) -> SeedProbe:
         if not repeats or (seed + 1 >= FEWEST_SEEDS and time.perf_counter() - started > BUDGET_S):
             break
     pace = (time.perf_counter() - started) / max(played, 1)
-    return SeedProbe(repeats, varies, len(totals) > 1, pace, *map(statistics.fmean, (turns, lengths, distinct)))
+    return SeedProbe(
+        repeats,
+        varies,
+        len(totals) > 1,
+        pace,
+        statistics.fmean(turns),
+        statistics.fmean(lengths),
+        statistics.fmean(distinct),
+    )
 
 
 def sized_defaults(spec: EnvSpec, probe: SeedProbe, sessions: int = 1024) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def _watch(main: int) -> None:
     while True:
         time.sleep(WATCH_S)
         if overdue(main):  # Windows can wake a thread only as Ctrl-C does
-            signal.pthread_kill(main, signal.SIGUSR1) if hasattr(signal, "SIGUSR1") else _thread.interrupt_main()
+            signal.pthread_kill(main, signal.SIGURG) if hasattr(signal, "SIGURG") else _thread.interrupt_main()
 
 
 _watcher = threading.Thread(target=_watch, args=(threading.main_thread().ident,), name="watchdog", daemon=True)
@@ -59,8 +59,8 @@ def watched(what: str, limit: float) -> Iterator[None]:
     """Only the main thread can be interrupted. Whoever waits for another asks `overdue`."""
     thread = threading.get_ident()
     if _watcher.ident is None and threading.current_thread() is threading.main_thread():
-        if hasattr(signal, "SIGUSR1"):
-            signal.signal(signal.SIGUSR1, _interrupt)
+        if hasattr(signal, "SIGURG"):
+            signal.signal(signal.SIGURG, _interrupt)  # one that programs leave alone, and that is ignored by default
         _watcher.start()
     _under_way[thread] = time.monotonic() + limit, limit, what
     try:

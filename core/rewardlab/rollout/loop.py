@@ -38,7 +38,8 @@ class _Environments:
     def start(self, rollout: Rollout, work: Callable[[], None]) -> None:
         self.open[rollout.index] = rollout
         if self._pool:
-            self._running.add(future := Future())
+            future: Future[Rollout] = Future()
+            self._running.add(future)
             self._pool.apply_async(self._do, (rollout, work), {}, future.set_result, future.set_exception)
         else:
             self._done.append(self._do(rollout, work))

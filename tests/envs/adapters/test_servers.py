@@ -12,14 +12,15 @@ from openenv.core.env_server import CallToolAction, CallToolObservation, create_
 from openenv.core.generic_client import GenericEnvClient
 
 from rewardlab import load_episodes
+from rewardlab.config import Source
 from rewardlab.envs import probing
 from rewardlab.envs.adapters.openenv.server import openenv_app
-from rewardlab.envs.registry import env_factory, spec_of
+from rewardlab.envs.registry import env_factory, env_for, spec_of
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.scripted import ScriptedPolicy, expert_policy, random_policy
 from rewardlab.store.logs import read_columns
 from rewardlab.training.optimiser import Optimiser
-from support import outside
+from support import ROOT, outside
 from support.running import wait_for
 
 
@@ -201,3 +202,10 @@ def test_a_servers_deck_its_hidden_secret_and_a_dropped_reset_option_are_noticed
     assert "reset options change nothing" in spec_of(make_env).adaptation.cautions[0]
     monkeypatch.setattr(probing, "BUDGET_S", 30)  # it stops at the first hit
     assert not spec_of(surveyed(outside.Secret)).seeded
+
+
+def test_a_task_file_can_be_served(host):
+    make_env = env_for(Source(tasks=str(ROOT / "examples" / "tickets.csv"), reward=["exact"]))
+    served = episodes(env_factory(host(openenv_app(make_env)).url), seeds=range(12))
+    assert [each.success for each in served] == [each.success for each in episodes(make_env, seeds=range(12))]
+    assert any(each.success for each in served)

@@ -23,8 +23,8 @@ class Curve:
     step_column: str | None
     reward_column: str | None
     other_candidates: list[str]
-    steps: Sequence[float | None]  # for each row; its number if there is no step column
-    rewards: Sequence[float | None]  # for each row; None or NaN where there is no finite one
+    steps: list[float | None]  # for each row; its number if there is no step column
+    rewards: list[float | None]  # for each row; None or NaN where there is no finite one
 
     def warnings(self) -> list[str]:
         table, found = self.table, list(self.table.notes)

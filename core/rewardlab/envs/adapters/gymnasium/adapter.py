@@ -160,6 +160,8 @@ def _draws_while_playing(game: Any) -> bool:
 
 
 def factory(name: str, given: Mapping[str, Any]) -> Callable[[], Env]:
+    if str(given.get("map_name")).lower() == "random":
+        given = {"random_map": 4, **{option: value for option, value in given.items() if option != "map_name"}}
     options, arguments = GymOptions.split(given)
     # Gymnasium would take any word as true.
     make = _maker(name, arguments := {k: _MEANT.get(str(v).lower(), v) for k, v in arguments.items()})
