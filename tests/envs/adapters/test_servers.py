@@ -206,6 +206,7 @@ def test_a_servers_deck_its_hidden_secret_and_a_dropped_reset_option_are_noticed
 
 def test_a_task_file_can_be_served(host):
     make_env = env_for(Source(tasks=str(ROOT / "examples" / "tickets.csv"), reward=["exact"]))
-    served = episodes(env_factory(host(openenv_app(make_env)).url), seeds=range(12))
-    assert [each.success for each in served] == [each.success for each in episodes(make_env, seeds=range(12))]
-    assert any(each.success for each in served)
+    policy = ScriptedPolicy(lambda turn: {"text": "bug"})
+    served = episodes(env_factory(host(openenv_app(make_env)).url), policy, range(20))
+    assert [each.success for each in served] == [each.success for each in episodes(make_env, policy, range(20))]
+    assert {each.success for each in served} == {True, False}
