@@ -6,16 +6,28 @@ from typing import Any
 
 from rewardlab.analysis import headline
 from rewardlab.analysis.comparison import intervals, summarise
-from rewardlab.analysis.scores import scores_of
+from rewardlab.analysis.scores import REWARD, SUCCESS, scores_of
 from rewardlab.analysis.tasks import Tasks
 from rewardlab.episode import iter_episodes
 from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json
 from rewardlab.store import folder as names
-from rewardlab.store.folder import RunFolder
+from rewardlab.store.folder import RunFolder, RunRecord
 from rewardlab.store.status import read_status
 
 SEARCHED_FOR_HIDDEN_STATE = 2000  # episodes of a collection, which may be too large to hold
+
+
+def _figures(metrics: dict[str, Any], record: RunRecord) -> dict[str, float | None]:
+    """GRPO's own gain is in reward: over the warm start, or over the untrained model if there was none."""
+    own = metrics.get("post_against", {}).get("warm_start", {})
+    found = {
+        f"{name}_{when}": metrics[who][measure]
+        for name, measure in (("success", SUCCESS), ("reward", REWARD))
+        for when, who in (("before", "pre"), ("after", "post"))
+    }
+    found["grpo_gain"] = (metrics["comparison"] if record.warm_start_source == "none" else own).get("mean_difference")
+    return {name: value if isinstance(value, int | float) else None for name, value in found.items()}
 
 
 def overview(folder: RunFolder) -> dict[str, Any]:
@@ -26,13 +38,18 @@ def overview(folder: RunFolder) -> dict[str, Any]:
         "progress": status.progress,
         "on": status.job.hardware if status.job else None,
         **dict.fromkeys(["kind", "env", "model", "created_at_utc", "example", "verdict", "headline"]),
+        "elapsed_s": status.elapsed_s,
+        **dict.fromkeys(["success_before", "success_after", "reward_before", "reward_after", "grpo_gain", "episodes"]),
     }
     with contextlib.suppress(RewardLabError, KeyError, TypeError, AttributeError):
         record = folder.record()
         row.update(kind=record.kind, env=record.env_id, model=record.model_id or record.config.get("policy"))
         row.update(created_at_utc=record.created_at_utc, example=record.example)
+        if record.kind == "collect" and status.state == "finished":
+            row["episodes"] = len(record.seed_range("collected"))
         metrics = read_json(folder / names.METRICS)
         row.update(verdict=str(metrics["comparison"]["verdict"]), headline=headline.title(metrics))
+        row.update(_figures(metrics, record))
     return row
 
 

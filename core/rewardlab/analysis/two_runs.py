@@ -1,5 +1,6 @@
 """Comparing the final models of two runs, or of two sets of runs that differ in their training seeds."""
 
+import re
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,9 +24,11 @@ ONE_SEED = (
 
 
 def runs_named(name: Path) -> list[RunFolder]:
-    """A run, or all the runs of a `--repeats` folder. None if the name is not a run's."""
+    """A run, the runs of a `--repeats` folder, or those of `SWEEP/setting-N`. None if the name is not a run's."""
     if name.is_file():
         return []
+    if re.fullmatch(r"setting-\d+", name.name) and (sweep := folder_with(names.REPEATS, name.parent)):
+        return [RunFolder(path) for path in sorted(sweep.glob(f"{name.name}-seed-*"))]
     if group := folder_with(names.REPEATS, name):
         return [RunFolder(group / f"seed-{int(seed)}") for seed in read_json(group / names.REPEATS)["training_seeds"]]
     return [RunFolder(path)] if (path := folder_with(names.RUN, name)) else []

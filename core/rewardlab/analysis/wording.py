@@ -20,8 +20,13 @@ def amount(measure: str, value: float | None, sign: str = "") -> str:
     if value is None:
         return "–"
     if not measure.endswith("reward"):
-        return f"{value:{sign}.0%}"
-    return f"{value:{sign}.3f}" if value == 0 or 0.001 <= abs(value) < 1e6 else f"{value:{sign}.2e}"
+        return f"{value:{sign}z.0%}"
+    is_zero = abs(value) < 1e-12  # but for the noise of binary fractions
+    return f"{value:{sign}z.3f}" if is_zero or 0.001 <= abs(value) < 1e6 else f"{value:{sign}.2e}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def with_interval(measure: str, value: float | None, bounds: Any, sign: str = "") -> str:
@@ -144,9 +149,6 @@ def collection_sentence(summary: Metrics) -> str:
         for name in (REWARD, "success_rate")
         if summary[name] is not None
     ]
-    lost = (
-        f" {summary['lost_episodes']} more were lost to errors, and count as the worst."
-        if summary["lost_episodes"]
-        else ""
-    )
-    return f"{summary['n']:,} episodes: {', '.join(parts) or 'none was played'}.{lost}"
+    fate = "was lost to an error, and counts" if summary["lost_episodes"] == 1 else "were lost to errors, and count"
+    lost = f" {summary['lost_episodes']} more {fate} as the worst." if summary["lost_episodes"] else ""
+    return f"{counted(summary['n'], 'episode')}: {', '.join(parts) or 'none was played'}.{lost}"

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from rewardlab.cli import checks, environments, jobs, plans, runs, sharing
+from rewardlab.cli import checks, environments, jobs, plans, runs, sharing, sweeps
 from rewardlab.cli.renting import catch_up_with_jobs
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import redact
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (jobs, runs, environments, plans, checks, sharing):
+for _module in (jobs, sweeps, runs, environments, plans, checks, sharing):
     app.add_typer(_module.commands)
 
 

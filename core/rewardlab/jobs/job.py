@@ -4,11 +4,14 @@ import contextlib
 import os
 import time
 
+from rewardlab.config import RunConfig
 from rewardlab.errors import RewardLabError
 from rewardlab.hub import outbox, pausing
 from rewardlab.hub.sync import Sync
 from rewardlab.jobs.progress import Progress
+from rewardlab.jobs.stages import estimate_time
 from rewardlab.jobs.trust import note_started
+from rewardlab.jobs.workers import root_of
 from rewardlab.store.folder import RunFolder, list_runs
 from rewardlab.store.status import read_status, sole_worker
 
@@ -16,7 +19,7 @@ from rewardlab.store.status import read_status, sole_worker
 def _wait_for_turn(folder: RunFolder, progress: Progress) -> None:
     """Wait for the jobs beside this one that began before it. Two at once would both crawl."""
     while True:
-        statuses = [(read_status(run), run) for run in list_runs(folder.path.parent)]
+        statuses = [(read_status(run), run) for run in list_runs(root_of(folder))]
         line = sorted(
             (s.state != "running", s.worker.started, s.worker.pid, run.name)
             for s, run in statuses
@@ -35,6 +38,8 @@ def work(folder: RunFolder, progress: Progress) -> None:
         from rewardlab.jobs.training_run import TrainingRun
 
         with started_replicas(folder, progress) as replicas:
+            estimate = estimate_time(RunConfig.parse(folder.record().config), replicas.spec, list_runs(root_of(folder)))
+            progress.pace.expected_s = estimate.seconds if estimate else None
             TrainingRun(folder, progress, replicas).run()
     else:
         from rewardlab.jobs.collection import collect
@@ -44,7 +49,7 @@ def work(folder: RunFolder, progress: Progress) -> None:
 
 def _wind_up(sync: Sync, folder: RunFolder, progress: Progress) -> None:
     """Pausing wipes a Space's disk, so it waits until every run is safe on the Hub and none is under way."""
-    if sync.finish(progress.log) and pausing.pauses_when_done() and pausing.is_safe(folder.path.parent):
+    if sync.finish(progress.log) and pausing.pauses_when_done() and pausing.is_safe(root_of(folder)):
         try:
             pausing.pause()
         except RewardLabError as error:

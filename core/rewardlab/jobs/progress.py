@@ -13,6 +13,9 @@ from typing import Any, TypeVar
 
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import redact
+from rewardlab.jobs.pace import Pace
+from rewardlab.jobs.stages import IMITATING, UNTYPICAL
+from rewardlab.rollout.policy import EPISODES_AT_ONCE
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import RentedJob, Status, Worker, write_status
@@ -36,6 +39,7 @@ class Progress:
         self._status = Status(state="queued", stage="Starting", worker=Worker.of(os.getpid()), job=job)
         self._lock = threading.RLock()
         self._weights: Mapping[str, float] = {}
+        self.pace = Pace()
         self.restart_clock()
 
     def restart_clock(self, elapsed_s: float = 0.0) -> None:
@@ -51,12 +55,14 @@ class Progress:
     def enter(self, stage: str, **changes: Any) -> None:
         self._publish(stage=stage, **{"state": "running", **changes})
 
-    def advance(self, stage: str, fraction: float, detail: str = "") -> None:
+    def advance(self, stage: str, fraction: float, detail: str = "", *, timed: bool = True) -> None:
         """Every stage that was planned before `stage` counts as done."""
         weights = list(self._weights.values())
         index = list(self._weights).index(stage)
         share = (sum(weights[:index]) + fraction * weights[index]) / sum(weights)
-        left = round(self.elapsed_s * (1 - share) / share) if share > 0.03 else None
+        if timed and stage not in UNTYPICAL:
+            self.pace.note(stage, share, time.monotonic())
+        left = self.pace.left_s(share)
         with self._lock:
             update = {"stage": f"{stage} {detail}".strip(), "progress": round(share, 4), "time_left_s": left}
             self._status = self._status.model_copy(update=update)
@@ -65,7 +71,10 @@ class Progress:
         self.log(stage)
         self.advance(stage, 0)
         for count, item in enumerate(items, start=1):
-            self.advance(stage, count / total)
+            # Episodes are played in batches, so the first to end says little about the pace.
+            self.advance(
+                stage, count / total, timed=stage == IMITATING or count == total or not count % EPISODES_AT_ONCE
+            )
             yield item
 
     def log(self, text: str, *, show: bool = True) -> None:

@@ -3,15 +3,21 @@
 import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
-from rewardlab.config import RunConfig
+from rewardlab.analysis.wording import counted
+from rewardlab.config import RunConfig, Source
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.errors import RewardLabError
-from rewardlab.store.folder import PLAYERS, RunFolder
+from rewardlab.jobs.feasibility import likely_device, likely_model
+from rewardlab.store.folder import PLAYERS, RunFolder, RunRecord
 from rewardlab.store.status import read_status
 
 EVALUATING = {who: f"Evaluating: {title.lower()}" for who, title in PLAYERS.items()}
 COLLECTING, IMITATING, GRPO = "Collecting episodes to imitate", "Warm start", "GRPO"
+# Their speed says little about the rest: no model plays, or an untrained one that rambles or gives up at once.
+UNTYPICAL = (COLLECTING, *(EVALUATING[who] for who in ("pre", "random", "expert", "constant")))
+_SET_THE_PACE = (*Source.model_fields, "mode", "max_tokens", "thinking")
 
 
 def expected_work(config: RunConfig, spec: EnvSpec) -> dict[str, float]:
@@ -35,14 +41,21 @@ class Estimate:
     basis: str
 
 
+def _is_alike(config: RunConfig, spec: EnvSpec, record: RunRecord) -> bool:
+    if record.kind != "train" or record.env_id != spec.id or record.hardware.get("device") != likely_device(config):
+        return False
+    theirs = RunConfig.parse(record.config)
+    same_model = Path(likely_model(config)).expanduser() == Path(str(record.model_id))
+    return same_model and all(getattr(config, name) == getattr(theirs, name) for name in _SET_THE_PACE)
+
+
 def estimate_time(config: RunConfig, spec: EnvSpec, earlier: Iterable[RunFolder]) -> Estimate | None:
-    """Scaled from the first finished run in `earlier` with the same environment and model."""
+    """Scaled from the first finished run in `earlier` of the same model, on the same task and kind of device."""
     for folder in earlier:
         with contextlib.suppress(RewardLabError):
             record, status = folder.record(), read_status(folder)
-            alike = record.kind == "train" and record.env_id == spec.id and config.model in (None, record.model_id)
-            if alike and status.state == "finished":
+            if status.state == "finished" and not status.job and _is_alike(config, spec, record):
                 work = [sum(expected_work(each, spec).values()) for each in (config, RunConfig.parse(record.config))]
-                hardware = f"{record.hardware.get('name')}, {record.hardware.get('threads')} threads"
+                hardware = f"{record.hardware.get('name')}, {counted(record.hardware.get('threads') or 1, 'thread')}"
                 return Estimate(status.elapsed_s * work[0] / work[1], f"{folder.name} ({hardware})")
     return None

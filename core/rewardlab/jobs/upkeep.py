@@ -1,4 +1,4 @@
-"""What the dashboard does for the Hub in the background: restore, send what is owed, follow jobs, pause the Space."""
+"""What the dashboard does unasked: revive sweeps, restore runs, send what is owed, follow jobs, pause the Space."""
 
 import functools
 import threading
@@ -12,6 +12,7 @@ from rewardlab.errors import describe
 from rewardlab.hub import outbox, pausing, sync
 from rewardlab.hub.refusals import HubError, Mendable
 from rewardlab.jobs.rented.follow import Follower
+from rewardlab.jobs.sweeps.work import revive_sweeps
 from rewardlab.store.folder import RunFolder, list_runs
 from rewardlab.store.status import read_status
 
@@ -32,6 +33,7 @@ class Upkeep:
 
     def start(self) -> None:
         """Each in a thread of its own, so that a long upload delays neither a job's charts nor the pause."""
+        revive_sweeps(self._root)
         for chores in (self.mind_backups, self.mind_jobs, self.mind_the_bill):
             threading.Thread(target=self._keep_on, args=(chores,), daemon=True).start()
 

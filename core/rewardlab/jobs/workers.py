@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 import threading
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from rewardlab.envs.registry import unnamed_code
 from rewardlab.errors import RewardLabError
@@ -13,21 +15,45 @@ from rewardlab.jobs.rented.follow import Follower
 from rewardlab.jobs.trust import note_started, untrusted_code
 from rewardlab.processes import child_environment, end_family, module_command
 from rewardlab.store import folder as names
-from rewardlab.store.folder import RunFolder
-from rewardlab.store.status import Status, Worker, read_status, write_status
+from rewardlab.store.folder import RunFolder, list_runs
+from rewardlab.store.status import Status, Worker, read_status, status_as_written, write_status
 
 GRACE_S = 5.0
 
 
+def root_of(folder: RunFolder) -> Path:
+    """The folder among whose runs this one is listed."""
+    parent = folder.path.absolute().parent
+    return parent.parent if (parent / names.REPEATS).exists() else parent
+
+
+def mark_queued(folders: Iterable[RunFolder], worker: Worker, stage: str) -> None:
+    for folder in folders:
+        write_status(folder, Status(state="queued", stage=stage, worker=worker))
+
+
+def mark_stopped(folders: Iterable[RunFolder], worker: Worker) -> None:
+    """Those that `worker` had in hand."""
+    ended = {"state": "stopped", "last_error": None, "time_left_s": None, "worker": None}
+    for folder in folders:
+        if (status := status_as_written(folder)).active and status.worker and status.worker.pid == worker.pid:
+            write_status(folder, status.model_copy(update=ended))
+
+
 def start_worker(folder: RunFolder) -> None:
+    start_process("work", folder.path, [folder], "Starting")
+
+
+def start_process(command: str, path: Path, runs: Sequence[RunFolder], stage: str) -> None:
     """The worker waits until this function closes its input, so its first status is never overwritten."""
-    note_started(folder)
+    for run in runs:
+        note_started(run)
     variables = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"} | (
         {"HF_TOKEN": lent} if (lent := lent_token(sync_repo())) else {}
     )
-    with (folder / names.WORKER_LOG).open("ab") as log:
+    with (path / names.WORKER_LOG).open("ab") as log:
         process = subprocess.Popen(
-            module_command("rewardlab", "work", str(folder.path.absolute())),
+            module_command("rewardlab", command, str(path.absolute())),
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -35,7 +61,7 @@ def start_worker(folder: RunFolder) -> None:
             start_new_session=True,
         )
     try:
-        write_status(folder, Status(state="queued", stage="Starting", worker=Worker.of(process.pid)))
+        mark_queued(runs, Worker.of(process.pid), stage)
     finally:
         threading.Thread(target=process.communicate, daemon=True).start()
 
@@ -66,9 +92,7 @@ def stop_worker(folder: RunFolder, token: str | None = None) -> None:
     if not (status.worker and (process := status.worker.process())):
         raise RewardLabError(f"The run {folder.name} has no worker on this machine.")
     end_family(process, GRACE_S)
-    if (status := read_status(folder)).state != "finished":
-        ended = {"state": "stopped", "last_error": None, "time_left_s": None, "worker": None}
-        write_status(folder, status.model_copy(update=ended))
+    mark_stopped([folder, *list_runs(root_of(folder))], status.worker)  # a sweep's runs share their worker
 
 
 def delete_run(folder: RunFolder) -> RewardLabError | None:

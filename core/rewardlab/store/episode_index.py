@@ -1,15 +1,19 @@
 """Filtering and paging an episode file of any size, also while it grows."""
 
+import contextlib
 import json
 import threading
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rewardlab.episode import Episode, parse_episode
 from rewardlab.errors import RewardLabError
-from rewardlab.files import decode
+from rewardlab.files import compact_json, decode
 from rewardlab.store.tail import LineTail
+
+SHOWN_DECIMALS = 3
 
 
 class Entry(NamedTuple):
@@ -34,13 +38,17 @@ class Filter:
     max_reward: float | None = None
     step: float | None = None
     text: str = ""
+    without: str | None = None  # an outcome
 
     def admits(self, entry: Entry) -> bool:
+        """A reward is within its bounds if it is so exactly, or as it is shown."""
+        rewards = entry.reward, round(entry.reward, SHOWN_DECIMALS)
         return (
-            (not self.outcome or self.outcome in entry.outcomes)
+            self.without not in entry.outcomes
+            and (not self.outcome or self.outcome in entry.outcomes)
             and (not self.scenario or self.scenario == entry.scenario)
-            and (self.min_reward is None or entry.reward >= self.min_reward)
-            and (self.max_reward is None or entry.reward <= self.max_reward)
+            and (self.min_reward is None or max(rewards) >= self.min_reward)
+            and (self.max_reward is None or min(rewards) <= self.max_reward)
             and (self.step is None or entry.step == self.step)
         )
 
@@ -60,6 +68,29 @@ def _entry(offset: int, record: dict[str, Any]) -> Entry:
     return Entry(
         offset, int(record["seed"]), scenario, float(record["total_reward"]), len(record["steps"]), outcomes, *training
     )
+
+
+def fact_text(value: Any) -> str:
+    """A named value of an episode, as it is shown and searched."""
+    if isinstance(value, float):
+        return f"{round(value, 4):z}"
+    return compact_json(value) if isinstance(value, dict) else str(value)
+
+
+def _facts(values: Mapping[str, Any] | None) -> Iterator[str]:
+    return (f"{name} {fact_text(value)}" for name, value in (values or {}).items() if value is not None)
+
+
+def _shown(episode: Episode) -> Iterator[str]:
+    yield from _facts({"seed": episode.seed, "scenario": episode.scenario, "difficulty": episode.difficulty})
+    yield from (*_facts(episode.truth), *_facts(episode.outcomes), episode.error or "")
+    for step in episode.steps:
+        yield from (step.prompt, step.completion, " ".join(map(str, step.action.values())), compact_json(step.action))
+        yield from (*step.rule_violations, *_facts(step.reward_terms), *_facts(step.observation_summary))
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 class EpisodeIndex:
@@ -90,15 +121,15 @@ class EpisodeIndex:
         return found
 
     def _holding(self, text: str) -> set[int]:
-        """Offsets of the lines with `text`. The last search is kept, so that turning its pages reads nothing."""
+        """Offsets of the episodes that show `text`. The last search is kept, for turning its pages."""
         key = (text, self._lines.generation, len(self._entries))
         if self._searched[0] != key and self._entries:
-            needle = json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="replace").lower()
-            offsets, offset = set(), 0
+            needle, offsets, offset = _folded(text), set(), 0
             with self._lines.path.open("rb") as file:
                 for line in file:
-                    if needle in line.lower():
-                        offsets.add(offset)
+                    with contextlib.suppress(ValueError):
+                        if needle in _folded("\0".join(_shown(parse_episode(decode(line))))):
+                            offsets.add(offset)
                     offset += len(line)
             self._searched = (key, offsets)
         return self._searched[1]

@@ -48,8 +48,8 @@ def find_logs(folder: Path) -> dict[str, Path]:
 class FollowedLog:
     """A long log with a row on each line is read once, and from then on only its new lines are.
 
-    Any other is read whole when it changes. While a log is short, a later row can still alter
-    what its columns mean.
+    Any other is read whole when it changes, as is one that gains a column. While a log is short,
+    a later row can still alter what its columns mean.
     """
 
     def __init__(self, path: Path, step_column: str | None = None, reward_column: str | None = None) -> None:
@@ -78,7 +78,8 @@ class FollowedLog:
             return False
         table = (LONG_BYTES < size <= MAX_BYTES and self._begin_following()) or read_table(self._path, self._path.name)
         curve = find_curve(table, self._step_column, self._reward_column)
-        others = (name for name in table.columns if name not in ("step", "reward") and table.has_numbers(name))
+        self._numeric = [name for name in table.columns if table.has_numbers(name)]
+        others = (name for name in self._numeric if name not in ("step", "reward"))
         self._names = ["step", "reward", *itertools.islice(others, MAX_CHARTED_COLUMNS)]
         self._decimal_mark, self._rows, self._findings = table.decimal_mark, len(table.rows), curve.findings()
         values = self._numbers(table, curve.steps, curve.rewards)
@@ -104,6 +105,8 @@ class FollowedLog:
         if lines is None or any(offset == 0 for offset, _ in chunks):
             return False
         table = parse_table(self._top + decode(b"".join(chunk for _, chunk in chunks)), self._path.name)
+        if any(table.has_numbers(name) for name in table.columns.keys() - set(self._numeric)):
+            return False
         table.decimal_mark, found = self._decimal_mark, self._findings
         rewards, steps = (finite_numbers(table, found[f"{kind}_column"]) for kind in ("reward", "step"))
         if found["step_column"] is None:

@@ -1,0 +1,59 @@
+"""The settings in which runs truly differ."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rewardlab.config import CollectConfig, RunConfig
+from rewardlab.store.folder import RunRecord
+
+Values = Mapping[str, str]
+_USED_WITH = {  # setting -> the warm starts that read it
+    "explore_episodes": ("explored",),
+    "expert_episodes": ("expert",),
+    "warm_start_file": ("file",),
+    "warm_start_updates": ("explored", "expert", "file"),
+    "warm_start_learning_rate": ("explored", "expert", "file"),
+}
+_LEFT_TO_THE_MACHINE = ("model", "adapted_layers", "micro_batch_tokens", "processes", "device", "precision")
+_UNSET = "default"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value)) or _UNSET
+    return _UNSET if value is None else f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def settings_in_effect(record: RunRecord) -> dict[str, str]:
+    """Without those that the run never reads, or that its machine has not settled yet.
+
+    One that is newer than the run was at its default then.
+    """
+    fields = {"train": RunConfig, "collect": CollectConfig}.get(record.kind)
+    defaults = {name: field.default for name, field in fields.model_fields.items()} if fields else {}
+    values = defaults | record.config
+    options = values.pop("options", None)
+    for name in ("device", "precision"):
+        if values.get(name) == "auto":
+            values[name] = record.hardware.get(name)
+    return {
+        name: _text(value)
+        for name, value in values.items()
+        if values.get("warm_start") in _USED_WITH.get(name, (values.get("warm_start"),))
+        and not (value is None and name in _LEFT_TO_THE_MACHINE)
+    } | {f"option {name}": _text(value) for name, value in (options.items() if isinstance(options, dict) else ())}
+
+
+def differing(runs: Sequence[Values]) -> dict[str, list[str | None]]:
+    """Setting -> each run's value, or None where the setting does not apply to it."""
+    found = {
+        name: [run.get(name, _UNSET if name.startswith("option ") else None) for run in runs]
+        for name in dict.fromkeys(name for run in runs for name in run)
+    }
+    return {name: values for name, values in found.items() if len(set(values) - {None}) > 1}
+
+
+def differences_table(records: Mapping[str, RunRecord]) -> list[list[str]]:
+    """By the runs' names. The header stands alone if they are alike."""
+    found = differing(list(map(settings_in_effect, records.values())))
+    return [["Setting", *records], *([name, *(value or "–" for value in values)] for name, values in found.items())]

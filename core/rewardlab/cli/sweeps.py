@@ -1,0 +1,158 @@
+"""Trying several settings, and ranking them."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rewardlab.cli.flags import given_flags, with_setting_flags
+from rewardlab.cli.jobs import ConfigFile, SyncRepo, _settings, _sync_target
+from rewardlab.cli.renting import Detach, On, Requirements, Send, TimeLimit, Yes, came_home, rental_from, run_rented
+from rewardlab.cli.status_bar import status_bar
+from rewardlab.cli.terminal import Json, Options, print_json, print_table, say
+from rewardlab.config import RunConfig
+from rewardlab.errors import RewardLabError
+from rewardlab.processes import launched_processes
+
+if TYPE_CHECKING:
+    from rewardlab.jobs.sweeps.folder import Sweep
+    from rewardlab.store.folder import RunFolder
+
+commands = typer.Typer()
+
+Vary = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=A,B", help="A setting or an option, and its values; repeatable.")
+]
+_NAMING_CODE = ("env", "reward", "tools")
+
+
+def _tell(line: str) -> None:
+    say(line, error=True)
+
+
+def print_sweep(found: "Sweep", as_json: bool) -> None:
+    from rewardlab.analysis.repeats import spread_table
+    from rewardlab.jobs.sweeps.ranking import outcome_sentence, rank, ranking_table
+
+    result = rank(found)
+    if as_json:
+        print_json(result)
+    else:
+        print_table(ranking_table(result))
+        say("\n".join(["", outcome_sentence(result), *result["notes"], ""]))
+        if result["winner"]:
+            print_table(spread_table(result["winner"]))
+        say(f"\nRuns: {found.path}")
+    if result["state"] == "failed":
+        raise typer.Exit(1)
+
+
+def _work_here(found: "Sweep", sync_to: str | None) -> None:
+    from rewardlab.jobs.job import do_job
+    from rewardlab.jobs.progress import Progress
+    from rewardlab.jobs.sweeps.work import do_sweep
+
+    def work(run: "RunFolder") -> None:
+        with status_bar() as show:
+            do_job(run, Progress(run, show, _tell), queue=True, sync_to=sync_to)
+
+    _tell(f"Writing to {found.path}")
+    try:
+        do_sweep(found, work, _tell)
+    except KeyboardInterrupt:
+        _tell(f"Stopped. To go on: rewardlab sweep --resume {found.path}")
+        raise typer.Abort from None
+
+
+def _resumable(name: str, given: dict[str, Any]) -> "Sweep":
+    from rewardlab.jobs.sweeps.folder import find_sweep
+    from rewardlab.jobs.sweeps.work import untrusted_in
+
+    if others := [flag.replace("_", "-") for flag in given if flag not in _NAMING_CODE]:
+        raise RewardLabError(f"A sweep resumes with its own settings. Leave out --{others[0]}.")
+    found, named = find_sweep(name), [given.get("env"), given.get("tools"), *given.get("reward", ())]
+    if foreign := untrusted_in(found, named):
+        raise RewardLabError(
+            f"This sweep uses outside code. If you trust it, name it with --env, --reward or --tools: {foreign[0]}"
+        )
+    return found
+
+
+@commands.command()
+@with_setting_flags(RunConfig)
+def sweep(
+    vary: Vary = None,
+    repeats: Annotated[int | None, typer.Option(min=1, help="Training seeds for each setting.  [default: 1]")] = None,
+    resume: Annotated[str | None, typer.Option(metavar="SWEEP", help="Finish this sweep, and show its result.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The sweep's folder. Default: under the evidence root.")] = None,
+    preset: Annotated[str | None, typer.Option(help="As for train.")] = None,
+    options: Options = None,
+    config: ConfigFile = None,
+    on: On = None,
+    yes: Yes = False,
+    time_limit: TimeLimit = None,
+    requirements: Requirements = None,
+    send: Send = None,
+    sync: SyncRepo = None,
+    detach: Detach = False,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Train every combination of some settings, rank them on the checkpoint tasks, and judge the winner.
+
+    At most 64 runs. Exits with 1 if no setting finished.
+
+    Example: rewardlab sweep --env collider --vary learning_rate=1e-4,4e-4 --repeats 3
+    """
+    from rewardlab.hub.transport import time_limits
+    from rewardlab.jobs.presets import find_preset
+    from rewardlab.jobs.sweeps.folder import Sweep, prepare_sweep
+    from rewardlab.jobs.sweeps.grid import make_grid
+    from rewardlab.jobs.sweeps.work import left_to_do, require_same_files
+    from rewardlab.store.status import read_status
+
+    if launched_processes() > 1:
+        raise RewardLabError("A sweep cannot run under a launcher. Start it alone: it uses every GPU of this machine.")
+    rental = rental_from(on, time_limit, send, requirements, sync)
+    if resume:
+        own = {"vary": vary, "repeats": repeats, "out": out, "preset": preset, "option": options, "config": config}
+        found = _resumable(resume, given_flags(flags | own))
+        if rental and (waiting := left_to_do(found)):
+            run_rented(waiting[0].record().config, rental.resuming(waiting[0]), lambda: waiting, yes, len(waiting))
+        sync_to = None if rental else _sync_target(sync)
+    else:
+        with time_limits():
+            grid = make_grid(_settings(config, options, flags), vary or [], repeats or 1, preset or "default")
+        if rental:
+            require_same_files(grid)
+            rental = replace(rental, needs_gpu_memory_gb=find_preset(preset or "default").gpu_memory_gb)
+            first = grid.configs[0].model_dump()
+            sent = run_rented(first, rental, lambda: prepare_sweep(grid, out, here=False).runs(), yes, grid.run_count)
+            found = Sweep.at(sent[0].path.parent)
+        else:
+            sync_to = _sync_target(sync)
+            with time_limits():
+                found = prepare_sweep(grid, out)
+    if not rental and left_to_do(found):
+        _work_here(found, sync_to)
+    for run in (run for run in found.runs() if not detach and read_status(run).is_away):
+        try:
+            came_home([run], detach, as_json)
+        except RewardLabError as error:
+            _tell(f"{run.name} failed: {error}")
+    print_sweep(found, as_json)
+
+
+@commands.command(hidden=True)
+def work_sweep(folder: Path) -> None:
+    """The dashboard's worker for a sweep."""
+    from rewardlab.hub.sync import sync_repo
+    from rewardlab.jobs.job import do_job
+    from rewardlab.jobs.progress import Progress
+    from rewardlab.jobs.sweeps.folder import Sweep
+    from rewardlab.jobs.sweeps.work import do_sweep
+
+    sys.stdin.read()
+    do_sweep(Sweep.at(folder), lambda run: do_job(run, Progress(run), queue=True, sync_to=sync_repo()), _tell)
