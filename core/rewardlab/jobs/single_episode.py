@@ -13,7 +13,7 @@ from rewardlab.envs.schemas.fitting import Validator, conform
 from rewardlab.envs.schemas.parts import branches
 from rewardlab.envs.schemas.plain import plain
 from rewardlab.episode import Action, Episode, iter_episodes, load_episodes
-from rewardlab.errors import RewardLabError, blaming
+from rewardlab.errors import RewardLabError
 from rewardlab.jobs.command import as_flags, output_of
 from rewardlab.jobs.trust import untrusted_code
 from rewardlab.model.source import trained_model
@@ -60,7 +60,7 @@ def action_kinds(spec: EnvSpec) -> list[Schema]:
 
 
 def refuse_action(spec: EnvSpec, action: Any) -> RewardLabError:
-    """Why an action does not fit the kind of action that it is nearest to. It blames the field."""
+    """Why an action does not fit the kind of action that it is nearest to."""
     faults = [list(Validator(kind).iter_errors(conform(action, kind))) for kind in action_kinds(spec)]
     nearest = min(faults, key=lambda found: (sum(fault.validator == "const" for fault in found), len(found)))
     field, reason = None, "does not fit the environment's schema"
@@ -69,9 +69,7 @@ def refuse_action(spec: EnvSpec, action: Any) -> RewardLabError:
         if fault.validator == "required":
             missing = next(name for name in fault.validator_value if name not in fault.instance)
             field, reason = f"{field}.{missing}".lstrip("."), "needs a value"
-    error = RewardLabError(f"The field {field} {reason}." if field else f"That action {reason}.")
-    error.setting = field
-    return error
+    return RewardLabError(f"The field {field} {reason}." if field else f"That action {reason}.")
 
 
 def recorded_episode(folder: RunFolder, seed: int, options: Mapping[str, str]) -> Episode:
@@ -91,8 +89,7 @@ def play_with_run(folder: RunFolder, seed: int, named_env: str, options: Mapping
     trained_model(folder)
     config = folder.record().config
     if foreign := untrusted_code(folder, [named_env]):
-        with blaming("env"):
-            raise RewardLabError(f"This run uses outside code. If you trust it, enter {foreign[0]} as the environment.")
+        raise RewardLabError(f"This run uses outside code. If you trust it, enter {foreign[0]} as the environment.")
     settings = {name: config.get(name) for name in Settings.model_fields if name != "device"}
     settings |= {"options": {**config.get("options", {}), **(options or {})}}
     flags = as_flags(settings | {"policy": folder.path.absolute(), "episodes": 1, "seed": seed}, "collect")

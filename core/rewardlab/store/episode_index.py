@@ -19,6 +19,7 @@ SHOWN_DECIMALS = 3
 class Entry(NamedTuple):
     """What a list shows of an episode, and where the rest of it is."""
 
+    number: int  # among the file's episodes, from 1
     offset: int
     seed: int
     scenario: str | None
@@ -53,7 +54,7 @@ class Filter:
         )
 
 
-def _entry(offset: int, record: dict[str, Any]) -> Entry:
+def _entry(number: int, offset: int, record: dict[str, Any]) -> Entry:
     holding = {name for name, value in record.items() if value is True}
     marks = {
         "no success": record.get("success") is False,
@@ -65,12 +66,11 @@ def _entry(offset: int, record: dict[str, Any]) -> Entry:
     outcomes = frozenset(holding | {name for name, holds in marks.items() if holds})
     training = (record.get(name) for name in ("step", "group", "advantage"))
     scenario = record.get("scenario") and str(record["scenario"])
-    return Entry(
-        offset, int(record["seed"]), scenario, float(record["total_reward"]), len(record["steps"]), outcomes, *training
-    )
+    seed, reward, turns = int(record["seed"]), float(record["total_reward"]), len(record["steps"])
+    return Entry(number, offset, seed, scenario, reward, turns, outcomes, *training)
 
 
-def fact_text(value: Any) -> str:
+def _fact_text(value: Any) -> str:
     """A named value of an episode, as it is shown and searched."""
     if isinstance(value, float):
         return f"{round(value, 4):z}"
@@ -78,7 +78,7 @@ def fact_text(value: Any) -> str:
 
 
 def _facts(values: Mapping[str, Any] | None) -> Iterator[str]:
-    return (f"{name} {fact_text(value)}" for name, value in (values or {}).items() if value is not None)
+    return (f"{name} {_fact_text(value)}" for name, value in (values or {}).items() if value is not None)
 
 
 def _shown(episode: Episode) -> Iterator[str]:
@@ -107,7 +107,7 @@ class EpisodeIndex:
                     self._entries, self.unreadable = [], 0
                 for line in chunk.split(b"\n")[:-1]:
                     try:
-                        self._entries.append(_entry(offset, json.loads(line)))
+                        self._entries.append(_entry(len(self._entries) + 1, offset, json.loads(line)))
                     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
                         self.unreadable += bool(line.strip())
                     offset += len(line) + 1

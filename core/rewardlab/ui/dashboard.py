@@ -1,5 +1,6 @@
 """The page as a whole, and its server."""
 
+import html
 import importlib.resources
 import os
 import sys
@@ -18,18 +19,53 @@ from rewardlab.hub.sync import sync_repo
 from rewardlab.jobs.upkeep import Upkeep
 from rewardlab.store.folder import evidence_root
 from rewardlab.store.status import read_status
-from rewardlab.ui import logs_tab, play_tab, results_tab, runs_tab, train_tab
+from rewardlab.ui import logs_tab, play_tab, results_tab, runs_tab, train_tab, trajectories_tab
 from rewardlab.ui.access import Access
 from rewardlab.ui.feed import Feed
-from rewardlab.ui.parts import QUIET, STATIC, Page, choice, for_the_page, notice, panel, render, widget
+from rewardlab.ui.parts import QUIET, STATIC, Page, choice, message, notice, panel, render, widget
+from rewardlab.ui.phrasing import for_the_page
 from rewardlab.ui.sources import Sources
-from rewardlab.ui.trajectories_tab import Trajectories
 
 PLOTLY = Path(str(importlib.resources.files("plotly") / "package_data" / "plotly.min.js"))
-_SCRIPTS = ("page.js", "series.js", "charts.js")
+_SCRIPTS = ("page.js", "pictures.js", "widgets.js", "series.js", "charts.js")
 _STYLES = (Path(__file__).parents[1] / "analysis" / "templates" / "report.css", STATIC / "page.css")
+_TABS = {
+    "train": "Train",
+    "charts": "Charts",
+    "results": "Results",
+    "trajectories": "Trajectories",
+    "play": "Play",
+    "runs": "Runs",
+    "logs": "Other logs",
+}
 DAY_S = 86_400
 _SIGN_IN = "Sign in with Hugging Face"
+
+
+def _tab(name: str) -> gr.Tab:
+    tab = gr.Tab(_TABS[name], id=name)
+    tab.select(None, js=f"() => RewardLab.go({{tab: '{name}'}})")
+    return tab
+
+
+def _follow_the_address(page: Page) -> None:
+    """The run picker and the tabs are Gradio's, so the page's script tells the server where they should be."""
+
+    def visit(event: gr.EventData) -> list[Any]:
+        run, tab = event._data.get("run"), str(event._data.get("tab"))
+        if run and str(run) not in page.sources.runs():
+            gr.Warning(html.escape(f"The link names the run {str(run)[:100]}, which is not here."))
+        return [page.run_choices(str(run)) if run else gr.skip(), gr.Tabs(selected=tab) if tab in _TABS else gr.skip()]
+
+    def relist(name: str) -> Any:
+        """A run that is still there keeps the choice: sending it back could undo one made meanwhile."""
+        choices = page.run_choices(name)
+        return gr.update(choices=choices["choices"]) if choices["value"] == name else choices
+
+    page.status.select(visit, None, [page.run, page.tabs], trigger_mode="multiple", **QUIET)
+    named = "(run) => run ?? RewardLab.place().run ?? null"
+    page.status.change(relist, page.run, page.run, js=named, trigger_mode="always_last", **QUIET)
+    page.run.change(None, page.run, js="(run) => (run ? RewardLab.go({run}) : [])")
 
 
 def build(sources: Sources, access: Access, warnings: list[str], troubles: Callable[[], list[str]] = list) -> gr.Blocks:
@@ -56,39 +92,37 @@ def build(sources: Sources, access: Access, warnings: list[str], troubles: Calla
         panel(elem_id="warnings")
         with gr.Row(elem_id="run-bar"):
             run = choice("Run", [], scale=1, min_width=240, show_label=False, container=False, elem_id="run")
-            bar = widget("status", asks=status, scale=4, min_width=260, elem_id="status")
+            bar = widget("status", asks={"status": status}, scale=4, min_width=260, elem_id="status")
             stop = gr.Button("Stop", variant="stop", scale=0, min_width=90, visible=False, elem_id="stop")
-        stop_message = panel(elem_id="stop-message")
+            resume = gr.Button("Resume run", scale=0, min_width=130, visible=False, elem_id="resume")
+        stop_message = message("stop-message")
         with gr.Tabs(selected="logs" if sources.followed else "train") as tabs:
             page = Page(sources, access, run, tabs, bar)
-            with gr.Tab("Train", id="train"):
-                charts = train_tab.build(page)
-            with gr.Tab("Results", id="results"):
+            with _tab("train"):
+                fields = train_tab.build(page, blocks.load)
+            with _tab("charts"):
+                widget("runCharts", asks={"run_rows": feed.run_rows}, elem_id="charts")
+                panel(render("terms"))
+            with _tab("results"):
                 results_tab.build(page)
-            with gr.Tab("Trajectories", id="trajectories") as tab:
-                Trajectories(page, charts, tab)
-            with gr.Tab("Play", id="play"):
-                play_tab.build(page)
-            with gr.Tab("Runs", id="runs"):
-                runs_tab.build(page, stop, stop_message)
-            with gr.Tab("Other logs", id="logs"):
+            with _tab("trajectories"):
+                trajectories_tab.build(page)
+            with _tab("play"):
+                play_tab.build(page, fields)
+            with _tab("runs"):
+                runs_tab.build(page, stop, resume, stop_message)
+            with _tab("logs"):
                 logs_tab.build(page)
 
-        def stoppable(name: str) -> Any:
+        def offered(name: str) -> list[Any]:
             folder = sources.runs(fresh=False).get(name)
-            return gr.update(visible=folder is not None and read_status(folder).active)
+            state = read_status(folder).state if folder else None
+            return [gr.update(visible=state in states) for states in (("queued", "running"), ("stopped", "failed"))]
 
-        def relist(name: str) -> Any:
-            """A run that is still there keeps the choice: sending it back could undo one made meanwhile."""
-            choices = page.run_choices(name)
-            return gr.update(choices=choices["choices"]) if choices["value"] == name else choices
-
-        bar.change(relist, run, run, trigger_mode="always_last", **QUIET)
+        _follow_the_address(page)
         if access.space_id:
             bar.change(login_label, None, login, trigger_mode="always_last", **QUIET)
-        run.change(lambda: "", None, stop_message, **QUIET)
-        run.change(None, run, js="(run) => RewardLab.select({run})")
-        page.on_run_change(stoppable, [run], [stop])
+        page.on_run_change(offered, [run], [stop, resume])
     # Gradio looks at its empty queue a thousand times a second, on cores that training needs. These are its
     # own settings for Windows.
     blocks._queue.sleep_when_free, blocks._queue.progress_update_sleep_when_free = 0.05, 0.1

@@ -3,23 +3,26 @@
 import contextlib
 import functools
 import time
+import zlib
 from pathlib import Path
 from typing import Any
 
+from rewardlab.analysis import wording
 from rewardlab.analysis.comparison import summarise
+from rewardlab.analysis.differences import differences_table
 from rewardlab.analysis.health import diagnose
 from rewardlab.analysis.overview import overview
-from rewardlab.analysis.palette import COLOURS, PLAYER_COLOURS
+from rewardlab.analysis.palette import COLOURS, PLAYER_COLOURS, RUN_COLOURS
 from rewardlab.analysis.scores import scores_of
 from rewardlab.episode import iter_episodes
 from rewardlab.errors import RewardLabError
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import last_lines, read_status
-from rewardlab.ui.parts import failure, render
+from rewardlab.ui.parts import NO_RUN, failure, render
 from rewardlab.ui.sources import Sources
 
-MAX_OVERLAID = len(COLOURS)
+MAX_OVERLAID = len(RUN_COLOURS)
 DIAGNOSED_ROWS = 250  # at each end of a log
 _LOGS = {"log": names.TRAINING_LOG, "components": names.REWARD_COMPONENTS, "checkpoints": names.CHECKPOINT_EVALS}
 
@@ -39,11 +42,14 @@ def _baselines(folder: RunFolder) -> list[dict[str, Any]]:
     return found
 
 
-def _differing_settings(folders: list[RunFolder]) -> list[list[str]]:
-    configs = [folder.record().config for folder in folders]
-    settings = dict.fromkeys(name for config in configs for name in config)
-    rows = [[name, *(str(config.get(name, "–")) for config in configs)] for name in settings]
-    return [["Setting", *(folder.name for folder in folders)], *(row for row in rows if len(set(row[1:])) > 1)]
+def _why_no_charts(folder: RunFolder) -> str:
+    run = overview(folder)
+    if run["kind"] == "collect":
+        done = f"It has finished, with {wording.counted(run['episodes'], 'episode')}. " if run["episodes"] else ""
+        return f"A collection trains nothing, so it has no charts. {done}See Results and Trajectories."
+    if run["state"] in ("queued", "running"):
+        return "Charts appear once the run reaches GRPO. Before that it evaluates the untrained model and warms it up."
+    return "This run ended before its first step of GRPO, so it has no charts."
 
 
 class Feed:
@@ -53,22 +59,25 @@ class Feed:
         self._sources = sources
         self._states = functools.lru_cache(maxsize=1)(self._read_states)
 
-    def _read_states(self, half_second: int) -> list[list[str]]:
+    def _read_states(self, half_second: int) -> dict[str, Any]:
         """Once for all the pages that ask within the same half second."""
-        return [[name, read_status(folder).state] for name, folder in self._sources.runs(fresh=False).items()]
+        states = [[name, read_status(folder).state] for name, folder in self._sources.runs(fresh=False).items()]
+        return {"states": states, "logs": zlib.crc32(repr(list(self._sources.followed_logs())).encode())}
 
     def status(self, asked: dict[str, Any]) -> dict[str, Any]:
-        runs = self._sources.runs(fresh=False)
         states = self._states(int(2 * time.monotonic()))
-        if (folder := runs.get(str(asked.get("run")))) is None:
-            return {"states": states, "html": render("status", run=None)}
-        return {"states": states, "html": render("status", run=overview(folder), status=read_status(folder))}
+        if (folder := self._sources.shown(asked.get("run"))) is None:
+            return {**states, "html": render("status", run=None)}
+        return {**states, "html": render("status", run=overview(folder), status=read_status(folder))}
 
     def run_rows(self, asked: dict[str, Any]) -> dict[str, Any]:
-        runs, cursors = self._sources.runs(fresh=False), asked.get("cursors") or {}
-        folders = [runs[name] for name in dict.fromkeys(map(str, asked.get("sources") or [])) if name in runs]
-        if not (folders := folders[:MAX_OVERLAID]):
-            return {"series": {}, "notes": "", "log": ""}
+        """The first of the `sources` is the selected run, and the rest are overlaid."""
+        named, cursors = list(map(str, asked.get("sources") or [""])), asked.get("cursors") or {}
+        if (selected := self._sources.shown(named[0])) is None:
+            return {"series": {}, "notes": "", "log": "", "waiting": NO_RUN}
+        others = {name: folder for name, folder in self._sources.runs(fresh=False).items() if folder != selected}
+        overlaid = [name for name in dict.fromkeys(named[1:]) if name in others][: MAX_OVERLAID - 1]
+        folders = [selected, *map(others.pop, overlaid)]
         tail = self._sources.tail
         series = {
             folder.name: {
@@ -80,17 +89,21 @@ class Feed:
             folders[0] / names.REWARD_COMPONENTS
         ).ends(DIAGNOSED_ROWS)
         try:
-            differences = _differing_settings(folders) if len(folders) > 1 else []
+            differences = differences_table({each.name: each.record() for each in folders}) if overlaid else []
             notes = render("notes", notes=list(diagnose(ends)), differences=differences)
         except RewardLabError as error:
             notes = failure(error)
         shown = {"baselines": _baselines(folders[0]), "notes": notes, "log": last_lines(folders[0])}
-        return {"series": series, "colours": COLOURS, **shown}
+        charted = [name for name, folder in others.items() if (folder / names.TRAINING_LOG).exists()]
+        shown["overlay"] = render("overlay", overlaid=overlaid, others=charted, colours=RUN_COLOURS)
+        shown |= {"order": list(series), "waiting": _why_no_charts(selected)}
+        return {"series": series, "colours": COLOURS, "run_colours": RUN_COLOURS, **shown}
 
     def log_rows(self, asked: dict[str, Any]) -> dict[str, Any]:
         key, step_column, reward_column = [*map(str, asked.get("sources") or []), "", "", ""][:3]
         if not key:
-            return {"series": {}, "notes": ""}
+            waiting = "Upload another trainer's log to chart it. To follow a folder live, start with: rewardlab app DIR"
+            return {"series": {}, "notes": "", "waiting": waiting}
         try:
             cursor = (asked.get("cursors") or {}).get("Reward", {}).get("log")
             findings, rows = self._sources.log(key, step_column, reward_column).since(cursor)

@@ -1,5 +1,6 @@
 """Other people's runs: a chart of any log, and a verdict on any two episode files."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from rewardlab.analysis.importers.pairing import compare_files
 from rewardlab.errors import RewardLabError
 from rewardlab.ui.feed import Feed
 from rewardlab.ui.parts import QUIET, Page, choice, explained, panel, render, widget
+from rewardlab.ui.phrasing import for_the_page
 
 
 def build(page: Page) -> None:
@@ -24,7 +26,12 @@ def build(page: Page) -> None:
         return [gr.update(choices=found, value=shown or first), gr.update(choices=found), gr.update(choices=found)]
 
     def upload(paths: list[str], uploads: list[tuple[str, str]]) -> list[Any]:
-        new = [(Path(path).name, sources.add_upload(Path(path))) for path in paths]
+        new: list[tuple[str, str]] = []
+        for path in map(Path, paths):
+            taken = dict(choices([*new, *uploads]))
+            labels = itertools.chain([path.name], (f"{path.name} ({number})" for number in itertools.count(2)))
+            label = next(label for label in labels if label not in taken)
+            new.append((label, sources.add_upload(path, label)))
         return [[*new, *uploads], *relist([*new, *uploads], new[0][1])]
 
     @explained()
@@ -32,9 +39,11 @@ def build(page: Page) -> None:
         if not (before and after):
             raise RewardLabError("Choose a file for before, and one for after.")
         pre, post = sources.log_path(before), sources.log_path(after)
-        result = compare_files(pre, post, reward_column.strip() or None, [pair_on], [pre.name, post.name])
+        result = compare_files(
+            pre, post, reward_column.strip() or None, [pair_on], list(map(sources.log_label, (before, after)))
+        )
         comparison = result["comparison"]
-        caveats = [f"Method: {comparison['method']}.", *result["warnings"]]
+        caveats = [f"Method: {comparison['method']}.", *map(for_the_page, result["warnings"])]
         view = {"sentence": wording.verdict_sentence(comparison), "table": wording.results_table(result)}
         return render("verdict", verdict=comparison["verdict"], caveats=caveats, **view)
 
@@ -48,14 +57,22 @@ def build(page: Page) -> None:
             )
             gr.Markdown("### Compare two episode files")
             before, after = choice("Before", [], elem_id="before"), choice("After", [], elem_id="after")
+            compared_column = gr.Textbox(label="Reward column to compare", placeholder="guessed", max_lines=1)
             pair_on = gr.Textbox(label="Pair on", placeholder="guessed", max_lines=1)
             button = gr.Button("Compare")
         with gr.Column(scale=3, min_width=300):
             compared = panel(elem_id="comparison")
-            widget("logCharts", asks=Feed(sources).log_rows, elem_id="log-charts")
+            widget("logCharts", asks={"log_rows": Feed(sources).log_rows}, elem_id="log-charts")
 
     pickers, viewed = [shown, before, after], [shown, step_column, reward_column]
     uploader.upload(upload, [uploader, uploads], [uploads, *pickers], **QUIET)
     gr.on([page.status.change, page.tabs.change], relist, [uploads, shown], pickers, **QUIET)
-    gr.on([field.change for field in viewed], None, viewed, js="(...log) => RewardLab.select({log})")
-    button.click(compare, [before, after, reward_column, pair_on], compared, api_name="compare", show_progress="hidden")
+    gr.on(
+        [page.tabs.change, *(field.change for field in viewed)],
+        None,
+        viewed,
+        js="(...log) => RewardLab.chartLog(...log)",
+    )
+    button.click(
+        compare, [before, after, compared_column, pair_on], compared, api_name="compare", show_progress="hidden"
+    )

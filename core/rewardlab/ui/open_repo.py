@@ -10,7 +10,7 @@ import gradio as gr
 from rewardlab.errors import RewardLabError, blaming
 from rewardlab.hub.pull import OnFile, default_name, free_path, pull_run
 from rewardlab.store.folder import named_folder
-from rewardlab.ui.parts import Page, explained, failure, notice, render
+from rewardlab.ui.parts import Page, busy, explained, failure, notice
 
 _MENDING = {
     "token": "Paste a token that may read it into “Token”, below.",
@@ -36,13 +36,13 @@ def build(page: Page, token: gr.Textbox, message: gr.HTML) -> None:
         news: queue.SimpleQueue[tuple[str, float] | None] = queue.SimpleQueue()
         try:
             page.access.require_operator(request)
-            yield render("fetching", what="Asking the Hub", share=None), gr.skip()
+            yield busy("Asking the Hub"), gr.skip()
             with ThreadPoolExecutor(1) as thread:
                 pulling = thread.submit(pulled, repo, given_token, name, lambda *file: news.put(file))
                 pulling.add_done_callback(lambda _: news.put(None))
                 for file, share in iter(news.get, None):
                     if news.empty():
-                        yield render("fetching", what=f"Fetching {file}", share=share), gr.skip()
+                        yield busy(f"Fetching {file}", share), gr.skip()
             yield pulling.result()
         except (RewardLabError, OSError) as error:
             yield failure(error, _MENDING), gr.skip()

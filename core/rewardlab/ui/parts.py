@@ -16,12 +16,14 @@ from rewardlab.envs.registry import BUILT_IN
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import redact
 from rewardlab.hub.hardware import KNOWN
-from rewardlab.hub.refusals import GIVE_A_TOKEN, Mendable
+from rewardlab.hub.refusals import Mendable
 from rewardlab.ui.access import Access
+from rewardlab.ui.phrasing import for_the_page
 from rewardlab.ui.sources import Sources
 
 STATIC = Path(__file__).parent / "static"
 Handler = Callable[..., Any]
+NO_RUN = "There is no run yet. Press Start on the Train tab."
 TOKEN_HINT = "Default: the server's own. Never stored."
 _USUAL_HARDWARE = {"t4-small": "16 GB GPU", "l4x1": "24 GB GPU", "a100-large": "80 GB GPU"}
 
@@ -53,17 +55,20 @@ def notice(text: str, kind: str = "plain") -> str:
     return f'<p class="rl-notice rl-{kind}" role="status">{html.escape(redact(text))}</p>'
 
 
-def failure(error: Exception, mending: Mapping[str, str] | None = None) -> str:
+def busy(what: str, share: float | None = None) -> str:
+    return render("busy", what=what, share=share)
+
+
+def explanation(error: Exception, mending: Mapping[str, str] | None = None) -> str:
     """`mending` says, by the setting at fault, where on this page to put it right."""
-    setting = getattr(error, "setting", None) or ""
-    if mending and setting in mending:
-        return notice(f"{error.reason if isinstance(error, Mendable) else describe(error)} {mending[setting]}", "error")
-    return notice(describe(error), "error rl-for-visitors" if setting == "access" else "error")
+    if mending and (advice := mending.get(getattr(error, "setting", None) or "")):
+        return f"{error.reason if isinstance(error, Mendable) else describe(error)} {advice}"
+    return describe(error)
 
 
-def for_the_page(text: str) -> str:
-    """Of sync or a job, whose advice was written for a terminal."""
-    return text.replace(GIVE_A_TOKEN, "Paste one into “Token”, under Runs, and press “Use for sync and jobs”.")
+def failure(error: Exception, mending: Mapping[str, str] | None = None) -> str:
+    kind = "error rl-for-visitors" if getattr(error, "setting", None) == "access" else "error"
+    return notice(for_the_page(explanation(error, mending)), kind)
 
 
 def explained(outputs: int = 1, mending: Mapping[str, str] | None = None) -> Callable[[Handler], Handler]:
@@ -83,22 +88,39 @@ def explained(outputs: int = 1, mending: Mapping[str, str] | None = None) -> Cal
     return decorate
 
 
-def widget(mount: str, value: str | Handler = "", asks: Handler | None = None, **settings: Any) -> gr.HTML:
+def _named(name: str, handler: Handler) -> Handler:
+    """Gradio takes no method, and serves a function under its own name."""
+    function = functools.wraps(handler)(lambda *given: handler(*given))
+    function.__name__ = name
+    return function
+
+
+def widget(mount: str, value: str = "", asks: Mapping[str, Handler] | None = None, **settings: Any) -> gr.HTML:
     """A component that the script `RewardLab.<mount>` fills. Its value is never run as a template.
 
-    The script may call `asks` with one JSON object.
+    The script may call each of `asks` by its name, with one JSON object.
     """
     if asks:
-        settings["server_functions"] = [functools.wraps(asks)(lambda *given: asks(*given))]  # Gradio takes no method
+        settings["server_functions"] = [_named(name, handler) for name, handler in asks.items()]
     script = (
         f"RewardLab.{mount}({{element, props, trigger, watch, server: typeof server === 'undefined' ? null : server}})"
     )
     return gr.HTML(value, html_template="<div></div>", js_on_load=script, apply_default_css=False, **settings)
 
 
-def panel(value: str | Handler = "", **settings: Any) -> gr.HTML:
+def panel(value: str = "", **settings: Any) -> gr.HTML:
     """Shows HTML made here. A click on an element with `data-pick` fires `select`."""
     return widget("panel", value, **settings)
+
+
+def message(elem_id: str) -> gr.HTML:
+    """A panel for the answer to a press, which goes when the user does something else."""
+    return widget("message", elem_id=elem_id)
+
+
+def view(show: Handler, pictures: Handler, elem_id: str) -> gr.HTML:
+    """`show` turns the place in the page's address into `parts`, by id, and says whether they are `live`."""
+    return widget("view", asks={"show": show, "pictures": pictures}, elem_id=elem_id)
 
 
 def choice(label: str, choices: list[Any], value: Any = None, **settings: Any) -> gr.Dropdown:
@@ -106,9 +128,9 @@ def choice(label: str, choices: list[Any], value: Any = None, **settings: Any) -
     return gr.Dropdown(choices, value=value, label=label, allow_custom_value=True, interactive=True, **settings)
 
 
-def env_choice(**settings: Any) -> gr.Dropdown:
+def env_choice(*others: str, **settings: Any) -> gr.Dropdown:
     """REWARDLAB_ENV puts the owner's own environment first."""
-    offered = list(dict.fromkeys([os.environ.get("REWARDLAB_ENV") or "collider", *BUILT_IN]))
+    offered = list(dict.fromkeys([os.environ.get("REWARDLAB_ENV") or "collider", *BUILT_IN, *others]))
     return choice("Environment", offered, offered[0], **settings)
 
 

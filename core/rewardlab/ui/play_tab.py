@@ -1,22 +1,43 @@
-"""Trying an environment by hand, from a pasted plan, or with a trained run."""
+"""Trying a task by hand, from a pasted plan, or with a trained run."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import gradio as gr
 
-from rewardlab.config import parse_options
-from rewardlab.envs.registry import env_factory, spec_of
+from rewardlab.config import Source, parse_options
+from rewardlab.envs.registry import EnvFactory, env_factory, env_for, is_built_in, spec_of
 from rewardlab.envs.replies import ReplyReader
-from rewardlab.envs.schemas.parts import branches
-from rewardlab.episode import Action
+from rewardlab.envs.schemas.sketch import sketch
+from rewardlab.episode import Action, Episode
 from rewardlab.errors import RewardLabError
 from rewardlab.files import compact_json
-from rewardlab.jobs.plans import parse_seeds, why_no_plan
-from rewardlab.jobs.single_episode import play_by_hand, play_with_run
+from rewardlab.jobs import single_episode
+from rewardlab.jobs.plans import why_no_plan
+from rewardlab.jobs.trust import untrusted_code
 from rewardlab.rollout.policies.scripted import picture_after
-from rewardlab.ui.parts import QUIET, Page, env_choice, explained, notice, option_lines, panel, render
+from rewardlab.store import folder as names
+from rewardlab.store.folder import RunRecord
+from rewardlab.store.run_tasks import env_of
+from rewardlab.ui.form.fields import OF_THE_TASK, Fields
+from rewardlab.ui.form.filled import Filled
+from rewardlab.ui.parts import (
+    QUIET,
+    Handler,
+    Page,
+    busy,
+    env_choice,
+    explained,
+    failure,
+    message,
+    notice,
+    option_lines,
+    panel,
+    render,
+)
 
+OF_THE_FORM, OF_THE_RUN = "The task on the Train tab", "The selected run's task"
 _UNSEEDED = "This environment ignores seeds, so each move here replays your actions on a new task."
 
 
@@ -24,80 +45,160 @@ _UNSEEDED = "This environment ignores seeds, so each move here replays your acti
 class Game:
     """Kept on the server for each page."""
 
-    env: str
-    options: dict[str, Any]
+    make_env: EnvFactory
+    is_public: bool  # whether a visitor may play it
     seed: int
     actions: tuple[Action, ...] = ()
 
 
-def _view(game: Game, remarks: list[str] | None = None) -> tuple[str, Game]:
-    make_env = env_factory(game.env, game.options)
-    spec, (episode, observation) = spec_of(make_env), play_by_hand(make_env, game.seed, game.actions)
-    over = episode is not None and (episode.steps[-1].done or len(episode.steps) >= spec.max_turns)
+Board = tuple[str, str, Game | None]  # a message, the board and the game
+
+
+def _board(game: Game, remarks: Sequence[str] = ()) -> Board:
+    spec = spec_of(make_env := game.make_env)
+    episode, observation = single_episode.play_by_hand(make_env, game.seed, game.actions)
+    played = len(episode.steps) if episode else 0
+    over = episode is not None and (episode.steps[-1].done or played >= spec.max_turns)
     shown = render(
         "play",
         spec=spec,
+        sketch=sketch,
+        seed=game.seed,
         observation=observation,
         episode=episode,
         over=over,
-        variants=[] if over else branches(spec.action_schema) or [spec.action_schema],
-        figures=compact_json(picture_after(make_env, game.seed, game.actions[: len(episode.steps) if episode else 0])),
-        remarks=[*(remarks or []), *([] if spec.seeded else [_UNSEEDED])],
+        variants=[] if over else single_episode.action_kinds(spec),
+        figures=compact_json(picture_after(make_env, game.seed, game.actions[:played])),
+        remarks=[*remarks, *([] if spec.seeded else [_UNSEEDED])],
     )
-    return shown, game
+    return "", shown, game
 
 
-def build(page: Page) -> None:
-    def new_game(request: gr.Request, env: str, options: str, seed: str) -> Game:
-        page.access.check_env(env, request)
-        return Game(env, parse_options(option_lines(options)), parse_seeds(seed or "0")[0])
+def _watched(by: str, record: RunRecord, options: Mapping[str, str], episode: Episode) -> str:
+    used, figures = {**record.config.get("options", {}), **options}, []
+    if (
+        is_built_in(env := record.config.get("env", ""))
+        and spec_of(make_env := env_factory(env, used)).id == episode.env
+    ):
+        figures = picture_after(make_env, episode.seed, [step.action for step in episode.steps])
+    on = ", ".join([record.env_id, *(f"{name}={value}" for name, value in used.items())])
+    return render(
+        "watched", said=f"{by}, on {on}, seed {episode.seed}.", episode=episode, figures=compact_json(figures)
+    )
 
-    @explained(outputs=2)
-    def begin(request: gr.Request, env: str, options: str, seed: str) -> tuple[str, Game]:
-        return _view(new_game(request, env, options, seed))
 
-    @explained(outputs=2)
-    def act(event: gr.EventData, game: Game | None) -> tuple[str, Game]:
+class Play:
+    """A mistake changes only the message. `setup` is the environment, options, seed and run, then the form's task."""
+
+    def __init__(self, page: Page) -> None:
+        self._page = page
+
+    def _new_game(self, request: gr.Request, env: str, options: str, seed: str, run: str = "", *task: Any) -> Game:
+        given, folder = parse_options(option_lines(options)), self._page.sources.run(run) if env == OF_THE_RUN else None
+        if folder:
+            settings = folder.record().config
+        elif env == OF_THE_FORM and task:
+            settings = Filled.of(OF_THE_TASK, task).source()
+        else:
+            self._page.access.check_env(env, request)
+            settings = {"env": env}
+        if not (is_public := is_built_in(settings.get("env"))):
+            self._page.access.require_operator(request)
+        if folder and (foreign := untrusted_code(folder)):
+            raise RewardLabError(f"{run} was not started here. If you trust its code, name it yourself: {foreign[0]}")
+        settings = settings | {"options": {**settings.get("options", {}), **given}}
+        make_env = env_of(folder, settings) if folder else env_for(Source.parse(settings))
+        return Game(make_env, is_public, single_episode.parse_seed(seed or ""))
+
+    @explained(outputs=3)
+    def begin(self, request: gr.Request, *setup: Any) -> Board:
+        return _board(self._new_game(request, *setup))
+
+    @explained(outputs=3)
+    def act(self, request: gr.Request, event: gr.EventData, game: Game | None) -> Board:
         if game is None:
             raise RewardLabError("Press New episode first.")
-        action = ReplyReader(spec_of(env_factory(game.env, game.options))).valid_action(event._data.get("action"))
-        if action is None:
-            return _view(game, ["That action does not fit the schema. Check its fields."])
-        return _view(replace(game, actions=(*game.actions, action)))
+        if not game.is_public:
+            self._page.access.require_operator(request)
+        spec, given = spec_of(game.make_env), event._data.get("action")
+        if (action := ReplyReader(spec).valid_action(given)) is None:
+            raise single_episode.refuse_action(spec, given)
+        return _board(replace(game, actions=(*game.actions, action)))
+
+    @explained(outputs=3)
+    def play_plan(self, request: gr.Request, text: str, *setup: Any) -> Board:
+        game = self._new_game(request, *setup)
+        if (plan := ReplyReader(spec_of(game.make_env)).plan(text or "")) is None:
+            why = why_no_plan(text or "").partition(" (")[0]
+            raise RewardLabError(f"Found no plan in the text: {why}. “Show an example plan” gives one to start from.")
+        return _board(replace(game, actions=tuple(plan.actions)), plan.dropped)
 
     @explained(outputs=2)
-    def play_plan(request: gr.Request, env: str, options: str, seed: str, text: str) -> tuple[str, Game]:
-        game = new_game(request, env, options, seed)
-        if (plan := ReplyReader(spec_of(env_factory(game.env, game.options))).plan(text)) is None:
-            raise RewardLabError(f"Found no plan in the text: {why_no_plan(text)}.")
-        return _view(replace(game, actions=tuple(plan.actions)), plan.dropped)
+    def example(self, request: gr.Request, *setup: Any) -> tuple[str, str]:
+        game = self._new_game(request, *setup)
+        actions = single_episode.example_plan(game.make_env, game.seed)
+        return "", "[" + ",\n ".join(map(compact_json, actions)) + "]"
 
-    @explained(outputs=2)
-    def watch(request: gr.Request, run: str, env: str, seed: str) -> tuple[str, Game]:
-        page.access.require_operator(request)
-        folder = page.sources.run(run)
-        episode, config = play_with_run(folder, parse_seeds(seed or "0")[0], env), folder.record().config
-        game = Game(config["env"], config["options"], episode.seed, tuple(step.action for step in episode.steps))
-        return _view(game, [f"Played by {run}, on seed {episode.seed}."])
+    def watch(self, request: gr.Request, env: str, options: str, seed: str, run: str, *task: Any) -> Iterator[Any]:
+        """The episode is shown as the model played it, and is not replayed."""
+        try:
+            folder = self._page.sources.run(run)
+            record, given = folder.record(), parse_options(option_lines(options))
+            number, has_weights = single_episode.parse_seed(seed or ""), (folder / names.ADAPTER).is_dir()
+            if not has_weights and (folder / names.EVALUATIONS["post"]).is_file():
+                episode, how = single_episode.recorded_episode(folder, number, given), "As recorded by"
+            else:
+                self._page.access.require_operator(request)
+                yield busy(f"Loading {record.model_id or 'the model'}, which then plays"), gr.skip(), gr.skip()
+                episode, how = single_episode.play_with_run(folder, number, env, given), "Played by"
+            yield "", _watched(f"{how} {run}", record, given, episode), None
+        except (RewardLabError, OSError) as error:
+            yield failure(error), gr.skip(), gr.skip()
 
-    game = gr.State()
+
+def _add_routes(play: Play, setup: list[Any], plan: gr.Textbox, board: gr.HTML) -> None:
+    """Programs get the board, or the message in its place."""
+
+    def begin(request: gr.Request, env: str, options: str, seed: str) -> str:
+        return next(filter(None, play.begin(request, env, options, seed)))
+
+    def play_plan(request: gr.Request, env: str, options: str, seed: str, text: str) -> str:
+        return next(filter(None, play.play_plan(request, text, env, options, seed)))
+
+    def watch(request: gr.Request, run: str, env: str, seed: str) -> str:
+        return next(filter(None, list(play.watch(request, env, "", seed, run))[-1]))
+
+    env, options, seed, run = setup[:4]
+    routes: dict[str, tuple[Handler, list[Any]]] = {
+        "play": (begin, [env, options, seed]),
+        "play_plan": (play_plan, [env, options, seed, plan]),
+        "watch": (watch, [run, env, seed]),
+    }
+    unseen = gr.Button(visible=False)
+    for name, (handler, inputs) in routes.items():
+        unseen.click(handler, inputs, board, api_name=name)
+
+
+def build(page: Page, fields: Fields) -> None:
+    play, game = Play(page), gr.State()
     with gr.Row():
         with gr.Column(scale=1, min_width=280):
-            env = env_choice(elem_id="play-env")
+            env = env_choice(OF_THE_FORM, OF_THE_RUN, elem_id="play-env")
             options = gr.Textbox(label="Options", placeholder="KEY=VALUE", max_lines=3)
             seed = gr.Textbox("0", label="Episode seed", max_lines=1)
             by_hand = gr.Button("New episode", variant="primary")
-            plan = gr.Textbox(
-                label="Or paste a plan", placeholder="A JSON array of actions, or a reply that holds one", lines=4
-            )
-            from_plan = gr.Button("Play the plan")
             by_run = gr.Button("Watch the selected run play this seed")
+            hint = "A JSON array of actions, or a reply that holds one"
+            plan = gr.Textbox(label="Or paste a plan", placeholder=hint, lines=3, max_lines=8)
+            from_plan, sample = gr.Button("Play the plan"), gr.Button("Show an example plan", size="sm")
         with gr.Column(scale=3, min_width=300):
+            said = message("play-message")
             board = panel(notice("Press New episode to play by hand."), elem_id="board")
-    outputs = [board, game]
-    by_hand.click(begin, [env, options, seed], outputs, api_name="play", **QUIET)
-    board.select(act, game, outputs, **QUIET)
-    from_plan.click(play_plan, [env, options, seed, plan], outputs, api_name="play_plan", **QUIET)
-    by_run.click(lambda: notice("Loading the model…"), None, board, **QUIET).then(
-        watch, [page.run, env, seed], outputs, api_name="watch", show_progress="hidden"
-    )
+    setup, outputs = [env, options, seed, page.run, *fields.inputs(OF_THE_TASK)], [said, board, game]
+    hidden = {"api_visibility": "undocumented", **QUIET}
+    by_hand.click(play.begin, setup, outputs, **hidden)
+    board.select(play.act, game, outputs, **hidden)
+    from_plan.click(play.play_plan, [plan, *setup], outputs, **hidden)
+    sample.click(play.example, setup, [said, plan], **hidden)
+    by_run.click(play.watch, setup, outputs, **hidden | {"concurrency_limit": 1})
+    _add_routes(play, setup, plan, board)

@@ -13,7 +13,7 @@ from rewardlab.hub.transport import time_limits
 from rewardlab.jobs.rented import order
 from rewardlab.store.folder import RunFolder
 from rewardlab.ui.access import Access
-from rewardlab.ui.parts import QUIET, Page, failure, notice, render
+from rewardlab.ui.parts import QUIET, Page, busy, failure, notice, render
 
 LASTS_S = 900.0
 
@@ -28,8 +28,8 @@ class _Open:
 class Questions:
     """Those of one message panel. What a yes does stays on the server, and is done once at most."""
 
-    def __init__(self, access: Access, busy: str, mending: Mapping[str, str]) -> None:
-        self._access, self._busy, self._mending = access, busy, mending
+    def __init__(self, access: Access, doing: str, mending: Mapping[str, str]) -> None:
+        self._access, self._busy, self._mending = access, doing, mending
         self._open: dict[str, _Open] = {}
         self._answered: set[str] = set()
 
@@ -58,7 +58,7 @@ class Questions:
                     raise RewardLabError("That question is out of date, so nothing was done. Press the button again.")
                 else:
                     self._answered.add(key)
-                    yield padded(notice(self._busy))
+                    yield padded(busy(self._busy))
                     yield padded(asked.act())
             except (RewardLabError, OSError) as error:
                 yield padded(failure(error, self._mending))
@@ -71,15 +71,22 @@ def _typed(form: Sequence[Any]) -> list[Any]:
 
 
 def ask_to_rent(
-    questions: Questions, page: Page, quote: order.Quote, prepared: Callable[[], RunFolder], form: Sequence[Any]
+    questions: Questions,
+    page: Page,
+    quote: order.Quote,
+    prepared: Callable[[], Sequence[RunFolder]],
+    form: Sequence[Any],
+    jobs: int = 1,
 ) -> str:
     """For a panel whose other output is the selected run."""
 
     def rent() -> tuple[str, Any]:
         with time_limits():
-            folder = prepared()
-        order.submit(folder, quote)
-        said = f"Started {folder.name} on {quote.offer.name}. It goes on if you close this page, or this app."
-        return notice(said), page.run_choices(folder.name)
+            folders = prepared()
+        for folder in folders:
+            order.submit(folder, quote, jobs)
+        name = folders[0].name if jobs == 1 else folders[0].path.parent.name
+        said = f"Started {name} on {quote.offer.name}. It goes on if you close this page, or this app."
+        return notice(said), page.run_choices(folders[0].name)
 
-    return questions.ask(quote.terms(), f"Confirm: at most {quote.most()}", rent, form)
+    return questions.ask(quote.terms(jobs), f"Confirm: at most {quote.most(jobs)}", rent, form)

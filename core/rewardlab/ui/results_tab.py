@@ -4,14 +4,19 @@ import gradio as gr
 
 from rewardlab.analysis import wording
 from rewardlab.analysis.overview import collection_summary
+from rewardlab.analysis.repeats import spread_table
 from rewardlab.analysis.verdict import inline_figures, verdict_view
 from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json
 from rewardlab.hub.push import push_run
 from rewardlab.hub.refusals import Unconfirmed
+from rewardlab.jobs.sweeps.folder import sweep_of
+from rewardlab.jobs.sweeps.ranking import outcome_sentence, rank, ranking_table
 from rewardlab.store import folder as names
+from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import read_status
-from rewardlab.ui.parts import QUIET, Page, explained, notice, panel, render, token_field
+from rewardlab.ui import other_tasks
+from rewardlab.ui.parts import NO_RUN, QUIET, Page, busy, explained, message, notice, panel, render, token_field
 from rewardlab.ui.questions import Questions
 
 _MENDING = {
@@ -19,29 +24,46 @@ _MENDING = {
     "repo": "Mend “Repo”, above.",
     "public": "Tick “Public”, above, to publish the run; or choose another repo.",
 }
+_FIRST_COLUMNS = (names.PLAYERS["pre"], names.PLAYERS["post"], "Change")
+
+
+def _outcome_first(table: list[list[str]]) -> list[list[str]]:
+    """So that a narrow screen hides a baseline, and never the result."""
+    order = [0, *sorted(range(1, len(table[0])), key=lambda column: table[0][column] not in _FIRST_COLUMNS)]
+    return [[row[column] for column in order] for row in table]
+
+
+def _own_results(folder: RunFolder) -> str:
+    record, state = folder.record(), read_status(folder).state
+    if record.kind == "external":
+        return notice(
+            "This is another trainer's log. For a verdict, compare two of its evaluation files under Other logs."
+        )
+    if state != "finished":
+        return notice(f"This run is {state}. Its results come when it has finished.")
+    if record.kind == "collect":
+        return notice(wording.collection_sentence(collection_summary(folder)))
+    try:
+        view = verdict_view(folder, read_json(folder / names.METRICS))
+        return render("results", **view | {"table": _outcome_first(view["table"])}, figures=inline_figures(folder))
+    except (KeyError, TypeError, ValueError) as error:
+        raise RewardLabError(f"{names.METRICS} is damaged. Rebuild it with: rewardlab report {folder.name}") from error
+
+
+def _sweep_results(folder: RunFolder) -> str:
+    if (sweep := sweep_of(folder)) is None:
+        return ""
+    result = rank(sweep)
+    finals = spread_table(result["winner"]) if result["winner"] else None
+    words = {"sentence": outcome_sentence(result), "ranking": ranking_table(result), "finals": finals}
+    return render("sweep", name=sweep.path.name, selected=folder.name, result=result, **words)
 
 
 def build(page: Page) -> None:
-    @explained()
     def results(run: str) -> str:
-        if not run:
-            return notice("There is no run yet. Press Start on the Train tab.")
-        folder = page.sources.run(run)
-        record, state = folder.record(), read_status(folder).state
-        if record.kind == "external":
-            return notice(
-                "This is another trainer's log. For a verdict, compare two of its evaluation files under Other logs."
-            )
-        if state != "finished":
-            return notice(f"This run is {state}. Its results come when it has finished.")
-        if record.kind == "collect":
-            return notice(wording.collection_sentence(collection_summary(folder)))
-        try:
-            return render(
-                "results", **verdict_view(folder, read_json(folder / names.METRICS)), figures=inline_figures(folder)
-            )
-        except (KeyError, TypeError, ValueError) as error:
-            raise RewardLabError(f"{names.METRICS} is damaged. Rebuild it with: rewardlab report {run}") from error
+        if (folder := page.sources.shown(run)) is None:
+            return notice(NO_RUN)
+        return "".join(explained()(part)(folder) for part in (_sweep_results, _own_results))
 
     def send(run: str, repo: str, token: str, public: bool, overwrite: bool) -> str:
         folder = page.sources.run(run)
@@ -57,20 +79,22 @@ def build(page: Page) -> None:
             asked = (run, repo, token, public)
             return questions.ask(str(question), "Replace it", lambda: send(*asked, overwrite=True), asked)
 
-    questions = Questions(page.access, "Pushing…", _MENDING)
+    questions = Questions(page.access, "Pushing", _MENDING)
     with gr.Row():
         with gr.Column(scale=3, min_width=300):
             shown = panel(elem_id="results")
         with gr.Column(scale=1, min_width=260):
+            panel(render("terms"))
             gr.Markdown("### Push to the Hub")
             repo = gr.Textbox(label="Repo", placeholder="owner/name", info="Default: the run's name.", max_lines=1)
             token = token_field("Write token")
             public = gr.Checkbox(label="Public", info="Make a new repo public, or push to one that is.")
             button = gr.Button("Push", variant="primary")
-            pushed = panel(elem_id="push-message")
+            pushed = message("push-message")
+            other_tasks.build(page).then(results, page.run, shown, **QUIET)
     page.on_run_change(results, [page.run], [shown])
     questions.listen(pushed, [page.run, repo, token, public])
     gr.on([page.run.change, repo.input], lambda: "", None, pushed, **QUIET)
-    button.click(lambda: notice("Pushing…"), None, pushed, show_progress="hidden").then(
+    button.click(lambda: busy("Pushing"), None, pushed, show_progress="hidden").then(
         push, [page.run, repo, token, public], pushed, api_name="push", show_progress="hidden"
     )

@@ -1,6 +1,8 @@
 """The list of runs, and what can be done with the selected one."""
 
 import functools
+import os
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable
@@ -9,20 +11,24 @@ from typing import Any
 
 import gradio as gr
 
-from rewardlab.analysis.overview import overview
+from rewardlab.errors import RewardLabError
 from rewardlab.hub.client import account, hub, lend_token, require_token
 from rewardlab.hub.sync import sync_repo
 from rewardlab.hub.transport import time_limits
 from rewardlab.jobs.preparation import prepare_again
 from rewardlab.jobs.rented import order
-from rewardlab.jobs.trust import untrusted_code
+from rewardlab.jobs.sweeps.folder import sweep_of
+from rewardlab.jobs.sweeps.work import start_sweep_worker, untrusted_in
+from rewardlab.jobs.trust import note_started, untrusted_code
 from rewardlab.jobs.workers import check_resumable, delete_run, start_worker, stop_worker
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import read_status
 from rewardlab.ui import open_repo
-from rewardlab.ui.parts import QUIET, Page, explained, hardware_choice, notice, panel, render, token_field
+from rewardlab.ui.parts import QUIET, Page, busy, explained, hardware_choice, message, notice, token_field, view
 from rewardlab.ui.questions import Questions, ask_to_rent
+from rewardlab.ui.run_views import RunViews
 
+KEPT_ZIPS = 4
 _MENDING = {"token": "Paste a token into “Token”, under Runs.", "on": "Mend “Resume or run again on”, below."}
 
 
@@ -30,7 +36,7 @@ class _Restarts:
     """Resume and Run again. `form` is the run, the hardware, the time limit and the token, as the tab has them."""
 
     def __init__(self, page: Page) -> None:
-        self._page, self.questions = page, Questions(page.access, "Starting…", _MENDING)
+        self._page, self.questions = page, Questions(page.access, "Starting", _MENDING)
 
     def _start(self, form: tuple[str, ...], prepared: Callable[[], RunFolder], said: str) -> Any:
         run, on, time_limit, token = form
@@ -38,41 +44,55 @@ class _Restarts:
         job = read_status(earlier).job
         if order.is_local(on := on or (job.hardware if job else "")):
             with time_limits():
-                start_worker(folder := prepared())
+                folder = prepared()
+            if sweep := sweep_of(folder):
+                start_sweep_worker(sweep)
+                said = "Resumed {run}, and the rest of its sweep."
+            else:
+                start_worker(folder)
             return notice(said.format(new=folder.name, run=run)), self._page.run_choices(folder.name)
         rental = order.Rental(on, time_limit or None, sync_repo()).resuming(earlier)
         quote = order.quote(earlier.record().config, rental, token)
-        return ask_to_rent(self.questions, self._page, quote, prepared, form), gr.skip()
+        return ask_to_rent(self.questions, self._page, quote, lambda: [prepared()], form), gr.skip()
+
+    def _if_trusted(
+        self, foreign: list[str], form: tuple[str, ...], prepared: Callable[[], RunFolder], said: str
+    ) -> Any:
+        start = functools.partial(self._start, form, prepared, said)
+        if not foreign:
+            return start()
+        question = f"{form[0]} was not started here, and it runs outside code: {', '.join(foreign)}."
+        return self.questions.ask(question, "I trust that code", start, form), gr.skip()
 
     def resume(self, *form: str) -> Any:
-        folder = self._page.sources.run(run := form[0])
-        foreign = untrusted_code(folder)
+        folder = self._page.sources.run(form[0])
+        others = untrusted_in(sweep) if (sweep := sweep_of(folder)) else []
+        foreign = list(dict.fromkeys([*untrusted_code(folder), *others]))
 
         def checked() -> RunFolder:
             check_resumable(folder, *foreign)
             return folder
 
         checked()
-        if not foreign:
-            return self._start(form, checked, "Resumed {run}.")
-        question = f"{run} was not started here, and resuming it runs outside code: {', '.join(foreign)}."
-        trusting = functools.partial(self._start, form, checked, "Resumed {run}.")
-        return self.questions.ask(question, "I trust that code", trusting, form), gr.skip()
+        return self._if_trusted(foreign, form, checked, "Resumed {run}.")
 
     def again(self, *form: str) -> Any:
         earlier = self._page.sources.run(form[0])
-        return self._start(form, lambda: prepare_again(earlier), "Started {new}, with the settings of {run}.")
+        if earlier.record().kind == "external":
+            raise RewardLabError(f"The run {earlier.name} belongs to another trainer. Run it again there.")
+        foreign = untrusted_code(earlier)
+
+        def prepared() -> RunFolder:
+            if foreign and set(untrusted_code(earlier)) <= set(foreign):
+                note_started(earlier)
+            return prepare_again(earlier)
+
+        return self._if_trusted(foreign, form, prepared, "Started {new}, with the settings of {run}.")
 
 
-def build(page: Page, stop_button: gr.Button, stop_message: gr.HTML) -> None:
+def build(page: Page, stop_button: gr.Button, resume_button: gr.Button, stop_message: gr.HTML) -> None:
     sources, archives = page.sources, tempfile.TemporaryDirectory(prefix="rewardlab-")
-    restarts = _Restarts(page)
-
-    def listing(run: str) -> str:
-        return render("runs", runs=[overview(folder) for folder in sources.runs().values()], selected=run)
-
-    def pick(event: gr.EventData) -> Any:
-        return page.run_choices(event._data.get("run"))
+    restarts, views = _Restarts(page), RunViews(page.sources)
 
     @explained(mending=_MENDING)
     def stop(request: gr.Request, run: str, token: str = "") -> str:
@@ -111,21 +131,32 @@ def build(page: Page, stop_button: gr.Button, stop_message: gr.HTML) -> None:
         later = f" Its copy on the Hub is deleted later. {trouble}" if (trouble := delete_run(sources.run(run))) else ""
         return notice(f"Deleted {run}.{later}"), page.run_choices(None)
 
-    @explained(outputs=2)
-    def download(run: str) -> tuple[str, Any]:
+    def version(run: str) -> object:
+        folder = sources.runs(fresh=False).get(run)
+        return folder and (run, (status := read_status(folder)).state, status.active or status.heartbeat)
+
+    def withdraw_zip(run: str, packed: object) -> Any:
+        return gr.skip() if version(run) == packed else gr.update(value=None, visible=False)
+
+    @explained(outputs=3)
+    def download(run: str) -> tuple[str, Any, object]:
         folder = sources.run(run)
-        path = Path(archives.name) / f"{run.replace('/', '-')}.zip"
+        for stale in sorted(Path(archives.name).iterdir(), key=os.path.getmtime)[:-KEPT_ZIPS]:
+            shutil.rmtree(stale, ignore_errors=True)
+        # Gradio and browsers know a file by its path, so each zip has a new one.
+        path = Path(tempfile.mkdtemp(dir=archives.name)) / f"{run.replace('/', '-')}.zip"
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name, file in folder.published_files().items():
                 archive.write(file, f"{path.stem}/{name}")
-        return "", gr.update(value=str(path), visible=True)
+        return "", gr.update(value=str(path), visible=True), version(run)
 
-    table = panel(elem_id="runs")
+    view(views.listing, views.episodes.pictures, "run-list")
     with gr.Row():
         labels = ("Stop", "Resume", "Run again", "Download as a zip", "Delete")
         stopper, resumer, repeater, packer, deleter = (gr.Button(label, min_width=120) for label in labels)
-    message = panel(elem_id="runs-message")
+    said = message("runs-message")
     archive = gr.File(label="Zip", visible=False, interactive=False, elem_id="zip")
+    view(views.comparison, views.episodes.pictures, "two-runs")
     with gr.Row(equal_height=True):
         on = hardware_choice(
             "Resume or run again on", [("As before", ""), ("This machine", "local")], elem_id="resume-on"
@@ -133,24 +164,28 @@ def build(page: Page, stop_button: gr.Button, stop_message: gr.HTML) -> None:
         time_limit = gr.Textbox("", label="Time limit", placeholder="as before", max_lines=1)
         token = token_field("Token", info=None, placeholder="the server's own; never stored", elem_id="runs-token")
         lender = gr.Button("Use for sync and jobs", scale=0, min_width=120)
-    open_repo.build(page, token, message)
-    confirmed = gr.Checkbox(visible=False)
+    open_repo.build(page, token, said)
+    confirmed, packed = gr.Checkbox(visible=False), gr.State()
 
-    page.on_run_change(listing, [page.run], [table])
-    table.select(pick, None, page.run, **QUIET)
-    lender.click(lend, token, message, api_visibility="undocumented", **QUIET)
-    form, outputs = [page.run, on, time_limit, token], [message, page.run]
+    page.on_run_change(withdraw_zip, [page.run, packed], [archive])
+    lender.click(lend, token, said, api_visibility="undocumented", **QUIET)
+    form, outputs = [page.run, on, time_limit, token], [said, page.run]
     unseen = gr.Button(visible=False)  # programs call these routes with the run alone
     unseen.click(stop, page.run, stop_message, api_name="stop", **QUIET)
-    unseen.click(resume_as_before, page.run, message, api_name="resume")
+    unseen.click(resume_as_before, page.run, said, api_name="resume")
     unseen.click(again, page.run, outputs, api_name="again")
-    for button, shown in ((stop_button, stop_message), (stopper, message)):
+    for button, shown in ((stop_button, stop_message), (stopper, said)):
         button.click(stop, [page.run, token], shown, api_visibility="undocumented", **QUIET)
-    for button, handler in ((resumer, resume), (repeater, again)):
-        button.click(lambda: notice("Checking…"), None, message, **QUIET).then(
-            handler, form, outputs, api_visibility="undocumented", show_progress="hidden"
+    for button, handler, shown in (
+        (resumer, resume, said),
+        (repeater, again, said),
+        (resume_button, resume, stop_message),
+    ):
+        button.click(lambda: busy("Checking"), None, shown, **QUIET).then(
+            handler, form, [shown, page.run], api_visibility="undocumented", show_progress="hidden"
         )
-    restarts.questions.listen(message, form, [page.run])
-    packer.click(download, page.run, [message, archive], api_name="download", show_progress="hidden")
+    for shown in (said, stop_message):
+        restarts.questions.listen(shown, form, [page.run])
+    packer.click(download, page.run, [said, archive, packed], api_name="download", show_progress="hidden")
     ask = "(run) => [run, confirm(`Delete ${run} and all its files? This cannot be undone.`)]"
-    deleter.click(delete, [page.run, confirmed], [message, page.run], js=ask, api_name="delete", show_progress="hidden")
+    deleter.click(delete, [page.run, confirmed], [said, page.run], js=ask, api_name="delete", show_progress="hidden")

@@ -26,7 +26,7 @@ class Sources:
         self.tail = functools.lru_cache(maxsize=64)(CsvTail)
         self.index = functools.lru_cache(maxsize=32)(EpisodeIndex)
         self._log = functools.lru_cache(maxsize=8)(FollowedLog)
-        self._uploads: OrderedDict[str, Path] = OrderedDict()
+        self._uploads: OrderedDict[str, tuple[Path, str]] = OrderedDict()
         self._lock = threading.Lock()
         self._listed: tuple[float, dict[str, RunFolder]] = (-LISTING_AGE_S, {})
 
@@ -38,27 +38,37 @@ class Sources:
 
     def run(self, name: Any) -> RunFolder:
         if not name:
-            raise RewardLabError("There is no run yet. Press Start to make one.")
+            raise RewardLabError("There is no run yet. Press Start on the Train tab.")
         if (folder := self.runs(fresh=False).get(str(name)) or self.runs().get(str(name))) is None:
             raise RewardLabError(f"The run {name!r} is no longer there.")
         return folder
+
+    def shown(self, name: Any) -> RunFolder | None:
+        """The run that a page shows: the one that it names, or else the newest."""
+        runs = self.runs(fresh=False)
+        runs = runs if not name or str(name) in runs else self.runs()
+        return runs.get(str(name)) or next(iter(runs.values()), None)
 
     def followed_logs(self) -> dict[str, Path]:
         found = find_logs(self.followed) if self.followed else {}
         return {f"file:{name}": path for name, path in found.items()}
 
-    def add_upload(self, path: Path) -> str:
+    def add_upload(self, path: Path, label: str) -> str:
         """Only the page that uploaded a file learns its key."""
         with self._lock:
-            self._uploads[key := f"upload:{secrets.token_urlsafe(16)}"] = path
+            self._uploads[key := f"upload:{secrets.token_urlsafe(16)}"] = path, label
             while len(self._uploads) > MAX_UPLOADS:
                 self._uploads.popitem(last=False)
         return key
 
     def log_path(self, key: Any) -> Path:
-        if (path := self._uploads.get(str(key)) or self.followed_logs().get(str(key))) is None:
+        uploaded, _ = self._uploads.get(str(key), (None, ""))
+        if (path := uploaded or self.followed_logs().get(str(key))) is None:
             raise RewardLabError("Choose a log, or upload one.")
         return path
+
+    def log_label(self, key: str) -> str:
+        return self._uploads.get(key, (None, key.removeprefix("file:")))[1]
 
     def log(self, key: Any, step_column: str = "", reward_column: str = "") -> FollowedLog:
         return self._log(self.log_path(key), step_column.strip() or None, reward_column.strip() or None)

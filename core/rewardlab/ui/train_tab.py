@@ -1,24 +1,62 @@
-"""Starting a run, and watching it."""
+"""The first screen: a task, what `check` finds in it, and Start."""
+
+import time
+from typing import Any
 
 import gradio as gr
 
-from rewardlab.ui.feed import MAX_OVERLAID, Feed
-from rewardlab.ui.launch_form import LaunchForm
-from rewardlab.ui.parts import Page, choice, widget
+from rewardlab.ui.form.fields import Fields
+from rewardlab.ui.form.filled import Filled
+from rewardlab.ui.form.launch import Launcher
+from rewardlab.ui.form.readiness import Readiness
+from rewardlab.ui.parts import QUIET, Page, busy, panel, render, widget
+from rewardlab.ui.uploads import fill_on_upload
+
+# Programs call the start route by position, so these stay first and in this order.
+_RELEASED = (
+    *("job", "preset", "env", "policy", "endpoint_model", "episodes", "name", "options", "seed", "mode"),
+    *("temperature", "device", "precision", "model", "steps", "loss", "tasks_per_step", "group_size"),
+    *("updates_per_step", "learning_rate", "entropy_bonus", "lora_rank", "adapted_layers", "micro_batch_tokens"),
+    *("processes", "warm_start", "warm_start_file", "explore_episodes", "expert_episodes", "warm_start_updates"),
+    *("warm_start_learning_rate", "eval_episodes", "checkpoint_episodes", "eval_every_steps"),
+)
 
 
-def build(page: Page) -> gr.HTML:
-    """Returns the charts, which fire `select` when a point is clicked."""
+def build(page: Page, opening: Any) -> Fields:
+    """`opening` is the event of the page's loading."""
+    fields = Fields()
     with gr.Row():
-        with gr.Column(scale=1, min_width=280):
-            LaunchForm(page)
-            overlay = choice(
-                "Overlay other runs", [], [], multiselect=True, max_choices=MAX_OVERLAID - 1, elem_id="overlay"
-            )
-        with gr.Column(scale=4, min_width=300):
-            charts = widget("runCharts", asks=Feed(page.sources).run_rows, elem_id="charts")
-    overlay.change(None, overlay, js="(runs) => RewardLab.select({overlay: runs})")
-    page.on_run_change(
-        lambda run: gr.update(choices=[name for name in page.sources.runs() if name != run]), [page.run], [overlay]
+        with gr.Column(min_width=320):
+            fields.task()
+            readiness = Readiness(page)
+        with gr.Column(min_width=320):
+            fields.job()
+            start = gr.Button("Start", variant="primary", elem_id="start")
+            message = widget("formMessage", elem_id="launch-message")
+            preview = panel(elem_id="launch-preview")
+            panel(render("terms"))
+    with gr.Accordion("More settings", open=False, elem_id="more-settings"):
+        fields.the_rest()
+
+    launcher, inputs, uploaded = Launcher(page, fields), list(fields.by_name.values()), gr.State()
+    reward = fields.by_name["reward"]
+    for name, button in fields.uploads.items():
+        upload = fill_on_upload(page, button, name, fields.by_name[name], message)
+        if name == "tasks":
+            upload = upload.then(lambda given: given or "exact", reward, reward, **QUIET)
+        upload.then(lambda: time.time(), None, uploaded, **QUIET)
+    readiness.follow(fields, opening, uploaded)
+    launcher.questions.listen(message, inputs, [page.run])
+    edits = [page.status.change, *(field.change for field in inputs)]
+    gr.on(edits, launcher.preview, inputs, preview, trigger_mode="always_last", api_visibility="undocumented", **QUIET)
+    start.click(lambda: busy("Checking the settings"), None, message, **QUIET).then(
+        launcher.press, inputs, [message, page.run, page.tabs], api_visibility="undocumented", show_progress="hidden"
     )
-    return charts
+
+    by_position = [name for name in dict.fromkeys([*_RELEASED, *fields.by_name]) if name not in ("kind", "example")]
+
+    def start_as_given(request: gr.Request, job: str, preset: str, *cells: Any) -> tuple[str, Any]:
+        return launcher.start(request, Filled.of(by_position, (job, preset, *cells)), cells)
+
+    gr.Button(visible=False).click(start_as_given, fields.inputs(by_position), [message, page.run], api_name="start")
+    return fields

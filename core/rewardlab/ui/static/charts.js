@@ -1,19 +1,21 @@
 // Live charts. They ask only for rows that they have not seen, and redraw in place so that zoom and hidden traces stay.
 (() => {
-  const { selection, poll, loadPlotly, themed, plotConfig, setHtml, contentOf, series } = RewardLab;
+  const { place, go, visit, wake, answerOf, poll, setHtml, contentOf, series } = RewardLab;
+  const { loadPlotly, themed, plotConfig } = RewardLab.pictures;
   const MAX_ROWS = 12000; // past this, ask again for the thinned whole
   const DASHES = ["solid", "dash", "dot", "dashdot"];
   const label = (name) => (name[0].toUpperCase() + name.slice(1)).replaceAll("_", " ");
 
   const CONTROLS = `
-    <div class="rl-notes"></div>
-    <div class="rl-controls">
+    <div class="rl-controls" hidden>
+      <span class="rl-overlay"></span>
       <label>Smoothing <input name="smoothing" type="range" min="0" max="0.98" step="0.02" value="0.5"></label>
       <label>X axis <select name="axis"><option value="step">step</option><option value="time">time</option></select></label>
       <label><input name="band" type="checkbox" checked> Spread band</label>
       <label>Last chart <select name="column"></select></label>
     </div>
-    <p class="rl-notice rl-waiting"></p>
+    <div class="rl-notes"></div>
+    <p class="rl-notice rl-waiting" hidden></p>
     <div class="rl-charts"></div>
     <details class="rl-log" open hidden><summary>Worker log</summary><pre class="rl-text"></pre></details>`;
 
@@ -65,27 +67,30 @@
         box.hidden = true;
         return [key, box];
       }));
-      this.find(".rl-controls").addEventListener("input", () => this.draw());
+      this.find(".rl-controls").addEventListener("input", ({ target }) => (target.name === "overlay" ? go({ overlay: [...place().overlay, target.value] }) : this.draw()));
       new MutationObserver(() => this.draw()).observe(document.body, { attributeFilter: ["class"] });
       new ResizeObserver(() => this.root.offsetWidth && this.root.querySelectorAll("figure:not([hidden]) .js-plotly-plot").forEach((plot) => Plotly.Plots.resize(plot))).observe(this.root);
     }
 
     find(selector) { return this.root.querySelector(selector); }
 
-    async refresh(sources, ask, waiting) {
-      if (this.asked !== null && !this.root.offsetWidth) return; // its tab is not in view
+    async refresh(sources, ask) {
+      if (!this.root.offsetWidth) return; // its tab is not in view
       let changed = this.asked !== JSON.stringify(sources);
       if (changed) Object.assign(this, { asked: JSON.stringify(sources), data: new Map(), cursors: {} });
-      const answer = await ask({ sources, cursors: this.cursors });
+      const answer = await answerOf(ask({ sources, cursors: this.cursors }));
       for (const source of this.data.keys()) {
         if (!(source in answer.series)) changed = this.data.delete(source) && delete this.cursors[source];
       }
-      for (const [source, logs] of Object.entries(answer.series)) changed = this.absorb(source, logs) || changed;
+      for (const source of answer.order ?? Object.keys(answer.series)) changed = this.absorb(source, answer.series[source]) || changed;
       changed ||= JSON.stringify(answer.baselines) !== JSON.stringify(this.baselines);
-      Object.assign(this, { baselines: answer.baselines, colours: answer.colours });
+      Object.assign(this, { baselines: answer.baselines, colours: answer.colours, runColours: answer.run_colours });
+      setHtml(this.find(".rl-overlay"), answer.overlay ?? "");
       setHtml(this.find(".rl-notes"), answer.notes);
       this.showLog(answer.log ?? "");
-      this.find(".rl-waiting").textContent = waiting;
+      this.find(".rl-waiting").textContent = answer.waiting ?? "";
+      changed ||= this.drawn !== this.asked;
+      this.drawn = this.asked;
       if (changed) await this.draw();
     }
 
@@ -130,9 +135,9 @@
 
     tracesOf(chart, view) {
       const alone = this.data.size === 1;
-      return [...this.data].flatMap(([source, logs], place) => chart.lines(logs, alone, view).flatMap((line, index) => {
+      return [...this.data].flatMap(([source, logs], at) => chart.lines(logs, alone, view).flatMap((line, index) => {
         const name = alone ? line.name ?? source : [source, line.name].filter(Boolean).join(": ");
-        const colour = this.colours[(alone ? index : place) % this.colours.length];
+        const colour = alone ? this.colours[index % this.colours.length] : this.runColours[at];
         return series.traces({ ...line, source, name, colour, dash: DASHES[index % DASHES.length] }, logs, view);
       }));
     }
@@ -142,7 +147,7 @@
       const view = this.view();
       const drawn = Object.entries(CHARTS).map(([key, chart]) => [key, chart, this.tracesOf(chart, view)]);
       const empty = drawn.every(([, , traces]) => !traces.length);
-      this.find(".rl-waiting").hidden = !empty;
+      this.find(".rl-waiting").hidden = !empty || !this.find(".rl-waiting").textContent;
       this.find(".rl-controls").hidden = empty;
       for (const [key, , traces] of drawn) this.boxes[key].hidden = !traces.length;
       for (const [key, chart, traces] of drawn) {
@@ -179,15 +184,20 @@
     }
   }
 
-  RewardLab.runCharts = ({ element, trigger, server }) => {
-    const charts = new Charts(element, (point) => trigger("select", point));
-    const waiting = "Charts appear here once a training run reaches GRPO. Before that it evaluates the untrained model and warms it up.";
-    poll(element, () => charts.refresh([selection.run, ...selection.overlay].filter(Boolean), server.run_rows, waiting));
+  RewardLab.runCharts = ({ element, server }) => {
+    const unfiltered = { outcome: null, without: null, scenario: null, from: null, to: null, text: null, episode: null };
+    const charts = new Charts(element, ({ run, log, step }) => visit({ tab: "trajectories", run, stage: log === "checkpoints" ? log : "training", step, ...unfiltered }));
+    poll(charts.root, () => charts.refresh([place().run ?? "", ...place().overlay], server.run_rows));
+  };
+
+  let log = []; // not in the address: an upload is known only to the page that sent it
+  RewardLab.chartLog = (...chosen) => {
+    log = chosen.map((part) => part ?? "");
+    return wake();
   };
 
   RewardLab.logCharts = ({ element, server }) => {
     const charts = new Charts(element);
-    const waiting = "Upload another trainer's log to chart it. To follow a folder live, start with: rewardlab app DIR";
-    poll(element, () => charts.refresh(selection.log.map((part) => part ?? ""), server.log_rows, waiting));
+    poll(charts.root, () => charts.refresh(log, server.log_rows));
   };
 })();

@@ -1,76 +1,77 @@
-// The page's own state and its simple widgets. HTML from the server is already escaped.
+// What every widget uses: the place in the address, polling, and showing HTML that the server has already escaped.
 window.RewardLab = (() => {
-  const POLL_MS = 2000; // each request takes cores from training; a new selection is asked for at once
-  const selection = { run: null, overlay: [], log: [] };
+  const POLL_MS = 2000; // each request takes cores from training; a new place is asked for at once
+  const PATIENCE_MS = 60000;
+  const BELONGS_TO = { run: ["step", "episode", "pair"], stage: ["step", "episode", "beside"], against: ["pair"] };
   const wakers = new Set();
-  let plotly = null;
 
-  function select(changes) {
-    Object.assign(selection, changes);
-    wakers.forEach((wake) => wake());
+  // The run, tab, filters and episode live in the address and nowhere else.
+  function place() {
+    const query = new URLSearchParams(location.search);
+    return { ...Object.fromEntries(query), overlay: query.getAll("overlay") };
+  }
+
+  function go(changes) {
+    const address = new URL(location);
+    const query = address.searchParams;
+    const stale = Object.keys(changes).flatMap((name) => (query.get(name) === changes[name] ? [] : BELONGS_TO[name] ?? []));
+    if ("run" in changes && !query.has("run")) stale.length = 0;
+    stale.forEach((name) => query.delete(name));
+    for (const [name, value] of Object.entries(changes)) {
+      const values = [value].flat().filter((each) => each !== null && each !== "");
+      if (values.length === 1) query.set(name, values[0]);
+      else query.delete(name), values.forEach((each) => query.append(name, each));
+    }
+    history.replaceState(history.state, "", address);
+    // A Space's page shows this one in a frame, and copies the query into its own address.
+    if (window.parent !== window) window.parent.postMessage({ queryString: `${query}` }, "https://huggingface.co");
+    wake();
     return [];
   }
 
-  // Calls `work` again and again, never twice at once, and sooner when the selection changes.
-  async function poll(element, work) {
+  // As `go`, and Gradio's own run picker and tabs follow.
+  function visit(changes) {
+    go(changes);
+    if (changes.run || changes.tab) document.dispatchEvent(new CustomEvent("rewardlab-visit", { detail: { run: changes.run, tab: changes.tab } }));
+  }
+
+  function wake() {
+    wakers.forEach((waker) => waker());
+    return [];
+  }
+
+  // Gradio's client answers `undefined` when the server is gone, and waits for ever when it hangs.
+  async function answerOf(request, patience = PATIENCE_MS) {
+    const answer = await Promise.race([request, new Promise((resolve) => setTimeout(resolve, patience))]);
+    if (!answer) throw new Error("No answer");
+    return answer;
+  }
+
+  // Calls `work` again and again, never twice at once, and sooner when the place changes or `content` comes into view.
+  async function poll(content, work) {
     let woken = false;
-    let wake = () => {};
-    const waker = () => { woken = true; wake(); };
+    let endWait = () => {};
+    let wasInView = true;
+    const waker = () => { woken = true; endWait(); };
     wakers.add(waker);
-    while (element.isConnected) {
+    new ResizeObserver(() => { if (wasInView !== (wasInView = content.offsetWidth > 0) && wasInView) waker(); }).observe(content);
+    while (content.isConnected) {
       woken = false;
       try {
         if (!document.hidden) await work();
       } catch (error) {
         console.debug("The server did not answer; trying again.", error);
       }
-      if (!woken) await new Promise((resolve) => { wake = resolve; setTimeout(resolve, POLL_MS); });
+      if (!woken) await new Promise((resolve) => { endWait = resolve; setTimeout(resolve, POLL_MS); });
     }
     wakers.delete(waker);
   }
 
-  function loadPlotly() {
-    plotly ??= new Promise((resolve, reject) => {
-      const script = document.createElement("script");
-      script.src = document.querySelector("meta[name=rewardlab-plotly]").content;
-      script.onload = () => resolve(window.Plotly);
-      script.onerror = () => { plotly = null; reject(new Error("Plotly did not load")); };
-      document.head.append(script);
-    });
-    return plotly;
-  }
-
-  function themed(layout) {
-    const axis = (given) => ({ gridcolor: "rgba(128,128,128,0.18)", zeroline: false, automargin: true, ...given });
-    return {
-      paper_bgcolor: "rgba(0,0,0,0)",
-      plot_bgcolor: "rgba(0,0,0,0)",
-      font: { color: document.body.classList.contains("dark") ? "#e5e7eb" : "#1f2937", family: "system-ui, sans-serif" },
-      legend: { orientation: "h", x: 0, y: 0, yref: "container", yanchor: "bottom" },
-      margin: { l: 10, r: 10, t: layout.title ? 36 : 8, b: 10 },
-      modebar: { bgcolor: "rgba(0,0,0,0)", color: "#888", activecolor: "#3b82f6" },
-      ...layout,
-      xaxis: axis(layout.xaxis),
-      yaxis: axis(layout.yaxis),
-    };
-  }
-
-  const plotConfig = { responsive: true, displaylogo: false, showSendToCloud: false, modeBarButtonsToRemove: ["select2d", "lasso2d"] };
-
-  async function drawPictures(holder, figures) {
-    for (const figure of figures) {
-      const Plotly = await loadPlotly();
-      const title = { ...figure.layout.title, font: { size: 14 } };
-      await Plotly.newPlot(holder.appendChild(document.createElement("div")), figure.data, themed({ ...figure.layout, title, height: 340 }), plotConfig);
-    }
-  }
-
-  function clearPictures(holder) {
-    holder.querySelectorAll(".js-plotly-plot").forEach((plot) => { window.Plotly.purge(plot); plot.remove(); });
-  }
-
   function setHtml(element, html) {
-    if (element.shown !== html) element.innerHTML = element.shown = html;
+    if (element.shown === html) return false;
+    RewardLab.pictures.clear(element);
+    element.innerHTML = element.shown = html;
+    return true;
   }
 
   // Gradio renders the element again whenever the value changes, so the content lives in a sibling.
@@ -81,69 +82,23 @@ window.RewardLab = (() => {
     return content;
   }
 
-  function actionOf(form) {
-    const filled = [...form.elements].filter((field) => field.name && field.value !== "");
-    const parsed = (text) => { try { return JSON.parse(text); } catch { return text; } };
-    return Object.fromEntries(filled.map((f) => [f.name, "json" in f.dataset ? parsed(f.value) : f.value]));
+  async function copy(button) {
+    const text = button.previousElementSibling;
+    getSelection().selectAllChildren(text); // a page without HTTPS has no clipboard
+    const done = await navigator.clipboard?.writeText(text.textContent).then(() => true, () => false);
+    button.textContent = done ? "Copied" : "Selected";
   }
 
-  function panel({ element, props, trigger, watch, server }) {
-    const content = contentOf(element);
-    const show = () => {
-      if (content.shown === (props.value ?? "")) return;
-      clearPictures(content);
-      setHtml(content, props.value ?? "");
-      content.querySelector(".rl-answers")?.scrollIntoView({ block: "nearest" });
-      content.querySelectorAll("[data-figures]").forEach((holder) => drawPictures(holder, JSON.parse(holder.dataset.figures)));
-    };
-    const activate = ({ target }) => {
-      const picked = target.closest("[data-pick]");
-      if (picked) trigger("select", JSON.parse(picked.dataset.pick));
-      if (target.matches("[data-copy]")) navigator.clipboard?.writeText(target.previousElementSibling.textContent);
-    };
-    content.addEventListener("click", activate);
-    content.addEventListener("keydown", (event) => event.key === "Enter" && event.target.matches("tr") && activate(event));
-    content.addEventListener("submit", (event) => {
-      event.preventDefault();
-      trigger("select", { action: actionOf(event.target) });
-    });
-    // A picture is drawn only while its turn is open: a browser allows few 3-D views at once.
-    content.addEventListener("toggle", async ({ target: turn }) => {
-      if (!turn.dataset.pictures) return;
-      const holder = turn.querySelector(".rl-pictures");
-      const figures = turn.open ? await server.pictures(JSON.parse(turn.dataset.pictures)) : [];
-      clearPictures(holder);
-      if (turn.open && turn.isConnected) drawPictures(holder, figures);
-    }, true);
-    watch("value", show);
-    show();
+  function activate({ target }) {
+    const link = target.closest?.(".rl-content [data-go]");
+    if (link) visit(JSON.parse(link.dataset.go));
+    if (target.matches?.(".rl-content [data-copy]")) copy(target);
+    if (target.matches?.(".rl-tokens span")) target.parentElement.nextElementSibling.textContent = `“${target.textContent}”: ${target.title}`;
   }
 
-  function status({ element, trigger, server }) {
-    const content = contentOf(element);
-    let states = null;
-    poll(element, async () => {
-      const answer = await server.status({ run: selection.run });
-      setHtml(content, answer.html);
-      for (const name of ["account", "warnings"]) {
-        const holder = document.querySelector(`#${name} .rl-content`);
-        if (holder) setHtml(holder, answer[name].trim());
-      }
-      document.body.classList.toggle("rl-operator", answer.operates);
-      if (states !== (states = JSON.stringify([answer.states, answer.account]))) trigger("change");
-    });
-  }
+  document.addEventListener("click", activate);
+  document.addEventListener("keydown", (event) => event.key === "Enter" && event.target.matches("tr") && activate(event));
+  document.addEventListener("visibilitychange", wake);
 
-  // The status's poll fills it. Its forms sign in and out without leaving the page.
-  function account({ element }) {
-    contentOf(element).addEventListener("submit", async (event) => {
-      event.preventDefault();
-      const form = event.target;
-      const answer = await fetch(form.getAttribute("action"), { method: "POST", body: new URLSearchParams(new FormData(form)) });
-      form.querySelector("[role=alert]").textContent = answer.ok ? "" : "Wrong password.";
-      select({});
-    });
-  }
-
-  return { selection, select, poll, loadPlotly, themed, plotConfig, setHtml, contentOf, panel, status, account };
+  return { opened: place(), place, go, visit, wake, answerOf, poll, setHtml, contentOf };
 })();

@@ -1,0 +1,1 @@
+"""The form that starts a run, a sweep or a collection."""

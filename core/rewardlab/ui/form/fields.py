@@ -1,0 +1,130 @@
+"""The form's fields and their layout. A setting gets its field from its own class."""
+
+import typing
+from collections.abc import Iterable
+from typing import Any
+
+import gradio as gr
+
+from rewardlab.config import TASK_SETTINGS, CollectConfig, RunConfig, Settings
+from rewardlab.jobs.presets import PRESETS, hardware_in_brief
+from rewardlab.jobs.rented import order
+from rewardlab.jobs.sweeps.grid import MAX_RUNS
+from rewardlab.ui.form.filled import Filled, examples
+from rewardlab.ui.parts import QUIET, TOKEN_HINT, choice, env_choice, hardware_choice, token_field
+from rewardlab.ui.phrasing import for_the_page, title
+from rewardlab.ui.uploads import upload_button
+
+OF_THE_TASK = ("kind", "example", "env", *TASK_SETTINGS, "options")
+_KINDS = [("An example", "example"), ("A task file", "tasks"), ("An environment", "env")]
+_JOBS = [("Train", "train"), ("Sweep settings", "sweep"), ("Collect episodes", "collect")]
+
+
+class Fields:
+    """Its methods lay fields out wherever they are called."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Any] = {}
+        self.uploads: dict[str, gr.UploadButton] = {}
+        self._shown_for: dict[str, list[tuple[Any, tuple[str, ...]]]] = {"kind": [], "job": []}
+
+    def inputs(self, names: Iterable[str]) -> list[Any]:
+        return [self.by_name[name] for name in names]
+
+    def filled(self, cells: Iterable[Any]) -> Filled:
+        return Filled.of(self.by_name, cells)
+
+    def _add(self, name: str, field: Any, hint: str | None = None) -> None:
+        field.info, field.elem_id = hint, f"setting-{name}"
+        self.by_name[name] = field
+
+    def _add_text(self, name: str, hint: str | None, placeholder: str = "", most_lines: int = 1) -> None:
+        self._add(name, gr.Textbox("", label=title(name), placeholder=placeholder, max_lines=most_lines), hint)
+
+    def _add_setting(self, name: str, settings: type[Settings] = RunConfig) -> None:
+        """An empty field means the default, which the environment or the preset may set."""
+        described = settings.model_fields[name]
+        hint = for_the_page(described.description or "")
+        if typing.get_origin(described.annotation) is typing.Literal:
+            choices = [("default", ""), *typing.get_args(described.annotation)]
+            self._add(name, gr.Dropdown(choices, value="", label=title(name)), hint)
+        else:
+            self._add_text(name, hint, "default")
+
+    def _add_uploads(self, **labels: str) -> None:
+        with gr.Row(elem_classes="rl-uploads"):
+            self.uploads |= {name: upload_button(label, name) for name, label in labels.items()}
+
+    def _only_for(self, name: str, *values: str) -> gr.Column:
+        column = gr.Column(visible=self.by_name[name].value in values, min_width=0)
+        self._shown_for[name].append((column, values))
+        return column
+
+    def task(self) -> None:
+        self._add("kind", gr.Radio(_KINDS, value="example", label="What should the model learn?"))
+        with self._only_for("kind", "example"):
+            self._add("example", gr.Radio(list(examples()), value=next(iter(examples())), label="Example"))
+        with self._only_for("kind", "tasks"):
+            self._add_uploads(
+                tasks="Upload tasks", reward="Upload a reward", tools="Upload tools", eval_tasks="Upload final tasks"
+            )
+            with gr.Row(elem_classes="rl-grid"):
+                self._add_text("tasks", "CSV, JSONL, JSON, Parquet, or a Hub data set.", "upload, or type")
+                self._add_text("reward", "exact, number, math or file.py:function; one a line.", most_lines=4)
+                self._add_text("tools", "file.py, with typed functions or a class.", "none")
+                self._add_text("eval_tasks", "For the verdict, and never trained on.", "a fifth of the tasks")
+        with self._only_for("kind", "env"):
+            hint = "Type file.py:Class, an OpenEnv URL, gymnasium:ID, verifiers:NAME or textarena:GAME."
+            self._add("env", env_choice(), hint)
+            self._add_uploads(env="Upload an environment")
+        self._add_text("options", None, "KEY=VALUE, one a line", most_lines=6)
+
+    def job(self) -> None:
+        self._add("job", gr.Radio(_JOBS, value="train", show_label=False, label="Job"))
+        with self._only_for("job", "sweep"), gr.Row(elem_classes="rl-grid"):
+            self._add_text("vary", "A setting or option, and its values; one a line.", "learning_rate=1e-4,4e-4", 6)
+            self._add_text("repeats", f"Seeds for each; 3 show the luck. Up to {MAX_RUNS} runs in all.", "1")
+        with self._only_for("job", "train", "sweep"), gr.Row(elem_classes="rl-grid"):
+            titles = [preset.title for preset in PRESETS.values()]
+            self._add("preset", gr.Dropdown(titles, value="Default", label="Preset"), f"Here: {hardware_in_brief()}.")
+            self._add_setting("model")
+        with self._only_for("job", "collect"), gr.Row(elem_classes="rl-grid"):
+            self._add("policy", choice("Policy", ["random", "expert"], "random"), "Or type a model id, a run or a URL.")
+            self._add_setting("episodes", CollectConfig)
+        with gr.Row(elem_classes="rl-grid"):
+            self._add(
+                "on",
+                hardware_choice(title("on"), [("This machine", "local")]),
+                "Or rent a GPU; you see its price first.",
+            )
+            self._add_text("name", "Default: the task and a number.")
+        with gr.Row(visible=False, elem_classes="rl-grid") as renting:
+            self._add_text("time_limit", "Such as 90m. It bounds the cost.", order.TIME_LIMIT)
+            self._add("token", token_field("Token"), TOKEN_HINT)
+            self._add_text("send", "Paths that your code reads; one a line.", "none", most_lines=4)
+            self._add_text("requirements", "A file of packages, beyond those imported.", "none")
+        on = self.by_name["on"]
+        on.change(lambda on: gr.update(visible=not order.is_local(on)), on, renting, **QUIET)
+
+    def the_rest(self) -> None:
+        """Every setting that has no field yet."""
+        shared = [name for name in RunConfig.model_fields if name in CollectConfig.model_fields]
+        with gr.Row(elem_classes="rl-grid"):
+            for name in (name for name in shared if name not in self.by_name):
+                self._add_setting(name)
+        for settings, jobs in ((RunConfig, ("train", "sweep")), (CollectConfig, ("collect",))):
+            with self._only_for("job", *jobs):
+                with gr.Row(elem_classes="rl-grid"):
+                    for name in (name for name in settings.model_fields if name not in self.by_name):
+                        self._add_setting(name, settings)
+                if settings is RunConfig:
+                    self._add_uploads(warm_start_file="Upload a warm start file")
+        for name, parts in self._shown_for.items():
+            self._toggle(self.by_name[name], parts)
+
+    @staticmethod
+    def _toggle(radio: gr.Radio, parts: list[tuple[Any, tuple[str, ...]]]) -> None:
+        def shown(value: str) -> list[Any]:
+            return [gr.update(visible=value in values) for _, values in parts]
+
+        radio.change(shown, radio, [part for part, _ in parts], trigger_mode="always_last", **QUIET)

@@ -1,0 +1,91 @@
+"""The first prompt of the task in the form, and what `check` finds in it."""
+
+import functools
+import json
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gradio as gr
+
+from rewardlab.checks.readiness import check_environment
+from rewardlab.envs.registry import env_factory, is_built_in
+from rewardlab.errors import RewardLabError
+from rewardlab.jobs.command import as_flags, output_of
+from rewardlab.ui.form.fields import OF_THE_TASK, Fields
+from rewardlab.ui.form.filled import Filled, examples
+from rewardlab.ui.parts import Page, busy, failure, notice, panel, render
+
+TIME_LIMIT_S, WITH_A_MODEL_S = 120, 1200
+_OF_THE_MODEL = ("model", "thinking")
+_one_example_at_a_time = threading.Lock()
+
+
+def _check(settings: Mapping[str, Any], time_limit_s: int = TIME_LIMIT_S) -> Any:
+    """Apart, since a user's code may hang, and a model needs torch."""
+    try:
+        return json.loads(output_of(["check", *as_flags(settings), "--json"], time_limit_s))
+    except ValueError as error:
+        raise RewardLabError("The task's own code printed over the result of the check.") from error
+
+
+@functools.cache
+def _check_example(name: str) -> Any:
+    return check_environment(env_factory(name)) if is_built_in(name) else _check(examples()[name] | {"model": "none"})
+
+
+class Readiness:
+    def __init__(self, page: Page) -> None:
+        self._page = page
+        self._shown = panel(busy("Checking the task"), elem_id="readiness")
+        with gr.Row():
+            self._again, self._with_model = (
+                gr.Button(label, size="sm") for label in ("Check again", "Check with the model")
+            )
+
+    def _view(self, request: gr.Request, filled: Filled, with_model: bool) -> Iterator[str]:
+        try:
+            if filled.kind == "tasks" and not filled.texts.keys() & {"tasks", "eval_tasks", "tools"}:
+                yield render("task_file")
+                return
+            source = filled.source()
+            if filled.kind == "example" and not (source["options"] or with_model):
+                yield busy("Checking the task")
+                with _one_example_at_a_time:
+                    found = _check_example(filled.texts["example"])
+            elif self._page.access.refusal(request.request) and not with_model:
+                yield notice("Sign in as an operator to check a task of your own.")
+                return
+            else:
+                self._page.access.require_operator(request)
+                yield busy("Loading the model, and letting it try" if with_model else "Checking the task")
+                own = {name: filled.texts.get(name) for name in _OF_THE_MODEL}
+                found = _check(source | own, WITH_A_MODEL_S) if with_model else _check(source | {"model": "none"})
+            yield render("readiness", found=found)
+        except (RewardLabError, OSError) as error:
+            yield failure(error)
+
+    def follow(self, fields: Fields, opening: Any, uploaded: gr.State) -> None:
+        """Code is not run while its name is still being typed, so a text field counts once it is left."""
+        names, last = (*OF_THE_TASK, *_OF_THE_MODEL), gr.State()
+        inputs = fields.inputs(names)
+
+        def check_if_changed(request: gr.Request, checked: Any, *cells: Any) -> Iterator[Any]:
+            task = cells[: len(OF_THE_TASK)]
+            for shown in self._view(request, Filled.of(names, cells), False) if task != checked else [gr.skip()]:
+                yield shown, task
+
+        def check_again(request: gr.Request, *cells: Any) -> Iterator[str]:
+            yield from self._view(request, Filled.of(names, cells), False)
+
+        def check_with_model(request: gr.Request, *cells: Any) -> Iterator[str]:
+            yield from self._view(request, Filled.of(names, cells), True)
+
+        own = fields.inputs(OF_THE_TASK)
+        edits = [field.blur if isinstance(field, gr.Textbox) else field.change for field in own]
+        edits += [field.submit for field in own if isinstance(field, gr.Textbox)]
+        quiet: dict[str, Any] = {"api_visibility": "undocumented", "show_progress": "hidden", "concurrency_limit": 2}
+        triggers = [opening, *edits, uploaded.change]
+        gr.on(triggers, check_if_changed, [last, *inputs], [self._shown, last], trigger_mode="always_last", **quiet)
+        self._again.click(check_again, inputs, self._shown, **quiet)
+        self._with_model.click(check_with_model, inputs, self._shown, **quiet)

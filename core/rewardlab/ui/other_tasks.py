@@ -1,0 +1,77 @@
+"""Giving the selected run a verdict on other tasks, under Results."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import gradio as gr
+
+from rewardlab.analysis import headline, wording
+from rewardlab.config import TASKS, parse_options
+from rewardlab.envs.registry import outside_code
+from rewardlab.errors import RewardLabError
+from rewardlab.jobs.command import as_flags, output_of
+from rewardlab.jobs.trust import untrusted_code
+from rewardlab.store.folder import RunFolder
+from rewardlab.ui.parts import Page, busy, failure, message, notice, option_lines
+from rewardlab.ui.uploads import fill_on_upload, upload_button
+
+TIME_LIMIT_S = 4 * 3600
+
+
+def _own_code(folder: RunFolder, named: dict[str, Any]) -> dict[str, Any]:
+    """The command wants a run's code named again. The page does that for code that is trusted here."""
+    config = folder.record().config
+    if named.get("env", TASKS if "tasks" in named else config.get("env")) != config.get("env"):
+        return {}
+    if foreign := untrusted_code(folder, [named.get("env"), named.get("tools"), *named.get("reward", ())]):
+        raise RewardLabError(f"{folder.name} was not started here. If you trust its code, name it above: {foreign[0]}")
+    return {name: config[name] for name in outside_code(config)}
+
+
+def build(page: Page) -> Any:
+    """Returns the event of a test's end."""
+
+    def test(request: gr.Request, run: str, options: str, episodes: str, *cells: str) -> Iterator[str]:
+        try:
+            page.access.require_operator(request)
+            named: dict[str, Any] = {
+                name: text.strip() for name, text in zip(own, cells, strict=True) if (text or "").strip()
+            }
+            named |= {"reward": option_lines(named["reward"])} if "reward" in named else {}
+            if not (named or options.strip()):
+                raise RewardLabError("Say what should differ: an option, a task file or an environment.")
+            if (episodes := episodes.strip()) and not (
+                episodes.isdecimal() and len(episodes) < 6 and 2 <= int(episodes) <= 10_000
+            ):
+                raise RewardLabError(
+                    f"“Episodes” should be a whole number from 2 up to 10,000, but is {episodes[:60]}."
+                )
+            folder = page.sources.run(run)
+            flags = as_flags(_own_code(folder, named) | named | {"options": parse_options(option_lines(options))})
+            yield busy("The untrained and the trained model are playing")
+            words = ["test", str(folder.path.absolute()), *flags, *["--episodes", episodes] * bool(episodes), "--json"]
+            metrics = json.loads(output_of(words, TIME_LIMIT_S))
+            yield notice(
+                f"On those tasks: {headline.title(metrics)}. {wording.verdict_sentence(metrics['comparison'])}"
+            )
+        except (RewardLabError, OSError, ValueError) as error:
+            yield failure(error)
+
+    with gr.Accordion("Test on other tasks", open=False):
+        options = gr.Textbox("", label="Other options", placeholder="KEY=VALUE", max_lines=4)
+        labels = {
+            "tasks": "Other task file",
+            "reward": "Other rewards",
+            "tools": "Other tools",
+            "env": "Other environment",
+        }
+        own = {
+            name: gr.Textbox("", label=label, placeholder="the run's", max_lines=1) for name, label in labels.items()
+        }
+        episodes = gr.Textbox("", label="Episodes", placeholder="as in the run", max_lines=1)
+        uploader = upload_button("Upload other tasks", "other-tasks")
+        button, said = gr.Button("Test"), message("test-message")
+    fill_on_upload(page, uploader, "tasks", own["tasks"], said)
+    inputs = [page.run, options, episodes, *own.values()]
+    return button.click(test, inputs, said, api_visibility="undocumented", show_progress="hidden")

@@ -1,0 +1,54 @@
+"""Files that an operator uploads for a run. They are kept beside the runs, which name them."""
+
+import ast
+import contextlib
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from rewardlab.errors import RewardLabError
+from rewardlab.files import write_atomically
+from rewardlab.ui.parts import QUIET, Page, explained
+
+UPLOADS = ".uploads"
+
+
+def keep(root: Path, upload: Path) -> Path:
+    """In a folder named for its content, so that no upload changes a file that an earlier run uses."""
+    content = upload.read_bytes()
+    folder = root.absolute() / UPLOADS / hashlib.sha256(content).hexdigest()[:10]
+    if not (kept := folder / re.sub(r"[^\w.-]+", "-", upload.name).lstrip(".-")[-100:]).is_file():
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(kept, content, durable=True)
+    return kept
+
+
+def _with_its_class(file: Path) -> str:
+    """The last class that has a base is the likeliest to be the environment. The file is read, not run."""
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+        classes = [
+            node.name for node in ast.parse(file.read_bytes()).body if isinstance(node, ast.ClassDef) and node.bases
+        ]
+        return f"{file}:{classes[-1] if classes else 'Class'}"
+    return f"{file}:Class"
+
+
+def upload_button(label: str, setting: str, **settings: Any) -> gr.UploadButton:
+    return gr.UploadButton(label, size="sm", min_width=120, elem_id=f"upload-{setting}", **settings)
+
+
+def fill_on_upload(page: Page, button: gr.UploadButton, setting: str, field: Any, message: gr.HTML) -> Any:
+    """Returns the event, for what should follow it."""
+
+    @explained(outputs=2)
+    def upload(request: gr.Request, path: str) -> tuple[str, str]:
+        page.access.require_operator(request)
+        if setting in ("env", "reward", "tools") and not path.endswith(".py"):
+            raise RewardLabError(f"{Path(path).name} is not a Python file, which ends in .py.")
+        kept = keep(page.sources.root, Path(path))
+        return "", _with_its_class(kept) if setting == "env" else str(kept)
+
+    return button.upload(upload, button, [message, field], api_visibility="undocumented", **QUIET)
