@@ -1,8 +1,8 @@
 """A whole training run: evaluate, collect, warm start, GRPO with checkpoints, evaluate, report."""
 
-import functools
+import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -19,6 +19,7 @@ from rewardlab.episode import Episode, iter_episodes, load_episodes, save_episod
 from rewardlab.errors import RewardLabError, every_episode_lost
 from rewardlab.files import MEGABYTE
 from rewardlab.jobs.baselines import scripted_episodes
+from rewardlab.jobs.pacing import WARM_START_SHARE, Pace
 from rewardlab.jobs.progress import Progress
 from rewardlab.jobs.stages import COLLECTING, EVALUATING, GRPO, IMITATING, expected_work
 from rewardlab.jobs.warm_start_file import read_demonstrations
@@ -40,11 +41,6 @@ from rewardlab.training.warm_start import imitate, worth_imitating
 THIN_AFTER_BYTES = 200 * MEGABYTE
 REDRAW_S = 30.0  # the curves are drawn at checkpoints, but no more often than this
 
-_APPENDED = (
-    *(names.TRAINING_LOG, names.REWARD_COMPONENTS, names.CHECKPOINT_EVALS),
-    *(names.TRAINING_TASKS, names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES),
-)
-
 
 class TrainingRun:
     """The run is a list of stages, with a checkpoint after each. A resumed run repeats only the stage it was in."""
@@ -57,28 +53,34 @@ class TrainingRun:
         self._optimiser = Optimiser(replicas)
         self._best: Weights = {}
         self._starting: Weights = {}  # as GRPO found it, where it is needed again
+        self._parent: Weights = {}  # as the run found it, if it began from another's adapter
+        self._step = 0  # the last that is done
+        self._pace = Pace(budget_s=self._config.minutes and 60 * self._config.minutes)
         self._told: set[str] = set()
         self._figure_thread = ThreadPoolExecutor(1)
         self._drawn_at = progress.elapsed_s
 
     def run(self) -> None:
-        config = self._config
-        steps = range(1, config.steps + 1)
-        stages: list[Callable[[], None]] = [self._evaluate_before, self._warm_start]
-        for start in range(0, config.steps, config.eval_every_steps):
-            stages.append(functools.partial(self._train, steps[start : start + config.eval_every_steps]))
+        config, preparing = self._config, [self._evaluate_before, self._warm_start]
         self._progress.plan(expected_work(config, self._spec))
         with self._figure_thread:
-            for index in range(self._restore(), len(stages)):
+            done = self._restore()
+            while self._step < config.steps and not self._pace.ended:
                 self._replicas.forget()
-                stages[index]()
-                self._save(stages_done=index + 1)
+                preparing[done]() if done < len(preparing) else self._train_to_the_next_checkpoint()
+                self._save(stages_done=(done := done + 1))
         self._conclude()
 
     def _evaluate(self, who: str, played: Sequence[Episode] = ()) -> None:
         seeds, by_model = self._record.seed_range("final"), who in ("pre", "warm_start", "post")
         playing = self._replicas.evaluate(seeds) if by_model else scripted_episodes(who, self._make_env, seeds, played)
+        began = self._progress.elapsed_s
         episodes = list(self._progress.track(EVALUATING[who], playing, len(seeds)))
+        took = self._progress.elapsed_s - began
+        if by_model:
+            self._pace.closing_s = max(self._pace.closing_s, took * (1 + self._config.checkpoint_episodes / len(seeds)))
+        elif who == "random":
+            self._pace.closing_s += took * (2 if self._spec.is_slow else 12)  # for the best constant, with its search
         if who != "constant" and all(episode.error for episode in episodes):
             raise every_episode_lost(episodes[0].error)
         save_episodes(episodes, self._folder / names.EVALUATIONS[who])
@@ -116,7 +118,9 @@ class TrainingRun:
     def _warm_start(self) -> None:
         if self._config.warm_start != "none":
             if samples := self._samples_to_imitate():
-                updates = imitate(samples, self._replicas, self._config)
+                updates = imitate(
+                    samples, self._replicas, self._config, WARM_START_SHARE * (self._pace.budget_s or math.inf)
+                )
                 list(self._progress.track(IMITATING, updates, self._config.warm_start_updates))
                 self._evaluate("warm_start")
             else:
@@ -124,12 +128,19 @@ class TrainingRun:
                 self._folder.write_record(self._record.model_copy(update={"warm_start_source": "none"}))
         self._starting = self._model.copy_adapter() if self._config.kl or not self._spec.seeded else {}
         self._evaluate_checkpoint(0)
+        self._pace.began_s = self._progress.elapsed_s
 
-    def _train(self, steps: range) -> None:
-        config, folder = self._config, self._folder
+    def _train_to_the_next_checkpoint(self) -> None:
+        config, folder, every = self._config, self._folder, self._config.eval_every_steps
+        steps = range(self._step + 1, min((self._step // every + 1) * every, config.steps) + 1)
+        self._starting = self._starting or (self._model.copy_adapter() if config.kl else {})
         for step in steps:
-            self._progress.advance(GRPO, (step - 1) / config.steps, f"step {step} of {config.steps}")
-            report = grpo_step(step, self._replicas, self._optimiser, config, self._starting if config.kl else None)
+            began, starting = self._progress.elapsed_s, self._starting if config.kl else None
+            self._advance(step - 1, f"step {step}" + ("" if config.minutes else f" of {config.steps}"))
+            report = grpo_step(step, self._replicas, self._optimiser, config, starting, self._pace.spent(began))
+            if step < config.steps:
+                next_ends = 2 * self._progress.elapsed_s - began
+                self._pace.note_step(step, report.episodes, report.measures["equal_reward_groups"], next_ends)
             kept = folder / names.TRAIN_EPISODES
             if step == steps[-1] or not kept.exists() or kept.stat().st_size < THIN_AFTER_BYTES:
                 logs.append_episodes(kept, report.episodes)
@@ -140,7 +151,11 @@ class TrainingRun:
             cells |= report.measures | log_rows.episode_cells(report.episodes)
             logs.append_rows(folder / names.TRAINING_LOG, [{name: cells[name] for name in log_rows.TRAINING_COLUMNS}])
             self._progress.log(f"Step {step}: {_in_brief(report.episodes)}")
-        self._evaluate_checkpoint(steps[-1])
+            if self._pace.ended:
+                self._progress.log(self._pace.ended.reason)
+                break
+        self._step = step
+        self._evaluate_checkpoint(step)
         for note in health_notes(folder):
             if note.name not in self._told:
                 self._told.add(note.name)
@@ -149,9 +164,12 @@ class TrainingRun:
             self._drawn_at = self._progress.elapsed_s
             self._figure_thread.submit(draw_curves, folder)
 
+    def _advance(self, steps_done: int, detail: str) -> None:
+        by_the_clock = min(self._pace.spent(self._progress.elapsed_s), 1) if steps_done else 0
+        self._progress.advance(GRPO, max(steps_done / self._config.steps, by_the_clock), detail)
+
     def _evaluate_checkpoint(self, step: int) -> None:
-        config = self._config
-        self._progress.advance(GRPO, step / config.steps, f"checkpoint at step {step}")
+        self._advance(step, f"checkpoint at step {step}")
         played = self._replicas.evaluate(self._record.seed_range("checkpoint"))
         episodes = [episode.model_copy(update={"step": step}) for episode in played]
         logs.append_episodes(self._folder / names.CHECKPOINT_EPISODES, episodes)
@@ -164,6 +182,7 @@ class TrainingRun:
 
     def _conclude(self) -> None:
         require_same_ruler(self._folder, self._make_env)  # a server can change while a run goes on
+        self._folder.write_record(self._folder.record().model_copy(update={"ended": self._pace.ended}))
         chosen, played = selected_step(self._folder), iter_episodes(self._folder / names.CHECKPOINT_EPISODES)
         self._evaluate("constant", [episode for episode in played if episode.step == chosen])
         self._replicas.forget()
@@ -182,15 +201,20 @@ class TrainingRun:
         logs.append_rows(self._folder / names.TRAINING_TASKS, rows)
 
     def _save(self, stages_done: int) -> None:
-        sizes = {name: path.stat().st_size for name in _APPENDED if (path := self._folder / name).exists()}
         weights = {"adapter": self._model.copy_adapter(), "best": self._best, "optimiser": self._optimiser.state()}
-        weights["starting"] = self._starting
-        place = {"legs_done": stages_done, "sizes": sizes, "elapsed_s": self._progress.elapsed_s}
-        Checkpoint(weights, place).save(self._folder / names.CHECKPOINT)
+        weights |= {"starting": self._starting, "parent": self._parent}
+        place = {
+            "legs_done": stages_done,
+            "step": self._step,
+            "sizes": logs.appended_sizes(self._folder),
+            "elapsed_s": self._progress.elapsed_s,
+        }
+        Checkpoint(weights, place | {"pace": self._pace.model_dump()}).save(self._folder / names.CHECKPOINT)
 
     def _keep_the_ruler(self, checkpoint: Checkpoint) -> None:
         """Where episodes cannot be replayed, a change would not show, so the baselines are measured again."""
-        if not self._spec.seeded:
+        if not self._spec.seeded and checkpoint.place["legs_done"] and (self._parent or not self._record.parent):
+            self._model.set_adapter(self._parent or self._model.copy_adapter())
             self._evaluate_before()
             if checkpoint.weights.get("starting") and (self._folder / names.EVALUATIONS["warm_start"]).exists():
                 self._model.set_adapter(checkpoint.weights["starting"])
@@ -201,14 +225,20 @@ class TrainingRun:
         place: dict[str, Any] = {"legs_done": 0, "sizes": {}}
         if (path := self._folder / names.CHECKPOINT).exists():
             checkpoint = Checkpoint.load(path)
+            self._parent = checkpoint.weights.get("parent", {})
             self._keep_the_ruler(checkpoint)
             self._model.set_adapter(checkpoint.weights["adapter"])
             self._optimiser.restore(checkpoint.weights.get("optimiser", {}))
             self._best, place = checkpoint.weights.get("best", {}), checkpoint.place
             self._starting = checkpoint.weights.get("starting", {})
+            self._pace = Pace.model_validate(place.get("pace", self._pace))
+            by_stages = min(max(place["legs_done"] - 2, 0) * self._config.eval_every_steps, self._config.steps)
+            self._step = place.get("step", by_stages)
             self._progress.restart_clock(checkpoint.place["elapsed_s"])
-            self._progress.log("Resuming from the last checkpoint.")
-        for name in _APPENDED:
+            self._progress.log(
+                "Resuming from the last checkpoint." if place["legs_done"] else "Starting from the parent."
+            )
+        for name in logs.APPENDED:
             log, size = self._folder / name, place["sizes"].get(name, 0)
             if size > (log.stat().st_size if log.exists() else 0):
                 raise RewardLabError(f"{log} has lost rows since the checkpoint, so the run cannot resume.")
