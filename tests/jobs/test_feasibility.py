@@ -37,7 +37,7 @@ def test_the_first_time_left_is_not_swollen_by_loading_or_the_untrained_model(tm
     now, seen = [0.0], []
     monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
     job = progress.Progress(RunFolder(tmp_path), lambda status: seen.append(status.time_left_s))
-    job.pace.expected_s = expected_s
+    job.time_left.expected_s = expected_s
     job.plan({EVALUATING["pre"]: 10, GRPO: 100})
     for seconds, stage, fraction in [(300, "pre", 0), (90, "pre", 1), (0, GRPO, 0), (9, GRPO, 0), (2, GRPO, 0.02)]:
         now[0] += seconds

@@ -92,6 +92,32 @@ def test_the_index_filters_a_growing_episode_file(run, tmp_path):
         assert 0 < len(found) < len(records) and json.loads(json.dumps(found)) == list(filter(holds, records))
 
 
+def test_filters_go_by_what_is_shown(run, tmp_path):
+    record = json.loads((run / "post_eval.jsonl").read_text().splitlines()[0])
+    variants = [(0.2, "Ünïcode\n  TEXT", True), (0.2004, "", False), (0.2006, "", False), (0.19999, "", False)]
+    lines = [
+        json.dumps(record | {"total_reward": reward, "success": won, "steps": [record["steps"][0] | {"prompt": said}]})
+        for reward, said, won in variants
+    ]
+    (path := tmp_path / "episodes.jsonl").write_text("\n".join([*lines, ""]))
+    for wanted, numbers in [
+        (Filter(min_reward=0.2, max_reward=0.2), [1, 2, 4]),
+        (Filter(text="üNÏCODE text"), [1]),
+        (Filter(text="parsed_ok"), []),
+        (Filter(without="success"), [2, 3, 4]),
+    ]:
+        assert [entry.number for entry in EpisodeIndex(path).matching(wanted)] == numbers
+
+
+def test_a_long_foreign_log_may_gain_a_column(tmp_path, monkeypatch):
+    monkeypatch.setattr(follow, "BUSY_SHARE", 1)
+    (path := tmp_path / "log").write_text("".join(f'{{"step": {n}, "score": 0.5}}\n' for n in range(9000)))
+    assert path.stat().st_size > follow.LONG_BYTES
+    (log := follow.FollowedLog(path)).since(None)
+    append(path, '{"step": 9000, "score": 1, "entropy": 7}\n')
+    assert log.since(None)[1]["columns"]["entropy"][-1] == 7
+
+
 @pytest.mark.parametrize(
     ("top", "row"),
     [

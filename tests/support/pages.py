@@ -12,6 +12,27 @@ def open_tab(page, name):
     page.get_by_role("tab", name=name).click()
 
 
+def upload(page, button, *files):
+    with page.expect_file_chooser() as chooser:
+        press(page, button)
+    chooser.value.set_files(files)
+
+
+def name_env(page, name):
+    page.get_by_label("An environment").check()
+    page.locator("#setting-env input").fill(name)
+    page.keyboard.press("Enter")
+
+
+def select(page, name, label):
+    page.locator(f"select[name={name}]").locator("visible=true").select_option(label=label)
+
+
+def click_point(page, chart, number):
+    (plot := page.locator(f"#charts [data-chart={chart}]")).scroll_into_view_if_needed()
+    plot.locator(".point").nth(number).click(force=True, delay=100)
+
+
 def fill(page, name, value):
     page.get_by_label(name).locator("visible=true").first.fill(str(value))
 
@@ -27,7 +48,8 @@ def points(page, at_least, chart=REWARD):
 
 
 def fill_settings(page, settings):
-    page.get_by_role("button", name="More settings").click()
+    if not page.locator("#setting-steps").is_visible():
+        page.get_by_role("button", name="More settings").click()
     for name, value in settings.items():
         if name in ("device", "precision", "warm_start"):
             pick(page, f"#setting-{name}", value)

@@ -1,4 +1,6 @@
+import contextlib
 import os
+import shutil
 import subprocess
 import sys
 from urllib.parse import urlsplit
@@ -17,14 +19,13 @@ from support.running import wait_until_up
 expect.set_options(timeout=30_000)
 
 
-@pytest.fixture
-def serve(home, tmp_path):
-    """Starts `python app.py`, and returns its address and process."""
+@contextlib.contextmanager
+def serving(home, tmp_path):
     servers = []
 
     def start(*arguments, python=sys.executable, app=ROOT / "app.py", **variables):
-        port = free_port()
-        address = {"GRADIO_SERVER_PORT": str(port), "GRADIO_SERVER_NAME": "127.0.0.1"}
+        port = variables.pop("port", None) or free_port()
+        address = {"GRADIO_SERVER_PORT": str(port), "GRADIO_SERVER_NAME": "127.0.0.1", "REWARDLAB_HOME": str(home)}
         environment = {**os.environ, **address, "GRADIO_TEMP_DIR": str(tmp_path / "gradio"), **variables}
         with (tmp_path / "server.log").open("ab") as log:
             command = [python, app, *arguments]
@@ -42,6 +43,23 @@ def serve(home, tmp_path):
     # On a Space, Gradio starts a hot-reload thread that fails without a package which only real Spaces have.
     said = (tmp_path / "server.log").read_text()
     assert said.count("Traceback") == said.count("`spaces` package is required"), said
+
+
+@pytest.fixture
+def serve(home, tmp_path):
+    """Starts `python app.py`, and returns its address and process."""
+    with serving(home, tmp_path) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    """One app for all of a module's tests, with the two examples: its address, and its evidence root."""
+    folder = tmp_path_factory.mktemp("lab")
+    for example in (ROOT / "evidence").glob("example-*"):
+        shutil.copytree(example, folder / "runs" / example.name)
+    with serving(folder / "runs", folder) as start:
+        yield start()[0], folder / "runs"
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from rewardlab.ui.access import Access
 from support import TOYS
-from support.pages import pick, press
+from support.pages import pick, press, upload
 
 SPACE = {"SPACE_ID": "owner/lab", "SPACE_AUTHOR_NAME": "Owner", "REWARDLAB_OPERATORS": "friend, helper"}
 
@@ -66,6 +66,7 @@ def test_a_visitor_to_a_space_can_read_but_not_spend_change_or_name_code(serve, 
         assert "may do that, after signing in" in str(client.predict(*arguments, api_name=f"/{endpoint}")), endpoint
     assert "Unknown environment" in client.predict(f"{TOYS}:Doors", "", "0", api_name="/play")
     assert "diphoton: no data" in client.predict("collider", "", "0", api_name="/play")
+    assert "Found no plan" in client.predict("collider", "", "1,000,006", "[]", api_name="/play_plan")
     assert "no longer there" in str(client.predict("../..", api_name="/download"))
     assert "Choose a log" in client.predict(str(TOYS), f"file:{TOYS}", "", "", api_name="/compare")
     with pytest.raises(urllib.error.HTTPError, match="403"):
@@ -75,7 +76,16 @@ def test_a_visitor_to_a_space_can_read_but_not_spend_change_or_name_code(serve, 
 
 def test_with_a_password_visitors_read_and_an_operator_signs_in_and_out(serve, page, run, hub, tmp_path):
     page.goto(url := serve(REWARDLAB_PASSWORD="sésame", **hub.variables(tmp_path / "hf"))[0])
+    page.get_by_role("tab", name="Charts").click()
     expect(page.locator("#charts .js-plotly-plot").first).to_be_visible()
+    page.get_by_role("tab", name="Train").click()
+    page.get_by_label("A task file").check()
+    upload(page, "Upload a reward", TOYS)
+    expect(page.locator("#launch-message")).to_contain_text("signing in with the password")
+    page.locator("#setting-tasks input").fill(str(TOYS))
+    page.keyboard.press("Enter")
+    expect(page.locator("#readiness")).to_contain_text("Sign in as an operator")
+    assert list(run.path.parent.iterdir()) == [run.path]
     page.get_by_role("tab", name="Runs").click()
     resume, message = page.get_by_role("button", name="Resume", exact=True), page.locator("#runs-message")
     resume.click()

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import zipfile
 
@@ -11,7 +12,7 @@ from rewardlab.store.logs import read_rows
 from rewardlab.store.status import read_status
 from support import TOYS
 from support.hub import TOKEN
-from support.pages import REWARD, SLOW, fill, fill_settings, open_tab, pick, points, press
+from support.pages import REWARD, SLOW, fill, fill_settings, name_env, open_tab, pick, points, press, select, upload
 from support.running import wait_for
 from support.tiny import tiny_settings
 from support.toys import HOSTILE
@@ -25,8 +26,8 @@ def test_press_start_watch_points_arrive_read_a_trajectory_and_push(serve, page,
     page.evaluate("window.neverReloaded = true")
     fill_settings(page, tiny_settings(tiny_model, steps=0))
     press(page, "Start")
-    expect(page.locator("#launch-message")).to_contain_text("steps should be greater than or equal to 1")
-    expect(page.locator("#setting-steps")).to_contain_text("but is '0'")
+    expect(page.locator("#launch-message")).to_contain_text("“Steps” should be a whole number from 1")
+    expect(page.locator("#setting-steps")).to_contain_text("but is 0")
     assert not home.exists()
 
     page.locator("#setting-steps input").fill("20")
@@ -61,12 +62,13 @@ def test_press_start_watch_points_arrive_read_a_trajectory_and_push(serve, page,
     assert {"adapter/adapter_model.safetensors", "post_eval.jsonl"} <= hub.repos["model", "tester/from-the-page"].keys()
 
     # A second and a third run in the same page: one is stopped, and the one behind it updates live.
-    open_tab(page, "Train")
     for name, steps in (("second", 5000), ("third", 3)):
+        open_tab(page, "Train")
         page.locator("#setting-steps input").fill(str(steps))
         fill(page, "Run name", name)
         press(page, "Start")
         expect(page.locator("#launch-message")).to_contain_text(f"Started {name}")
+        expect(page.locator("#charts")).to_be_visible()
     expect(page.locator("#status")).to_contain_text("Waiting for second")
     pick(page, "#run", "second")
     page.wait_for_function(f"{REWARD}.data?.at(-1).name === 'second'", **SLOW)
@@ -74,7 +76,8 @@ def test_press_start_watch_points_arrive_read_a_trajectory_and_push(serve, page,
     expect(page.locator("#status")).to_contain_text("of 5000")
     expect(page.locator("#status progress")).to_be_visible()
     page.locator("#stop").click()
-    expect(page.locator("#status")).to_contain_text("Stopped")
+    expect(page.locator("#status")).to_contain_text(re.compile(r"Stopped\s+At GRPO .*step \d+.*last checkpoint"))
+    expect(page.locator("#resume")).to_be_visible()
     pick(page, "#run", "third")
     page.wait_for_function(f"{REWARD}.data.at(-1).name === 'third' && {REWARD}.data.at(-1).y.length === 3", **SLOW)
     assert page.evaluate("window.neverReloaded")
@@ -94,7 +97,7 @@ def test_charts_keep_zoom_and_hidden_traces_overlay_runs_and_open_a_steps_episod
     record = json.loads((other / "run.json").read_text())
     record["config"]["learning_rate"], record["created_at_utc"] = 0.125, "2000"
     (other / "run.json").write_text(json.dumps(record))
-    page.goto(serve()[0])
+    page.goto(serve()[0] + "/?tab=charts")
     points(page, 4)
     chart = page.locator("#charts [data-chart=reward]")
     box = chart.locator(".nsewdrag").bounding_box()
@@ -113,8 +116,7 @@ def test_charts_keep_zoom_and_hidden_traces_overlay_runs_and_open_a_steps_episod
     assert zoom[1] < 4 and page.evaluate(hidden)
     expect(page.locator("#charts .rl-note", has_text="loss is not finite")).to_be_visible()
 
-    pick(page, "#overlay", "other")
-    page.keyboard.press("Escape")
+    select(page, "overlay", "other")
     expect(page.locator("#charts .rl-notes tr", has_text="learning_rate")).to_contain_text("0.125")
     expect(chart.locator(".legendtext")).to_contain_text(["tiny", "other"])
     chart.scroll_into_view_if_needed()
@@ -128,8 +130,7 @@ def test_charts_keep_zoom_and_hidden_traces_overlay_runs_and_open_a_steps_episod
     expect(page.locator("#episode .rl-forced").first).to_be_visible()
     expect(page.locator("#episode .rl-sampled").first).to_be_visible()
 
-    fill(page, "Step", "")
-    pick(page, "#stage", "Expert")
+    select(page, "stage", "Expert")
     expect(page.locator("#episode .js-plotly-plot").last).to_contain_text("Mass (GeV)")
     fill(page, "Text", "no such words")
     expect(page.locator("#episodes")).to_contain_text("No episode matches")
@@ -139,7 +140,7 @@ def test_charts_keep_zoom_and_hidden_traces_overlay_runs_and_open_a_steps_episod
     with page.expect_download() as download:
         page.locator("#zip a").click()
     assert "/post_eval.jsonl" in "".join(zipfile.ZipFile(download.value.path()).namelist())
-    page.locator("#runs tr", has_text="other").click()
+    page.locator("#runs td", has_text="other").click()
     expect(page.locator("#runs .rl-picked")).to_contain_text("other")
     page.once("dialog", lambda dialog: dialog.dismiss())
     press(page, "Delete")
@@ -155,7 +156,7 @@ def test_charts_keep_zoom_and_hidden_traces_overlay_runs_and_open_a_steps_episod
     for path in run.path.glob("*.*"):
         path.write_bytes(b"\xff{]\n" * 3)
     expect(page.locator("#status")).to_contain_text("missing or damaged")
-    for tab in ("Results", "Trajectories", "Train"):
+    for tab in ("Results", "Trajectories", "Charts"):
         open_tab(page, tab)
     shutil.rmtree(run.path)
     expect(page.locator("#status")).to_contain_text("No run yet")
@@ -175,6 +176,7 @@ def test_play_by_hand_from_a_plan_and_with_a_trained_run(serve, page, run):
     fill(page, "Episode seed", 1_000_000)
     press(page, "Watch the selected run play this seed")
     expect(page.locator("#board")).to_contain_text("Played by tiny", **SLOW)
+    expect(page.locator("#board .rl-prompt").first).to_contain_text("<|start|>system")
     recorded = json.loads((run / "post_eval.jsonl").read_text().splitlines()[0])
     expect(page.locator("#board summary")).to_contain_text(
         [step["action"]["action_type"] for step in recorded["steps"]]
@@ -200,9 +202,7 @@ def test_other_peoples_logs_and_hostile_text(serve, page, tmp_path, home):
 
     for name, gain in (("a.csv", 0), ("b.csv", 1)):
         (tmp_path / name).write_text("Seed;Reward\n" + "".join(f"{n};{n % 3 + gain},{n}\n" for n in range(9)))
-    with page.expect_file_chooser() as chooser:
-        press(page, "Upload logs or episode files")
-    chooser.value.set_files([tmp_path / "a.csv", tmp_path / "b.csv"])
+    upload(page, "Upload logs or episode files", tmp_path / "a.csv", tmp_path / "b.csv")
     points(page, 9, chart)
     pick(page, "#before", "a.csv")
     pick(page, "#after", "b.csv")
@@ -212,12 +212,13 @@ def test_other_peoples_logs_and_hostile_text(serve, page, tmp_path, home):
     open_tab(page, "Train")
     page.get_by_label("Collect episodes").check()
     for env in (HOSTILE, f"{TOYS}:Hostile"):
-        page.locator("#setting-env input").fill(env)
-        page.keyboard.press("Enter")
+        name_env(page, env)
         press(page, "Start")
         expect(page.locator("#launch-message")).to_contain_text("<img src=x" if env == HOSTILE else "Started hostile")
         expect(page.locator("#setting-env img, #setting-env a")).to_have_count(0)
-    expect(page.locator("#status")).to_contain_text("Finished")
+    expect(page.locator("#status")).to_contain_text("100 episodes by random")
+    open_tab(page, "Charts")
+    expect(page.locator("#charts")).to_contain_text("It has finished, with 100 episodes")
     open_tab(page, "Trajectories")
     expect(page.locator("#episode .rl-prompt").first).to_have_text(HOSTILE)
     press(page, "Next")

@@ -8,7 +8,7 @@ from rewardlab.store.folder import RunFolder
 from rewardlab.store.logs import read_rows
 from support import TOYS
 from support.hub import TOKEN
-from support.pages import SLOW, fill, fill_settings, open_tab, pick, points, press
+from support.pages import SLOW, fill, fill_settings, name_env, open_tab, pick, points, press
 from support.running import wait_for
 from support.tiny import tiny_settings
 
@@ -20,8 +20,7 @@ def test_start_a_job_see_points_arrive_kill_it_resume_and_verify(cli, serve, pag
     hub.schedules, variables = False, hub.variables(tmp_path / "hf", token="")
     url, server = serve(**variables)
     page.goto(url)
-    page.locator("#setting-env input").fill(env)
-    page.keyboard.press("Enter")
+    name_env(page, env)
     pick(page, "#setting-on", "t4-small: 16 GB GPU")
     fill_settings(page, tiny_settings(model, steps=200, eval_every_steps=5))
     press(page, "Start")
@@ -44,6 +43,7 @@ def test_start_a_job_see_points_arrive_kill_it_resume_and_verify(cli, serve, pag
     (job,) = hub.jobs
     mine.rename(tmp_path / "out of reach")
     job.start()
+    open_tab(page, "Charts")
     points(page, points(page, 1) + 1)
     wait_for(lambda: (home / "doors-1" / "train_episodes.jsonl").exists())
     job.kill("OOMKilled")
@@ -88,7 +88,7 @@ def test_a_hub_that_hangs_or_is_slow_while_the_settings_are_checked(serve, page,
         pick(page, "#setting-on", hardware)
         press(page, "Start")
         expect(message).to_contain_text("Checking the settings")
-        fill(page, "Environment options", f"difficulty={level}")
+        fill(page, "Options", f"difficulty={level}")
         expect(page.locator("#launch-preview")).to_contain_text(f"={level}", timeout=10_000)
         expect(message).to_contain_text("The Hub did not answer in time")
         assert [path.name for path in home.iterdir()] == [run.name]

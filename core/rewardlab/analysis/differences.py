@@ -31,7 +31,7 @@ def settings_in_effect(record: RunRecord) -> dict[str, str]:
     """
     fields = {"train": RunConfig, "collect": CollectConfig}.get(record.kind)
     defaults = {name: field.default for name, field in fields.model_fields.items()} if fields else {}
-    values = defaults | record.config
+    values = defaults | record.config | ({"model": record.parent} if record.parent else {})
     options = values.pop("options", None)
     for name in ("device", "precision"):
         if values.get(name) == "auto":

@@ -13,7 +13,8 @@ from huggingface_hub import try_to_load_from_cache
 from rewardlab.config import RunConfig, Settings
 from rewardlab.errors import RewardLabError, blaming
 from rewardlab.files import read_json
-from rewardlab.model.source import ModelSource, find_model
+from rewardlab.jobs.going_on import parent_of
+from rewardlab.model.source import ModelSource, find_model, trained_model
 
 DEFAULT_MODELS = {
     "cpu": "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -68,9 +69,9 @@ def _check_model(config: RunConfig, here: bool) -> None:
     model = None
     with blaming("model"):
         if config.model:
-            model = find_model(config.model)
+            model = trained_model(parent) if (parent := parent_of(config.model)) else find_model(config.model)
             if not (model.revision or any(Path(model.name).glob("*.safetensors"))):
-                raise RewardLabError(f"The folder {config.model} holds no weights: it has no .safetensors file.")
+                raise RewardLabError(f"The folder {model.name} holds no weights: it has no .safetensors file.")
         elif here and config.adapted_layers:
             with contextlib.suppress(RewardLabError):  # the worker says so, if it cannot be had
                 model = find_model(likely_model(config))

@@ -1,6 +1,7 @@
 """Doing the work that a prepared folder describes, in this process."""
 
 import contextlib
+import math
 import os
 import time
 
@@ -38,8 +39,10 @@ def work(folder: RunFolder, progress: Progress) -> None:
         from rewardlab.jobs.training_run import TrainingRun
 
         with started_replicas(folder, progress) as replicas:
-            estimate = estimate_time(RunConfig.parse(folder.record().config), replicas.spec, list_runs(root_of(folder)))
-            progress.pace.expected_s = estimate.seconds if estimate else None
+            config = RunConfig.parse(folder.record().config)
+            estimate = estimate_time(config, replicas.spec, list_runs(root_of(folder)))
+            progress.time_left.expected_s = estimate.seconds if estimate else None
+            progress.time_left.budget_s = 60 * (config.minutes or math.inf)
             TrainingRun(folder, progress, replicas).run()
     else:
         from rewardlab.jobs.collection import collect

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import redact
-from rewardlab.jobs.pace import Pace
 from rewardlab.jobs.stages import IMITATING, UNTYPICAL
+from rewardlab.jobs.time_left import TimeLeft
 from rewardlab.rollout.policy import EPISODES_AT_ONCE
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
@@ -39,7 +39,7 @@ class Progress:
         self._status = Status(state="queued", stage="Starting", worker=Worker.of(os.getpid()), job=job)
         self._lock = threading.RLock()
         self._weights: Mapping[str, float] = {}
-        self.pace = Pace()
+        self.time_left = TimeLeft()
         self.restart_clock()
 
     def restart_clock(self, elapsed_s: float = 0.0) -> None:
@@ -61,8 +61,8 @@ class Progress:
         index = list(self._weights).index(stage)
         share = (sum(weights[:index]) + fraction * weights[index]) / sum(weights)
         if timed and stage not in UNTYPICAL:
-            self.pace.note(stage, share, time.monotonic())
-        left = self.pace.left_s(share)
+            self.time_left.note(stage, share, time.monotonic())
+        left = self.time_left.seconds(share, self.elapsed_s)
         with self._lock:
             update = {"stage": f"{stage} {detail}".strip(), "progress": round(share, 4), "time_left_s": left}
             self._status = self._status.model_copy(update=update)

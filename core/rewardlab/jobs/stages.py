@@ -49,13 +49,21 @@ def _is_alike(config: RunConfig, spec: EnvSpec, record: RunRecord) -> bool:
     return same_model and all(getattr(config, name) == getattr(theirs, name) for name in _SET_THE_PACE)
 
 
-def estimate_time(config: RunConfig, spec: EnvSpec, earlier: Iterable[RunFolder]) -> Estimate | None:
-    """Scaled from the first finished run in `earlier` of the same model, on the same task and kind of device."""
+def _scaled(config: RunConfig, spec: EnvSpec, earlier: Iterable[RunFolder]) -> Estimate | None:
     for folder in earlier:
         with contextlib.suppress(RewardLabError):
             record, status = folder.record(), read_status(folder)
             if status.state == "finished" and not status.job and _is_alike(config, spec, record):
-                work = [sum(expected_work(each, spec).values()) for each in (config, RunConfig.parse(record.config))]
+                done = RunConfig.parse(record.config | {"steps": record.steps_done})
+                work = [sum(expected_work(each, spec).values()) for each in (config, done)]
                 hardware = f"{record.hardware.get('name')}, {counted(record.hardware.get('threads') or 1, 'thread')}"
                 return Estimate(status.elapsed_s * work[0] / work[1], f"{folder.name} ({hardware})")
     return None
+
+
+def estimate_time(config: RunConfig, spec: EnvSpec, earlier: Iterable[RunFolder]) -> Estimate | None:
+    """Scaled from the first finished run in `earlier` of the same model, on the same task and kind of device."""
+    found = _scaled(config, spec, earlier)
+    if config.minutes and (found is None or found.seconds > 60 * config.minutes):
+        return Estimate(60 * config.minutes, "the minutes that it is fitted to")
+    return found

@@ -77,7 +77,9 @@
     const content = RewardLab.panel(parts, shown);
     const clear = ({ target }) => {
       const acted = target.closest("button:not(.label-wrap, [data-copy], .modebar-btn), [data-go], #run [role=option]");
-      if (acted && !content.contains(target) && !content.querySelector(".rl-answers, progress")) parts.props.value = "";
+      if (!acted || content.contains(target) || content.querySelector(".rl-answers, progress")) return;
+      parts.props.value = ""; // so that the same answer again counts as a change
+      setHtml(content, "");
     };
     for (const kind of ["mousedown", "click"]) {
       // Gradio's options are gone before a click; anything else waits for it, so that nothing moves under the pointer.
@@ -109,8 +111,8 @@
       for (const [id, html] of Object.entries(answer.parts)) {
         const part = content.querySelector(`#${id}`) ?? content.appendChild(Object.assign(document.createElement("div"), { id }));
         const focused = part.contains(document.activeElement) && document.activeElement;
-        const [wasShown, wasOpen] = [part.shown, focused?.matches?.("input")];
-        if (wasOpen) part.shown = null;
+        const wasShown = part.shown;
+        if (typing && focused?.matches?.("input")) part.shown = null; // never replace a field under the user's fingers
         else if (setHtml(part, html)) {
           if (focused?.name) part.querySelector(`[name="${focused.name}"]`)?.focus();
           if (wasShown !== undefined) part.querySelector("[data-reveal]")?.scrollIntoView({ block: "nearest" });

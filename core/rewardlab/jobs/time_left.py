@@ -1,14 +1,17 @@
 """How long the rest of a job will take, going by the work that is like most of it."""
 
+import math
+
 ENOUGH_SHARE = 0.01  # of the job, before its own pace is believed
 EXPECTATION_SHARE = 0.1  # an earlier run's time weighs as much as this share of the job's own
 
 
-class Pace:
+class TimeLeft:
     """Only time within a stage counts, so loading a model, or the time before a resume, never does."""
 
     def __init__(self) -> None:
         self.expected_s: float | None = None  # for the whole job
+        self.budget_s = math.inf  # that the job is fitted to
         self._seconds = self._share = 0.0
         self._mark: tuple[str, float, float] | None = None
 
@@ -19,8 +22,9 @@ class Pace:
             self._seconds += now_s - self._mark[2]
         self._mark = stage, share, now_s
 
-    def left_s(self, share: float) -> int | None:
+    def seconds(self, share: float, elapsed_s: float) -> int | None:
         weight = EXPECTATION_SHARE if self.expected_s else 0.0
         if self._share + weight < ENOUGH_SHARE:
             return None
-        return round((1 - share) * (self._seconds + weight * (self.expected_s or 0)) / (self._share + weight))
+        whole_s = (self._seconds + weight * (self.expected_s or 0)) / (self._share + weight)
+        return round(max(min((1 - share) * whole_s, self.budget_s - elapsed_s), 0))
