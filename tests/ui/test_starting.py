@@ -93,6 +93,7 @@ def test_a_run_of_outside_code_from_elsewhere_runs_again_once_it_is_trusted(cli,
     assert cli("collect", "--env", f"{TOYS}:Doors", "--episodes", 1, "--out", home / "theirs").status == 0
     page.goto(serve(REWARDLAB_CACHE=str(tmp_path / "another machine"))[0] + "/?tab=runs")
     expect(page.locator("#status")).to_contain_text("1 episode by random")
+    expect(page.locator("#run input")).to_have_value("theirs")
     press(page, "Run again")
     expect(page.locator("#runs-message")).to_contain_text("it runs outside code")
     assert [path.name for path in home.iterdir()] == ["theirs"]

@@ -48,7 +48,7 @@ def _tab(name: str) -> gr.Tab:
     return tab
 
 
-def _follow_the_address(page: Page) -> None:
+def _follow_the_address(page: Page, opening: Any) -> None:
     """The run picker and the tabs are Gradio's, so the page's script tells the server where they should be."""
 
     def visit(event: gr.EventData) -> list[Any]:
@@ -64,6 +64,7 @@ def _follow_the_address(page: Page) -> None:
 
     page.status.select(visit, None, [page.run, page.tabs], trigger_mode="multiple", **QUIET)
     named = "(run) => run ?? RewardLab.place().run ?? null"
+    opening(page.run_choices, page.run, page.run, js=named, **QUIET)
     page.status.change(relist, page.run, page.run, js=named, trigger_mode="always_last", **QUIET)
     page.run.change(None, page.run, js="(run) => (run ? RewardLab.go({run}) : [])")
 
@@ -119,7 +120,7 @@ def build(sources: Sources, access: Access, warnings: list[str], troubles: Calla
             state = read_status(folder).state if folder else None
             return [gr.update(visible=state in states) for states in (("queued", "running"), ("stopped", "failed"))]
 
-        _follow_the_address(page)
+        _follow_the_address(page, blocks.load)
         if access.space_id:
             bar.change(login_label, None, login, trigger_mode="always_last", **QUIET)
         page.on_run_change(offered, [run], [stop, resume])

@@ -10,15 +10,16 @@ from rewardlab.config import Source, parse_options
 from rewardlab.envs.registry import EnvFactory, env_factory, env_for, is_built_in, spec_of
 from rewardlab.envs.replies import ReplyReader
 from rewardlab.envs.schemas.sketch import sketch
+from rewardlab.envs.tasks.origin import local_file
 from rewardlab.episode import Action, Episode
 from rewardlab.errors import RewardLabError
 from rewardlab.files import compact_json
 from rewardlab.jobs import single_episode
 from rewardlab.jobs.plans import why_no_plan
-from rewardlab.jobs.trust import untrusted_code
+from rewardlab.jobs.trust import untrusted_code, was_started_here
 from rewardlab.rollout.policies.scripted import picture_after
 from rewardlab.store import folder as names
-from rewardlab.store.folder import RunRecord
+from rewardlab.store.folder import RunFolder, RunRecord
 from rewardlab.store.run_tasks import env_of
 from rewardlab.ui.form.fields import OF_THE_TASK, Fields
 from rewardlab.ui.form.filled import Filled
@@ -74,6 +75,14 @@ def _board(game: Game, remarks: Sequence[str] = ()) -> Board:
     return "", shown, game
 
 
+def _env_of_run(folder: RunFolder, settings: Mapping[str, Any]) -> EnvFactory:
+    """A run's own copy holds only the tasks that it played, so their file is preferred while it is here."""
+    files = [settings[name] for name in ("tasks", "eval_tasks") if settings.get(name)]
+    if was_started_here(folder) and all(map(local_file, files)):
+        return env_for(Source.parse({name: settings[name] for name in Source.model_fields if name in settings}))
+    return env_of(folder, settings)
+
+
 def _watched(by: str, record: RunRecord, options: Mapping[str, str], episode: Episode) -> str:
     used, figures = {**record.config.get("options", {}), **options}, []
     if (
@@ -107,7 +116,7 @@ class Play:
         if folder and (foreign := untrusted_code(folder)):
             raise RewardLabError(f"{run} was not started here. If you trust its code, name it yourself: {foreign[0]}")
         settings = settings | {"options": {**settings.get("options", {}), **given}}
-        make_env = env_of(folder, settings) if folder else env_for(Source.parse(settings))
+        make_env = _env_of_run(folder, settings) if folder else env_for(Source.parse(settings))
         return Game(make_env, is_public, single_episode.parse_seed(seed or ""))
 
     @explained(outputs=3)
