@@ -174,8 +174,9 @@ def test_the_columns_that_matter_are_in_sight(lab, page):
         open_tab(page, tab)
         for width, title in itertools.product((390, 1280, 1440), titles):
             page.set_viewport_size({"width": width, "height": 900})
-            expect(cell := page.get_by_role("columnheader", name=title, exact=True).first).to_be_visible()
-            assert cell.evaluate(overhang) < 1 and page.evaluate("document.documentElement.scrollWidth") <= width
+            expect((cells := page.get_by_role("columnheader", name=title, exact=True)).first).to_be_visible()
+            assert max(cell.evaluate(overhang) for cell in cells.all()) < 1
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 @pytest.mark.long

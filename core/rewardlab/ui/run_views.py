@@ -1,6 +1,7 @@
 """The list of runs, and two of them side by side."""
 
 import functools
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from rewardlab.analysis.differences import differences_table
 from rewardlab.analysis.run_list import SORTS, cells, run_rows
 from rewardlab.analysis.two_runs import compare_named
 from rewardlab.errors import RewardLabError
+from rewardlab.jobs.workers import root_of
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import read_status
 from rewardlab.ui.episode_views import STAGES, EpisodeViews, paged, texts_of
@@ -31,13 +33,17 @@ def _final_stage(folder: RunFolder) -> str:
 @functools.lru_cache(maxsize=8)
 def _verdict(first: RunFolder, second: RunFolder, versions: object) -> str:
     result = compare_named(first.path.absolute(), second.path.absolute(), None, [])
+    root = f"{root_of(first)}{os.sep}"
     comparison, table = result["comparison"], wording.results_table(result)
     return render(
         "verdict",
         verdict=comparison["verdict"],
         findings=[f"{second.name} {_STANDING[comparison['verdict']]} {first.name}."],
         sentence=wording.verdict_sentence(comparison),
-        caveats=[f"Method: {comparison['method']}.", *map(for_the_page, result["warnings"])],
+        caveats=[
+            f"Method: {comparison['method']}.",
+            *(for_the_page(note.replace(root, "")) for note in result["warnings"]),
+        ],
         table=[[table[0][0], first.name, second.name, table[0][-1]], *table[1:]],
     )
 

@@ -11,7 +11,7 @@ import gradio as gr
 
 from rewardlab.errors import RewardLabError
 from rewardlab.files import write_atomically
-from rewardlab.ui.parts import QUIET, Page, explained
+from rewardlab.ui.parts import QUIET, Page, explained, notice
 
 UPLOADS = ".uploads"
 
@@ -49,6 +49,6 @@ def fill_on_upload(page: Page, button: gr.UploadButton, setting: str, field: Any
         if setting in ("env", "reward", "tools") and not path.endswith(".py"):
             raise RewardLabError(f"{Path(path).name} is not a Python file, which ends in .py.")
         kept = keep(page.sources.root, Path(path))
-        return "", _with_its_class(kept) if setting == "env" else str(kept)
+        return notice(f"Uploaded {kept.name}."), _with_its_class(kept) if setting == "env" else str(kept)
 
     return button.upload(upload, button, [message, field], api_visibility="undocumented", **QUIET)

@@ -20,13 +20,17 @@ _KINDS = [("An example", "example"), ("A task file", "tasks"), ("An environment"
 _JOBS = [("Train", "train"), ("Sweep settings", "sweep"), ("Collect episodes", "collect")]
 
 
+def _only_for(*choices: str) -> gr.Column:
+    """The style sheet shows it while one of these kinds of task or job is chosen, so that no field is built anew."""
+    return gr.Column(min_width=0, elem_classes=[f"rl-when-{each}" for each in choices])
+
+
 class Fields:
     """Its methods lay fields out wherever they are called."""
 
     def __init__(self) -> None:
         self.by_name: dict[str, Any] = {}
         self.uploads: dict[str, gr.UploadButton] = {}
-        self._shown_for: dict[str, list[tuple[Any, tuple[str, ...]]]] = {"kind": [], "job": []}
 
     def inputs(self, names: Iterable[str]) -> list[Any]:
         return [self.by_name[name] for name in names]
@@ -55,16 +59,11 @@ class Fields:
         with gr.Row(elem_classes="rl-uploads"):
             self.uploads |= {name: upload_button(label, name) for name, label in labels.items()}
 
-    def _only_for(self, name: str, *values: str) -> gr.Column:
-        column = gr.Column(visible=self.by_name[name].value in values, min_width=0)
-        self._shown_for[name].append((column, values))
-        return column
-
     def task(self) -> None:
         self._add("kind", gr.Radio(_KINDS, value="example", label="What should the model learn?"))
-        with self._only_for("kind", "example"):
+        with _only_for("example"):
             self._add("example", gr.Radio(list(examples()), value=next(iter(examples())), label="Example"))
-        with self._only_for("kind", "tasks"):
+        with _only_for("tasks"):
             self._add_uploads(
                 tasks="Upload tasks", reward="Upload a reward", tools="Upload tools", eval_tasks="Upload final tasks"
             )
@@ -73,7 +72,7 @@ class Fields:
                 self._add_text("reward", "exact, number, math or file.py:function; one a line.", most_lines=4)
                 self._add_text("tools", "file.py, with typed functions or a class.", "none")
                 self._add_text("eval_tasks", "For the verdict, and never trained on.", "a fifth of the tasks")
-        with self._only_for("kind", "env"):
+        with _only_for("env"):
             hint = "Type file.py:Class, an OpenEnv URL, gymnasium:ID, verifiers:NAME or textarena:GAME."
             self._add("env", env_choice(), hint)
             self._add_uploads(env="Upload an environment")
@@ -81,14 +80,14 @@ class Fields:
 
     def job(self) -> None:
         self._add("job", gr.Radio(_JOBS, value="train", show_label=False, label="Job"))
-        with self._only_for("job", "sweep"), gr.Row(elem_classes="rl-grid"):
+        with _only_for("sweep"), gr.Row(elem_classes="rl-grid"):
             self._add_text("vary", "A setting or option, and its values; one a line.", "learning_rate=1e-4,4e-4", 6)
             self._add_text("repeats", f"Seeds for each; 3 show the luck. Up to {MAX_RUNS} runs in all.", "1")
-        with self._only_for("job", "train", "sweep"), gr.Row(elem_classes="rl-grid"):
+        with _only_for("train", "sweep"), gr.Row(elem_classes="rl-grid"):
             titles = [preset.title for preset in PRESETS.values()]
             self._add("preset", gr.Dropdown(titles, value="Default", label="Preset"), f"Here: {hardware_in_brief()}.")
             self._add_setting("model")
-        with self._only_for("job", "collect"), gr.Row(elem_classes="rl-grid"):
+        with _only_for("collect"), gr.Row(elem_classes="rl-grid"):
             self._add("policy", choice("Policy", ["random", "expert"], "random"), "Or type a model id, a run or a URL.")
             self._add_setting("episodes", CollectConfig)
         with gr.Row(elem_classes="rl-grid"):
@@ -113,18 +112,9 @@ class Fields:
             for name in (name for name in shared if name not in self.by_name):
                 self._add_setting(name)
         for settings, jobs in ((RunConfig, ("train", "sweep")), (CollectConfig, ("collect",))):
-            with self._only_for("job", *jobs):
+            with _only_for(*jobs):
                 with gr.Row(elem_classes="rl-grid"):
                     for name in (name for name in settings.model_fields if name not in self.by_name):
                         self._add_setting(name, settings)
                 if settings is RunConfig:
                     self._add_uploads(warm_start_file="Upload a warm start file")
-        for name, parts in self._shown_for.items():
-            self._toggle(self.by_name[name], parts)
-
-    @staticmethod
-    def _toggle(radio: gr.Radio, parts: list[tuple[Any, tuple[str, ...]]]) -> None:
-        def shown(value: str) -> list[Any]:
-            return [gr.update(visible=value in values) for _, values in parts]
-
-        radio.change(shown, radio, [part for part, _ in parts], trigger_mode="always_last", **QUIET)

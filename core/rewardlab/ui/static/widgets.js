@@ -6,6 +6,8 @@
   const LOST = `<div class="rl-status" role="alert"><span class="rl-badge rl-failed">Lost contact</span>
     <span>The app does not answer, so this page may be out of date. Runs go on without it; the page catches up when it is back.</span></div>`;
   let states = null; // of all runs, as last told
+  let followsLink = false; // what a link opens is scrolled to; what a filter finds is not
+  document.addEventListener("click", ({ target }) => { followsLink = Boolean(target.closest("[data-go]")); }, true);
 
   function actionOf(form) {
     const action = {};
@@ -98,6 +100,7 @@
     content.append(document.createElement("span"));
     content.addEventListener("input", ({ target }) => {
       go({ [target.name]: target.value, episode: null, ...(target.name === "beside" && { episode: place().episode ?? null }) });
+      followsLink = false;
       typing = target.matches("input") && Date.now();
     });
     poll(content, async () => {
@@ -108,16 +111,17 @@
       const answer = await answerOf(server.show(place()));
       if (asked !== key()) return wake();
       settled = answer.live ? null : asked;
+      let revealed = null;
       for (const [id, html] of Object.entries(answer.parts)) {
         const part = content.querySelector(`#${id}`) ?? content.appendChild(Object.assign(document.createElement("div"), { id }));
         const focused = part.contains(document.activeElement) && document.activeElement;
-        const wasShown = part.shown;
         if (typing && focused?.matches?.("input")) part.shown = null; // never replace a field under the user's fingers
         else if (setHtml(part, html)) {
           if (focused?.name) part.querySelector(`[name="${focused.name}"]`)?.focus();
-          if (wasShown !== undefined) part.querySelector("[data-reveal]")?.scrollIntoView({ block: "nearest" });
+          if (followsLink) revealed ??= part.querySelector("[data-reveal]");
         }
       }
+      revealed?.scrollIntoView({ block: "nearest" });
     });
   };
 
