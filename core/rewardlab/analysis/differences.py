@@ -29,8 +29,8 @@ def settings_in_effect(record: RunRecord) -> dict[str, str]:
 
     One that is newer than the run was at its default then.
     """
-    fields = {"train": RunConfig, "collect": CollectConfig}.get(record.kind)
-    defaults = {name: field.default for name, field in fields.model_fields.items()} if fields else {}
+    fields = {"train": RunConfig.model_fields, "collect": CollectConfig.model_fields}.get(record.kind, {})
+    defaults = {name: field.default for name, field in fields.items()}
     values = defaults | record.config | ({"model": record.parent} if record.parent else {})
     options = values.pop("options", None)
     for name in ("device", "precision"):

@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +118,7 @@ class FollowedLog:
             self._findings = found | {"points": points, "last_reward": new[-1], "mean_reward": total / points}
         return True
 
-    def _numbers(self, table: Table, steps: list[float | None], rewards: list[float | None]) -> Numbers:
+    def _numbers(self, table: Table, steps: Sequence[float | None], rewards: Sequence[float | None]) -> Numbers:
         columns = [steps, rewards]
         for name in self._names[2:]:
             try:

@@ -8,8 +8,6 @@ from typing import Any
 
 import gradio as gr
 
-from rewardlab.checks.readiness import check_environment
-from rewardlab.envs.registry import env_factory, is_built_in
 from rewardlab.errors import RewardLabError
 from rewardlab.jobs.command import as_flags, output_of
 from rewardlab.ui.form.fields import OF_THE_TASK, Fields
@@ -31,7 +29,7 @@ def _check(settings: Mapping[str, Any], time_limit_s: int = TIME_LIMIT_S) -> Any
 
 @functools.cache
 def _check_example(name: str) -> Any:
-    return check_environment(env_factory(name)) if is_built_in(name) else _check(examples()[name] | {"model": "none"})
+    return _check(examples()[name] | {"model": "none"})
 
 
 class Readiness:
