@@ -204,10 +204,10 @@ def build(page: Page, fields: Fields) -> None:
             said = message("play-message")
             board = panel(notice("Press New episode to play by hand."), elem_id="board")
     setup, outputs = [env, options, seed, page.run, *fields.inputs(OF_THE_TASK)], [said, board, game]
+    _add_routes(play, setup, plan, board)  # first, or the handlers below would take their names
     hidden = {"api_visibility": "undocumented", **QUIET}
     by_hand.click(play.begin, setup, outputs, **hidden)
     board.select(play.act, game, outputs, **hidden)
     from_plan.click(play.play_plan, [plan, *setup], outputs, **hidden)
     sample.click(play.example, setup, [said, plan], **hidden)
     by_run.click(play.watch, setup, outputs, **hidden | {"concurrency_limit": 1})
-    _add_routes(play, setup, plan, board)
