@@ -3,6 +3,7 @@
 import html
 import importlib.resources
 import os
+import secrets
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -71,14 +72,14 @@ def _follow_the_address(page: Page, opening: Any) -> None:
 
 def build(sources: Sources, access: Access, warnings: list[str], troubles: Callable[[], list[str]] = list) -> gr.Blocks:
     """`warnings` last; `troubles` come and go."""
-    feed = Feed(sources)
+    feed, launch_id = Feed(sources), secrets.token_hex(8)
 
     def status(request: gr.Request, asked: dict[str, Any]) -> dict[str, Any]:
         """Who is signed in can change behind the page's back, so it is asked along with the run's status."""
         operates, user = not access.refusal(request), access.hub_user(request).get("preferred_username")
         account = render("account", password=access.password, operates=operates, user=user)
         warned = "".join(notice(for_the_page(text), "error") for text in warnings + troubles())
-        return feed.status(asked) | {"operates": operates, "account": account, "warnings": warned}
+        return feed.status(asked) | {"operates": operates, "account": account, "warnings": warned, "launch": launch_id}
 
     def login_label(request: gr.Request) -> Any:
         user = access.hub_user(request.request).get("preferred_username")

@@ -127,6 +127,7 @@
 
   RewardLab.status = ({ element, trigger, server }) => {
     const content = contentOf(element);
+    let launch = null;
     document.addEventListener("rewardlab-visit", ({ detail }) => trigger("select", detail));
     content.append(document.createElement("span"));
     poll(content, async () => {
@@ -134,6 +135,8 @@
       document.body.classList.toggle("rl-lost", !answer);
       setHtml(content, answer?.html ?? LOST);
       if (!answer) return;
+      // Gradio waits for ever on the events that an ended app left open. The address keeps the place.
+      if ((launch ??= answer.launch) !== answer.launch) return location.reload();
       for (const name of ["account", "warnings"]) {
         const holder = document.querySelector(`#${name} .rl-content`);
         if (holder) setHtml(holder, answer[name].trim());
