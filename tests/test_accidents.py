@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import json
+import os
 import resource
 import sys
 import threading
@@ -16,8 +17,9 @@ from rewardlab.envs import watchdog
 from rewardlab.errors import describe
 from rewardlab.store import logs
 from rewardlab.store.folder import RunFolder
-from rewardlab.store.status import read_status
+from rewardlab.store.status import Worker, read_status
 from support import TOYS
+from support.running import run_apart
 from support.toys import Doors
 
 MISHAP = """
@@ -142,3 +144,16 @@ def test_a_large_table_gives_what_the_careful_reader_gives(tmp_path, monkeypatch
     assert (curve._large_curve(log, None, None) is not None) == is_quick
     quick = curve.inspect_log(log)
     assert quick | {"warnings": len(quick["warnings"])} == careful | {"warnings": len(careful["warnings"])}
+
+
+def test_a_worker_on_a_mac_stays_local_when_the_network_renames_the_host(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    worker = Worker.of(os.getpid())
+    monkeypatch.setattr("socket.gethostname", lambda: "another-network")
+    assert worker.process().pid == os.getpid()
+
+
+def test_output_is_utf_8_where_the_system_would_use_cp1252(tmp_path):
+    (file := tmp_path / "tasks.csv").write_text("question,answer\n左?,右\n", encoding="utf-8")
+    done = run_apart("prompt", "--tasks", file, "--reward", "exact", PYTHONIOENCODING="cp1252")
+    assert json.loads(done.stdout)["messages"][0]["content"] == "左?"

@@ -45,7 +45,10 @@ def test_the_guide_to_environments_leads_from_its_code_to_a_verified_verdict(cli
     (tmp_path / "guess.py").write_text(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1])
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("REWARDLAB_HOME")
-    smaller = {"train": as_flags(tiny_settings(tiny_model, warm_start="explored", explore_episodes=50))}
+    smaller = {
+        "check": ["--model", tiny_model],
+        "train": as_flags(tiny_settings(tiny_model, warm_start="explored", explore_episodes=50)),
+    }
     printed = {}
     for line in re.findall(r"^rewardlab (.*)", guide, re.MULTILINE):
         command, *flags = shlex.split(line)

@@ -6,9 +6,8 @@ import shutil
 
 import pytest
 
-from rewardlab.model.hardware import DEFAULT_MODELS
 from rewardlab.model.loading import load_model
-from rewardlab.model.source import find_model
+from rewardlab.model.source import DEFAULT_MODELS, find_model
 from rewardlab.processes import free_port
 from rewardlab.ui.feed import Feed
 from rewardlab.ui.sources import Sources

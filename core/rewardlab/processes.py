@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -20,6 +21,12 @@ def child_environment() -> dict[str, str]:
     """Lets a child find this copy of the package, whether or not it is installed. Its log is UTF-8 on Windows too."""
     paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
     return {"PYTHONIOENCODING": "utf-8", **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+def detached() -> dict[str, Any]:
+    """For `Popen`: the child outlives its terminal, and that terminal's Ctrl-C."""
+    # Windows ignores start_new_session. These are CREATE_NEW_PROCESS_GROUP and CREATE_NO_WINDOW.
+    return {"creationflags": 0x200 | 0x8000000} if sys.platform == "win32" else {"start_new_session": True}
 
 
 def usable_cores() -> int:

@@ -7,7 +7,6 @@ from rewardlab.config import RunConfig
 from rewardlab.envs.registry import env_factory, spec_of
 from rewardlab.jobs import feasibility, progress
 from rewardlab.jobs.stages import EVALUATING, GRPO, estimate_time
-from rewardlab.model import hardware
 from rewardlab.store.folder import RunFolder
 
 
@@ -22,7 +21,6 @@ def test_what_would_fail_later_is_found_at_once(tiny_model, tmp_path):
     assert blamed(model=str(tiny_model), adapted_layers=4) == ["adapted_layers"]
     assert blamed(device="cuda") == ([] if torch.cuda.is_available() else ["device"])
     assert blamed(device="cuda", here=False) == []
-    assert feasibility.DEFAULT_MODELS == hardware.DEFAULT_MODELS
 
 
 def test_an_estimate_comes_only_from_the_same_model_and_task(original_run):

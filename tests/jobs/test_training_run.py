@@ -6,7 +6,7 @@ import pytest
 
 from rewardlab import load_episodes, seeds
 from rewardlab.jobs import preparation, training_run
-from rewardlab.model.hardware import DEFAULT_MODELS
+from rewardlab.model.source import DEFAULT_MODELS
 from rewardlab.store.logs import read_rows
 from rewardlab.store.status import read_status
 from support import TOYS

@@ -1,5 +1,7 @@
 """The `rewardlab` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import codecs
+import io
 import sys
 
 import typer
@@ -23,6 +25,9 @@ for _module in (jobs, sweeps, runs, environments, plans, checks, sharing):
 def main(arguments: list[str] | None = None) -> None:
     """Bad input of any kind ends with one line and exit status 2."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    for stream in (sys.stdout, sys.stderr):  # a pipe on Windows is cp1252, which lacks most letters
+        if isinstance(stream, io.TextIOWrapper) and codecs.lookup(stream.encoding).name != "utf-8":
+            stream.reconfigure(encoding="utf-8", errors="replace")
     try:
         catch_up_with_jobs(arguments)
         sys.exit(app(arguments or ["--help"], prog_name="rewardlab", standalone_mode=False) or 0)

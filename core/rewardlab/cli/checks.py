@@ -101,9 +101,13 @@ def report(run: Run, as_json: Json = False) -> None:
     """
     from rewardlab.analysis.report import write_report
     from rewardlab.cli.results import print_outcome, print_repeats
-    from rewardlab.store.folder import REPEATS, find_run, folder_with
+    from rewardlab.cli.sweeps import print_sweep
+    from rewardlab.jobs.sweeps.folder import find_sweep
+    from rewardlab.store.folder import REPEATS, SWEEP, find_run, folder_with
 
-    if group := folder_with(REPEATS, run):
+    if folder_with(SWEEP, run):
+        print_sweep(find_sweep(run), as_json)
+    elif group := folder_with(REPEATS, run):
         print_repeats(group, as_json)
     else:
         write_report(folder := find_run(run))

@@ -27,13 +27,13 @@ ConfigFile = Annotated[Path | None, typer.Option(help="Settings as JSON, YAML or
 SyncRepo = Annotated[str | None, typer.Option(help="A Hub repo that keeps a copy of the run as it goes, or off.")]
 
 
-def _sync_target(given: str | None) -> str | None:
+def sync_target(given: str | None) -> str | None:
     from rewardlab.hub.sync import checked_sync_repo
 
     return checked_sync_repo(given, lambda line: say(line, error=True))
 
 
-def _settings(file: Path | None, options: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
+def gathered_settings(file: Path | None, options: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
     values = (read_config_file(file) if file else {}) | given_flags(flags)
     if options and isinstance(from_file := values.get("options", {}), dict):
         values["options"] = from_file | parse_options(options)
@@ -86,6 +86,7 @@ def train(
     """
     from rewardlab.cli.results import print_outcome, print_repeats
     from rewardlab.hub.transport import time_limits
+    from rewardlab.jobs.feasibility import require_feasible
     from rewardlab.jobs.preparation import prepare_repeats, prepare_training, preset_settings, training_config
     from rewardlab.jobs.presets import find_preset
 
@@ -95,7 +96,8 @@ def train(
         raise RewardLabError("Under a launcher, start one run for each --seed in place of --repeats.")
     rental = rental_from(on, time_limit, send, requirements, sync)
     with time_limits():
-        settings = training_config(preset_settings(_settings(config, options, flags), preset))
+        settings = training_config(preset_settings(gathered_settings(config, options, flags), preset))
+        require_feasible(settings, here=not rental)
 
     def prepared() -> Iterable["RunFolder"]:
         if repeats > 1:
@@ -109,7 +111,7 @@ def train(
             return None
         folder = folders[-1]
     else:
-        sync_to = _sync_target(sync)
+        sync_to = sync_target(sync)
         for folder in prepared():
             _work_here(folder, sync_to)
     return print_outcome(folder, as_json) if repeats == 1 else print_repeats(folder.path.parent, as_json)
@@ -136,16 +138,18 @@ def collect(
     """
     from rewardlab.cli.results import print_outcome
     from rewardlab.hub.transport import time_limits
+    from rewardlab.jobs.feasibility import require_feasible
     from rewardlab.jobs.preparation import prepare_collection
 
-    settings = CollectConfig.parse(_settings(None, options, flags))
+    settings = CollectConfig.parse(gathered_settings(None, options, flags))
     if rental := rental_from(on, time_limit, send, requirements, sync):
         folders = run_rented(settings.model_dump(), rental, lambda: [prepare_collection(settings, out)], yes)
         if came_home(folders, detach, as_json):
             print_outcome(folders[0], as_json)
         return
-    sync_to = _sync_target(sync) if sync else None  # only when asked: the Play tab collects through this command too
+    sync_to = sync_target(sync) if sync else None  # only when asked: the Play tab collects through this command too
     with time_limits():
+        require_feasible(settings)
         folder = prepare_collection(settings, out)
     _run_here(folder, as_json, sync_to)
 
@@ -208,7 +212,7 @@ def resume(
         check_resumable(folder, flags["env"], flags["tools"], *flags["reward"] or ())
         rental = rental_from(on or (status.job.hardware if status.job else None), time_limit, send, requirements, sync)
         if rental is None:
-            return _run_here(folder, as_json, _sync_target(sync))
+            return _run_here(folder, as_json, sync_target(sync))
         run_rented(folder.record().config, rental.resuming(folder), lambda: [folder], yes)
     if came_home([folder], detach, as_json):
         print_outcome(folder, as_json)

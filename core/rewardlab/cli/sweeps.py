@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rewardlab.cli.flags import given_flags, with_setting_flags
-from rewardlab.cli.jobs import ConfigFile, SyncRepo, _settings, _sync_target
+from rewardlab.cli.jobs import ConfigFile, SyncRepo, gathered_settings, sync_target
 from rewardlab.cli.renting import Detach, On, Requirements, Send, TimeLimit, Yes, came_home, rental_from, run_rented
 from rewardlab.cli.status_bar import status_bar
 from rewardlab.cli.terminal import Json, Options, print_json, print_table, say
@@ -121,10 +121,10 @@ def sweep(
         found = _resumable(resume, given_flags(flags | own))
         if rental and (waiting := left_to_do(found)):
             run_rented(waiting[0].record().config, rental.resuming(waiting[0]), lambda: waiting, yes, len(waiting))
-        sync_to = None if rental else _sync_target(sync)
+        sync_to = None if rental else sync_target(sync)
     else:
         with time_limits():
-            grid = make_grid(_settings(config, options, flags), vary or [], repeats or 1, preset or "default")
+            grid = make_grid(gathered_settings(config, options, flags), vary or [], repeats or 1, preset or "default")
         if rental:
             require_same_files(grid)
             rental = replace(rental, needs_gpu_memory_gb=find_preset(preset or "default").gpu_memory_gb)
@@ -132,7 +132,7 @@ def sweep(
             sent = run_rented(first, rental, lambda: prepare_sweep(grid, out, here=False).runs(), yes, grid.run_count)
             found = Sweep.at(sent[0].path.parent)
         else:
-            sync_to = _sync_target(sync)
+            sync_to = sync_target(sync)
             with time_limits():
                 found = prepare_sweep(grid, out)
     if not rental and left_to_do(found):

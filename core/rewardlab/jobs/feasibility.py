@@ -14,13 +14,8 @@ from rewardlab.config import RunConfig, Settings
 from rewardlab.errors import RewardLabError, blaming
 from rewardlab.files import read_json
 from rewardlab.jobs.going_on import parent_of
-from rewardlab.model.source import ModelSource, find_model, trained_model
+from rewardlab.model.source import DEFAULT_MODELS, ModelSource, find_model, trained_model
 
-DEFAULT_MODELS = {
-    "cpu": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "mps": "HuggingFaceTB/SmolLM2-360M-Instruct",
-    "cuda": "Qwen/Qwen2.5-1.5B-Instruct",
-}
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL, and AMD, which torch also calls cuda
 _LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 

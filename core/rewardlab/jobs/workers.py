@@ -13,7 +13,7 @@ from rewardlab.hub.sync import forget_run, sync_repo
 from rewardlab.jobs.preparation import refuse_recorded_endpoint
 from rewardlab.jobs.rented.follow import Follower
 from rewardlab.jobs.trust import note_started, untrusted_code
-from rewardlab.processes import child_environment, end_family, module_command
+from rewardlab.processes import child_environment, detached, end_family, module_command
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, list_runs
 from rewardlab.store.status import Status, Worker, read_status, status_as_written, write_status
@@ -58,7 +58,7 @@ def start_process(command: str, path: Path, runs: Sequence[RunFolder], stage: st
             stdout=log,
             stderr=log,
             env=child_environment() | variables,
-            start_new_session=True,
+            **detached(),
         )
     try:
         mark_queued(runs, Worker.of(process.pid), stage)

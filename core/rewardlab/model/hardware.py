@@ -12,14 +12,10 @@ import torch
 
 from rewardlab.config import Device, Precision
 from rewardlab.errors import RewardLabError
+from rewardlab.model.source import DEFAULT_MODELS
 from rewardlab.processes import usable_cores
 
 # On CUDA: Apache-2.0, ungated, good at JSON, with no reasoning block, and it fits 16 GB in any precision.
-DEFAULT_MODELS = {
-    "cpu": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "mps": "HuggingFaceTB/SmolLM2-360M-Instruct",
-    "cuda": "Qwen/Qwen2.5-1.5B-Instruct",
-}
 MAX_HOST_CACHE_BYTES = 1_500_000_000
 MOST_ROWS = {"cpu": 64, "mps": 128, "cuda": 512}  # replies written together; more would be little faster
 

@@ -13,6 +13,12 @@ from rewardlab.files import read_json
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, folder_with
 
+DEFAULT_MODELS = {
+    "cpu": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "mps": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "cuda": "Qwen/Qwen2.5-1.5B-Instruct",
+}
+
 
 @dataclass(frozen=True)
 class ModelSource:

@@ -32,6 +32,7 @@ WORKER_LOG = "worker.log"
 CHECKPOINT = "checkpoint.safetensors"
 ADAPTER = "adapter"
 REPEATS = "repeats.json"
+SWEEP = "sweep.json"
 TESTS = "tests"
 TASKS = "tasks"
 EARLIER = "earlier"
@@ -196,6 +197,10 @@ def folder_with(file: str, name: str | Path) -> Path | None:
 def find_run(run: str | Path) -> RunFolder:
     if path := folder_with(RUN, run):
         return RunFolder(path)
+    if path := folder_with(SWEEP, run):
+        raise RewardLabError(
+            f"{path} holds a sweep. Name one of its runs, or go on with: rewardlab sweep --resume {run}"
+        )
     if path := folder_with(REPEATS, run):
         raise RewardLabError(f"{path} holds several runs. Name one of its seed folders.")
     raise RewardLabError(f"No run named {str(run)!r}: no {RUN} in such a folder, here or under {evidence_root()}.")

@@ -3,8 +3,10 @@
 import contextlib
 import hashlib
 import socket
+import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal
 
 import filelock
@@ -25,7 +27,9 @@ LOCK = ".lock"
 
 
 def _machine() -> str:
-    return hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]
+    """A Mac's host name changes with its network, so there the home folder's identity stands in."""
+    name = f"{Path.home()} {Path.home().stat().st_ino}" if sys.platform == "darwin" else socket.gethostname()
+    return hashlib.sha256(name.encode()).hexdigest()[:8]
 
 
 class Worker(BaseModel):
