@@ -43,7 +43,7 @@ def test_collect_writes_episodes_with_any_policy(cli, policy, tiny_model, run, t
     ("arguments", "cause"),
     [
         (["train", "--env", "colider"], "Unknown environment 'colider'"),
-        (["train", "--env", f"{TOYS}:Nothing"], "no attribute 'Nothing'"),
+        (["train", "--env", f"{TOYS}:Nothing"], "Unknown class 'Nothing'"),
         (["train", "--model", "not a model"], "Unknown model 'not a model'"),
         (["train", "--model", str(TOYS.parent)], "no config.json"),
         (["train", "--steps", "0"], "steps should be greater than or equal to 1"),

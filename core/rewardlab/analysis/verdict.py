@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from rewardlab.analysis import headline, wording
-from rewardlab.config import Source
+from rewardlab.config import TASKS, Source
 from rewardlab.files import read_json
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, RunRecord
@@ -17,6 +17,7 @@ def describe_setup(record: RunRecord) -> dict[str, str]:
     config, final = record.config, record.seed_range("final")
     options = ", ".join(f"{name}={value}" for name, value in config.get("options", {}).items())
     asked = "a whole plan" if config.get("mode") == "plan" else "one action"
+    held = "" if config.get("env") == TASKS else ", held to the action schema"
     code = ", ".join(PurePath(name).name for name in (*config.get("reward", ()), config.get("tools")) if name)
     return {
         "Environment": record.env_id + (f" ({options})" if options else ""),
@@ -26,7 +27,7 @@ def describe_setup(record: RunRecord) -> dict[str, str]:
         "Warm start": record.warm_start_source,
         "GRPO": "{} steps of {tasks_per_step} tasks × {group_size} episodes".format(record.steps_done, **config)
         + (f", with the {config['loss']} loss" if "loss" in config else ""),
-        "Decoding": f"Sampled at temperature {config.get('temperature')}, {asked} a reply, in the task's format",
+        "Decoding": f"Sampled at temperature {config.get('temperature')}, {asked} a reply{held}",
         "Held-out seeds": f"{final.start:,} to {final.stop - 1:,}",
         "Hardware": ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in record.hardware.items()),
         "Packages": ", ".join(f"{name} {version}" for name, version in record.packages.items()),

@@ -97,13 +97,11 @@ def train(
     rental = rental_from(on, time_limit, send, requirements, sync)
     with time_limits():
         settings = training_config(preset_settings(gathered_settings(config, options, flags), preset))
-        require_feasible(settings, here=not rental)
 
     def prepared() -> Iterable["RunFolder"]:
-        if repeats > 1:
-            return prepare_repeats(settings, out, repeats)
         with time_limits():
-            return [prepare_training(settings, out)]
+            require_feasible(settings, here=not rental)
+            return prepare_repeats(settings, out, repeats) if repeats > 1 else [prepare_training(settings, out)]
 
     if rental:
         rental = replace(rental, needs_gpu_memory_gb=find_preset(preset).gpu_memory_gb)

@@ -15,7 +15,6 @@ from rewardlab.errors import RewardLabError
 from rewardlab.model.source import DEFAULT_MODELS
 from rewardlab.processes import usable_cores
 
-# On CUDA: Apache-2.0, ungated, good at JSON, with no reasoning block, and it fits 16 GB in any precision.
 MAX_HOST_CACHE_BYTES = 1_500_000_000
 MOST_ROWS = {"cpu": 64, "mps": 128, "cuda": 512}  # replies written together; more would be little faster
 

@@ -14,9 +14,7 @@ from rewardlab.jobs.preparation import fresh_path, prepare_training
 from rewardlab.jobs.sweeps.grid import MAX_RUNS, Grid
 from rewardlab.jobs.trust import note_started
 from rewardlab.store import folder as names
-from rewardlab.store.folder import RunFolder, evidence_root, folder_with, require_empty
-
-SWEEP = "sweep.json"
+from rewardlab.store.folder import SWEEP, RunFolder, evidence_root, folder_with, require_empty
 
 
 class Plan(BaseModel):
