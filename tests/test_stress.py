@@ -105,6 +105,7 @@ def test_a_folder_that_cannot_be_written_is_named(cli, monkeypatch):
     assert "/proc/x" in cli("new", "/proc/x/env").refusal
 
 
+@pytest.mark.long
 def test_a_cached_model_needs_no_network(home):
     name = DEFAULT_MODELS["cpu"]
     load_model(name, CPU, revision=find_model(name).revision)

@@ -27,6 +27,7 @@ def test_a_planted_flaw_is_found(cli, env, check):
     ],
     ids=["doors", "easy", "medium", "hard"],
 )
+@pytest.mark.long
 def test_a_sound_environment_passes(cli, flags):
     printed = cli("audit", *flags)
     assert printed.status == 0 and "No shortcut and no leak found" in printed.out

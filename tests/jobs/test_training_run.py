@@ -144,6 +144,7 @@ def test_episodes_lost_to_the_environment_are_counted(train):
 
 
 @pytest.mark.parametrize("mode", ["turns", "plan"])
+@pytest.mark.long
 def test_the_stellarator_trains_in_both_modes(cli, train, mode):
     sizes = {
         "steps": 1,
@@ -185,6 +186,7 @@ def test_a_run_whose_template_prints_the_date_plays_the_same_on_a_later_day(cli,
     assert cli("verify", run.path, "--regenerate", 2).status == 0
 
 
+@pytest.mark.long
 def test_the_real_model_trains_in_free_text_and_verifies(cli, train):
     sizes = {"steps": 1, "tasks_per_step": 1, "eval_episodes": 2, "checkpoint_episodes": 2, "max_tokens": 6}
     run, _ = train(

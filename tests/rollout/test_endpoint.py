@@ -151,6 +151,7 @@ def test_tools_travel_as_the_apis_own(api, cli, home):
     assert sent["function"]["arguments"] == "{}" and asked["messages"][-1]["tool_call_id"] == sent["id"]
 
 
+@pytest.mark.long
 def test_a_real_inference_server(cli, tiny_model, home, tmp_path):
     port = free_port()
     command = [

@@ -17,6 +17,7 @@ from support.running import run_apart, wait_for
 from support.tiny import as_flags, tiny_settings
 
 
+@pytest.mark.long
 def test_two_processes_under_a_launcher_make_one_processs_updates_and_write_one_log(run, tiny_model, home):
     port = free_port()
     # With --multi_gpu accelerate starts the processes itself; which device they use is our own setting.
@@ -47,6 +48,7 @@ def started_with_a_follower(flags, run):
 
 
 @pytest.mark.parametrize("fate", ["dies before it joins", "dies", "hangs"])
+@pytest.mark.long
 def test_a_run_starts_its_own_processes_and_fails_in_plain_words_if_one_is_lost(fate, cli, tiny_model, home):
     run = RunFolder(home / "two")
     flags = as_flags(tiny_settings(tiny_model, steps=4, processes=2, warm_start="none"))

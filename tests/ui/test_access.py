@@ -74,6 +74,7 @@ def test_a_visitor_to_a_space_can_read_but_not_spend_change_or_name_code(serve, 
     assert [path.name for path in home.iterdir()] == ["tiny"] and not hub.repos
 
 
+@pytest.mark.long
 def test_with_a_password_visitors_read_and_an_operator_signs_in_and_out(serve, page, run, hub, tmp_path):
     page.goto(url := serve(REWARDLAB_PASSWORD="sésame", **hub.variables(tmp_path / "hf"))[0])
     page.get_by_role("tab", name="Charts").click()

@@ -92,6 +92,7 @@ def test_press_start_watch_points_arrive_read_a_trajectory_and_push(serve, page,
     wait_for(lambda: read_status(RunFolder(home / "collider-2")).state == "finished")
 
 
+@pytest.mark.long
 def test_charts_keep_zoom_and_hidden_traces_overlay_runs_and_open_a_steps_episodes(serve, page, run, home):
     other = shutil.copytree(run.path, home / "other")
     record = json.loads((other / "run.json").read_text())
@@ -162,6 +163,7 @@ def test_charts_keep_zoom_and_hidden_traces_overlay_runs_and_open_a_steps_episod
     expect(page.locator("#status")).to_contain_text("No run yet")
 
 
+@pytest.mark.long
 def test_play_by_hand_from_a_plan_and_with_a_trained_run(serve, page, run):
     page.goto(serve()[0])
     open_tab(page, "Play")
@@ -189,6 +191,7 @@ def test_play_by_hand_from_a_plan_and_with_a_trained_run(serve, page, run):
     expect(page.locator("#board .js-plotly-plot")).to_contain_text(["Cross-sections", "Plasma boundary"])
 
 
+@pytest.mark.long
 def test_other_peoples_logs_and_hostile_text(serve, page, tmp_path, home):
     (theirs := tmp_path / "theirs").mkdir()
     (log := theirs / "log.jsonl").write_text(json.dumps({"iteration": 1, "score": 0.5, HOSTILE: 1}) + "\n")

@@ -102,6 +102,7 @@ def test_a_hub_that_hangs_or_is_slow_while_the_settings_are_checked(serve, page,
     assert [job.stage for job in hub.jobs] == ["CANCELED"]
 
 
+@pytest.mark.long
 def test_pushing_asks_and_opening_takes_a_token_an_address_and_a_free_name(serve, page, hub, run, home, tmp_path):
     hub.add_repo("model", "tester/tiny", {"README.md": b"Mine."})
     page.goto(serve("--sync", "tester/runs", **hub.variables(tmp_path / "hf", token=""))[0])

@@ -91,6 +91,7 @@ def test_charts_lead_to_episodes_and_the_address_keeps_the_place(lab, page):
     expect(page.locator("#episodes")).to_contain_text(re.compile(r", 1 episode\b"))
 
 
+@pytest.mark.long
 def test_play_keeps_the_game_after_a_mistake_and_shows_what_an_example_played(lab, page):
     page.goto(f"{lab[0]}/?run=example-collider&tab=play")
     board, said = page.locator("#board"), page.locator("#play-message")

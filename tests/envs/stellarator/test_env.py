@@ -46,6 +46,7 @@ def test_the_designs_that_make_every_start_repairable_are_feasible():
     assert all(shared_solver().evaluate(design, "benchmark").feasible for design in REPAIRED)
 
 
+@pytest.mark.long
 def test_the_expert_repairs_held_out_starts():
     rollouts = list(play(Stellarator, expert_policy(SPEC), seeds.FINAL[:10]))
     first = [rollout.observations[0].data for rollout in rollouts]

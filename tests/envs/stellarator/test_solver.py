@@ -26,6 +26,7 @@ TOLERANCES = {
 
 
 @pytest.mark.parametrize("fidelity", ["fast", "benchmark"])
+@pytest.mark.long
 def test_every_metric_agrees_with_the_benchmarks_own_values(fidelity):
     with shared("stellarator_reference.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["converged"] == "true"]
