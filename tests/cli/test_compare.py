@@ -48,7 +48,7 @@ def test_rows_left_out_are_counted_and_named_by_line(cli, tmp_path):
     }
     assert found["comparison"]["n"] == 3
     said = cli("compare", pre, post).out
-    assert "post.csv: 1 rows have no pair, and are left out: line 3" in said and "would settle it" in said
+    assert "post.csv: 1 row has no pair, and is left out: line 3" in said and "would settle it" in said
 
 
 def test_identical_empty_and_one_episode_files_get_a_plain_statement(cli, run, tmp_path):

@@ -133,3 +133,8 @@ def test_numpys_values_and_nan_are_stored_as_json():
     record = json.loads(json.dumps(play_episode(lambda prompt: '{"x": 1}', env=Numeric).to_dict()))
     assert record.items() >= {"success": True, "hit": True, "truth": {"goal": 3}, "total_reward": 0.5}.items()
     assert record["steps"][0]["observation_summary"] == {"row": [0, 0], "ratio": None}
+
+
+def test_a_menu_that_is_built_anew_for_each_turn_is_worked_out_once():
+    menu = {"type": "object", "properties": {"move": {"enum": ["up", "down"]}}, "required": ["move"]}
+    assert plain(menu) is plain(json.loads(json.dumps(menu)))

@@ -37,6 +37,22 @@ def _cut(episodes: list[Episode]) -> dict[str, int]:
     return {"cut": sum(step.cut for step in written), "replies": len(written)}
 
 
+def _without_grammar(folder: RunFolder, held: list[Episode]) -> dict[str, Any]:
+    """On the first of the final seeds, beside the same ones under the grammar. A lost episode is no success."""
+    if not (folder / names.NO_GRAMMAR_EPISODES).exists():
+        return {}
+    free = load_episodes(folder / names.NO_GRAMMAR_EPISODES)
+    judged = any(episode.success is not None for episode in held)
+    found = {
+        "episodes": len(free),
+        "replies": len(replies(free)),
+        "valid_replies": sum(step.parsed_ok for step in replies(free)),
+    }
+    for name, episodes in (("successes", free), ("successes_with_grammar", held[: len(free)])):
+        found |= {name: sum(bool(each.success) and not each.error for each in episodes)} if judged else {}
+    return {"no_grammar": found}
+
+
 def compute_metrics(folder: RunFolder, evaluations: Evaluations) -> dict[str, Any]:
     record = folder.record()
     players = sorted(evaluations, key=lambda who: who != "pre")
@@ -54,22 +70,26 @@ def compute_metrics(folder: RunFolder, evaluations: Evaluations) -> dict[str, An
     metrics = against.pop("pre")
     trained_on = {row.get("task") for row in read_rows(folder / names.TRAINING_TASKS)}
     seen = [episode for episode in evaluations["post"] if episode.task in trained_on]
-    return metrics | {
-        "intervals": {who: intervals(scores[who], rest(who)) for who in scores},
-        "baselines": {who: found["pre"] for who, found in against.items()},
-        "post_against": {who: found["comparison"] for who, found in against.items()},
-        "selected_step": selected_step(folder),
-        "final_tasks_seen_in_training": len(seen),
-        "lost_episodes": {who: sum(score.lost for score in side) for who, side in scores.items()},
-        "fallback_wins": {who: sum(score.unearned for score in side) for who, side in scores.items()},
-        "tasks": {
-            "count": len({score.key for score in scores["post"]}),
-            "seen_in_training": len(set(map(tasks.key, seen))),
-            "by_seed": tasks.by_seed and len({each.task for each in evaluations["post"]}) < len(scores["post"]),
-        },
-        "rules": names.RULES,
-        "cut_replies": {who: _cut(episodes) for who, episodes in evaluations.items() if _cut(episodes)["cut"]},
-    }
+    return (
+        metrics
+        | _without_grammar(folder, evaluations["post"])
+        | {
+            "intervals": {who: intervals(scores[who], rest(who)) for who in scores},
+            "baselines": {who: found["pre"] for who, found in against.items()},
+            "post_against": {who: found["comparison"] for who, found in against.items()},
+            "selected_step": selected_step(folder),
+            "final_tasks_seen_in_training": len(seen),
+            "lost_episodes": {who: sum(score.lost for score in side) for who, side in scores.items()},
+            "fallback_wins": {who: sum(score.unearned for score in side) for who, side in scores.items()},
+            "tasks": {
+                "count": len({score.key for score in scores["post"]}),
+                "seen_in_training": len(set(map(tasks.key, seen))),
+                "by_seed": tasks.by_seed and len({each.task for each in evaluations["post"]}) < len(scores["post"]),
+            },
+            "rules": names.RULES,
+            "cut_replies": {who: _cut(episodes) for who, episodes in evaluations.items() if _cut(episodes)["cut"]},
+        }
+    )
 
 
 def summaries(metrics: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -66,6 +66,15 @@ def _by_player(counts: Mapping[str, int]) -> str:
     return ", ".join(shown) if any(counts.values()) else ""
 
 
+def _without_grammar(free: Mapping[str, int]) -> str:
+    share = free["valid_replies"] / max(free["replies"], 1)
+    text = f"These figures hold under a grammar. Without it, {share:.1%} of {free['replies']:,} replies held an action"
+    if "successes" in free:
+        text += f", and {free['successes']} of the first {free['episodes']} final episodes succeeded"
+        text += f" ({free['successes_with_grammar']} with it)"
+    return f"{text}."
+
+
 def caveats(metrics: Metrics, record: RunRecord) -> list[str]:
     """What a reader of a run's verdict should know beside it."""
     notes = []
@@ -93,6 +102,8 @@ def caveats(metrics: Metrics, record: RunRecord) -> list[str]:
         notes.append("In a change each task weighs the same, so it can differ from the gap between two means.")
     if not record.env_seeded:
         notes.append("This environment ignores seeds, so before and after met different tasks.")
+    if free := metrics.get("no_grammar"):
+        notes.append(_without_grammar(free))
     if metrics["selected_step"]:
         notes.append(f"The adapter is that of step {metrics['selected_step']}, chosen on the checkpoint seeds.")
     return [

@@ -9,6 +9,7 @@ from typing import Any
 from rewardlab import seeds
 from rewardlab.analysis import first_rules, log_rows
 from rewardlab.analysis.metrics import compute_metrics
+from rewardlab.analysis.wording import counted
 from rewardlab.checks.replay import differences, replay_problem
 from rewardlab.config import Settings
 from rewardlab.envs.registry import EnvFactory, outside_code, spec_of, unnamed_code, with_named
@@ -196,7 +197,12 @@ def _load_files(folder: RunFolder, record: RunRecord, result: Verification) -> d
         required, optional = [names.COLLECTED_EPISODES], []
     else:
         required = [names.EVALUATIONS["pre"], names.EVALUATIONS["post"]]
-        optional = [*names.EVALUATIONS.values(), names.CHECKPOINT_EPISODES, names.TRAIN_EPISODES]
+        optional = [
+            *names.EVALUATIONS.values(),
+            names.NO_GRAMMAR_EPISODES,
+            names.CHECKPOINT_EPISODES,
+            names.TRAIN_EPISODES,
+        ]
     files = {}
     for name in dict.fromkeys([*required, *(name for name in optional if (folder / name).exists())]):
         try:
@@ -246,8 +252,12 @@ def verify(
             result.problems += _seed_problems(
                 name, episodes, record.seed_range("collected") or record.seed_range("final")
             )
+        if name == names.NO_GRAMMAR_EPISODES:
+            result.problems += _seed_problems(name, episodes, record.seed_range("final")[: len(episodes)])
         if lost := sum(episode.error is not None for episode in episodes):
-            result.unchecked.append(f"{name}: {lost} episodes are marked as lost to errors, which cannot be repeated")
+            result.unchecked.append(
+                f"{name}: {counted(lost, 'episode')} marked as lost to errors, which cannot be repeated"
+            )
         if name != names.TRAIN_EPISODES and not isinstance(make_env, str):
             result.problems += _replay_problems(make_env, name, episodes, record.rules, track)
             result.checked.append(f"{name}: {len(episodes)} episodes replayed from their seeds and actions")

@@ -18,10 +18,11 @@ from rewardlab.errors import RewardLabError
 FEWEST_SEEDS, MOST_SEEDS = 2, 40
 OTHER_SEED = 1009  # a prime, so that tasks that come round in a cycle do not look alike
 BUDGET_S = 2.0
-LONG_EPISODE_CHARACTERS = 1000
+SHORT_EPISODE_CHARACTERS, LONG_EPISODE_CHARACTERS = 300, 1000
 STEP_CHARACTERS = 5000  # of different prompts in one episode of each of a step's tasks
 EXPLORING_S = 40
 CHARACTERS_AROUND_A_TURN = 60  # a short reply, and the chat template
+FOR_FEW_EPISODES = {"eval_episodes": 40, "checkpoint_episodes": 16, "tasks_per_step": 4, "group_size": 4}
 
 Event = tuple[str, str, bool]  # an observation's text, the reward (as text, so that NaN equals itself), done
 
@@ -32,9 +33,16 @@ class SeedProbe:
     varies: bool  # the same actions gave different episodes on different seeds
     rewards_differ: bool
     seconds_per_turn: float
-    turns_per_episode: float  # infinite if some went on past the probe
+    turns: tuple[float, ...]  # of each episode; infinite if it went on past the probe
     characters_per_episode: float  # that a model would read
     distinct_characters: float  # the same, with an observation that comes again counted once
+
+    def characters(self, spec: EnvSpec) -> float:
+        """That must be computed for an episode."""
+        return self.characters_per_episode if spec.needs_history else self.distinct_characters
+
+    def is_long(self, spec: EnvSpec) -> bool:
+        return self.characters(spec) > LONG_EPISODE_CHARACTERS
 
 
 def random_episode(make_env: Callable[[], Env], seed: int, script: int, turns: int) -> Iterator[Event]:
@@ -93,7 +101,7 @@ def probe_seeds(make_env: Callable[[], Env]) -> SeedProbe:
         varies,
         len(totals) > 1,
         pace,
-        statistics.fmean(turns),
+        tuple(turns),
         statistics.fmean(lengths),
         statistics.fmean(distinct),
     )
@@ -101,22 +109,24 @@ def probe_seeds(make_env: Callable[[], Env]) -> SeedProbe:
 
 def sized_defaults(spec: EnvSpec, probe: SeedProbe, sessions: int = 1024) -> dict[str, Any]:
     """Sized so that GRPO begins within minutes."""
-    episode_s = probe.seconds_per_turn * min(spec.max_turns, probe.turns_per_episode)
-    explored = next((count for count in (20_000, 5000, 1000, 200, 50) if count * episode_s < EXPLORING_S), 10)
+    turns = statistics.fmean(min(spec.max_turns, each) for each in probe.turns)
+    episode_s = probe.seconds_per_turn * turns
+    explored = next(
+        (count for count in (20_000, 10_000, 5000, 2000, 1000, 200, 50) if count * episode_s < EXPLORING_S), 10
+    )
     defaults: dict[str, Any] = {"explore_episodes": explored, "warm_start_updates": 40, "eval_episodes": 100}
     if spec.text_field:
         defaults |= TEXT_TRAINING
-    characters = probe.characters_per_episode if spec.needs_history else probe.distinct_characters
+    characters = probe.characters(spec)
     if not spec.needs_history and 0 < characters <= LONG_EPISODE_CHARACTERS:  # then equal prompts are computed once
         tasks = min(max(round(STEP_CHARACTERS / characters), 8), 32)
-        defaults |= {
-            "tasks_per_step": tasks,
-            "warm_start_updates": 100,
-            "eval_episodes": 200,
-            "checkpoint_episodes": 8 * tasks,
-        }
-    if long := characters > LONG_EPISODE_CHARACTERS:
+        defaults |= {"tasks_per_step": tasks, "warm_start_updates": 100}
+        if characters <= SHORT_EPISODE_CHARACTERS:
+            defaults |= {"eval_episodes": 200, "checkpoint_episodes": 8 * tasks}
+        else:  # tries at a task pass through the same states, so more cost little, and steady the update
+            defaults |= {"group_size": 16, "learning_rate": 7e-4, "checkpoint_episodes": 32}
+    if long := probe.is_long(spec):
         defaults |= {"warm_start_updates": 20, "steps": 30}
     if long or sessions < 8:
-        defaults |= {"eval_episodes": 40, "checkpoint_episodes": 16, "tasks_per_step": 4, "group_size": 4}
+        defaults |= FOR_FEW_EPISODES
     return defaults

@@ -25,7 +25,14 @@ from rewardlab.store.status import Status, read_status, write_status
 from rewardlab.training.variants import RESAMPLING_ROUNDS, VARIANTS
 
 _ADAPTER_SHAPE = ("lora_rank", "adapted_layers")
-_OF_A_VERDICT = (names.METRICS, names.REPORT, names.TESTS, names.EVALUATIONS["post"], names.EVALUATIONS["constant"])
+_OF_A_VERDICT = (
+    names.METRICS,
+    names.REPORT,
+    names.TESTS,
+    names.NO_GRAMMAR_EPISODES,
+    names.EVALUATIONS["post"],
+    names.EVALUATIONS["constant"],
+)
 
 
 def parent_of(model: str | None) -> RunFolder | None:

@@ -20,6 +20,7 @@ class Pace(BaseModel):
 
     budget_s: float | None = None
     closing_s: float = 0.0  # that the last checkpoint and the final evaluations will need
+    constant_s: float = 0.0  # and the best constant, with its search
     began_s: float = 0.0  # GRPO
     silent_steps: int = 0
     ended: Ending | None = None
@@ -28,7 +29,9 @@ class Pace(BaseModel):
         """The share of GRPO's time."""
         if self.budget_s is None:
             return 0.0
-        return (now_s - self.began_s) / max(self.budget_s - self.closing_s - REPORT_S - self.began_s, 1e-9)
+        return (now_s - self.began_s) / max(
+            self.budget_s - self.closing_s - self.constant_s - REPORT_S - self.began_s, 1e-9
+        )
 
     def note_step(self, step: int, episodes: Sequence[Episode], equal_groups: float | None, next_ends_s: float) -> None:
         self.silent_steps = self.silent_steps + 1 if equal_groups == 1 else 0

@@ -14,6 +14,7 @@ from rewardlab.addresses import is_address
 from rewardlab.checks.ruler import fingerprint
 from rewardlab.config import CollectConfig, RunConfig, Source
 from rewardlab.envs.contract import EnvSpec
+from rewardlab.envs.probing import FOR_FEW_EPISODES, probe_seeds
 from rewardlab.envs.registry import EnvFactory, env_for, spec_of
 from rewardlab.errors import RewardLabError, blaming
 from rewardlab.files import write_json
@@ -56,7 +57,10 @@ def training_config(values: Mapping[str, Any]) -> RunConfig:
     timed = {"steps": MOST_TIMED_STEPS} if given.minutes else {}
     with blaming("model"):
         kept = inherited(parent, values) if (parent := parent_of(given.model)) else {}
-    return RunConfig.parse({**spec_of(env_for(given)).training_defaults, **timed, **kept, **values})
+    spec = spec_of(make_env := env_for(given))
+    if given.minutes and not spec.training_defaults and probe_seeds(make_env).is_long(spec):
+        timed |= FOR_FEW_EPISODES  # evaluations of the usual size would take all the time
+    return RunConfig.parse({**spec.training_defaults, **timed, **kept, **values})
 
 
 def prepare_training(config: RunConfig, out: Path | None) -> RunFolder:

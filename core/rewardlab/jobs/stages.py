@@ -15,6 +15,7 @@ from rewardlab.store.status import read_status
 
 EVALUATING = {who: f"Evaluating: {title.lower()}" for who, title in PLAYERS.items()}
 COLLECTING, IMITATING, GRPO = "Collecting episodes to imitate", "Warm start", "GRPO"
+UNHELD = "Evaluating: trained, with no grammar"
 # Their speed says little about the rest: no model plays, or an untrained one that rambles or gives up at once.
 UNTYPICAL = (COLLECTING, *(EVALUATING[who] for who in ("pre", "random", "expert", "constant")))
 _SET_THE_PACE = (*Source.model_fields, "mode", "max_tokens", "thinking")
@@ -32,7 +33,8 @@ def expected_work(config: RunConfig, spec: EnvSpec) -> dict[str, float]:
         work[EVALUATING["warm_start"]] = held_out
     per_step = 1.2 * config.tasks_per_step * config.group_size + config.checkpoint_episodes / config.eval_every_steps
     constant = (2 if spec.is_slow else 12) * scripted * held_out  # with the search for it
-    return work | {GRPO: config.steps * per_step, EVALUATING["constant"]: constant, EVALUATING["post"]: held_out}
+    work |= {GRPO: config.steps * per_step, EVALUATING["constant"]: constant, EVALUATING["post"]: held_out}
+    return work | {UNHELD: held_out / 3}
 
 
 @dataclass(frozen=True)

@@ -19,23 +19,20 @@ from rewardlab.episode import Episode, iter_episodes, load_episodes, save_episod
 from rewardlab.errors import RewardLabError, every_episode_lost
 from rewardlab.files import MEGABYTE
 from rewardlab.jobs.baselines import scripted_episodes
+from rewardlab.jobs.imitation import to_imitate
+from rewardlab.jobs.no_grammar import UNHELD_EPISODES, is_held, play_unheld
 from rewardlab.jobs.pacing import WARM_START_SHARE, Pace
 from rewardlab.jobs.progress import Progress
-from rewardlab.jobs.stages import COLLECTING, EVALUATING, GRPO, IMITATING, expected_work
-from rewardlab.jobs.warm_start_file import read_demonstrations
+from rewardlab.jobs.stages import EVALUATING, GRPO, IMITATING, UNHELD, expected_work
 from rewardlab.model.loading import Weights
-from rewardlab.rollout.loop import play
-from rewardlab.rollout.policies.scripted import expert_policy, random_policy, replay_all
-from rewardlab.sampling.sample import Sample
 from rewardlab.store import folder as names
 from rewardlab.store import logs
 from rewardlab.store.folder import RunFolder
 from rewardlab.training.checkpoint import Checkpoint
-from rewardlab.training.demonstrations import chat_demonstrations, demonstrations
 from rewardlab.training.grpo import grpo_step
 from rewardlab.training.optimiser import Optimiser
 from rewardlab.training.replicas import Replicas
-from rewardlab.training.warm_start import imitate, worth_imitating
+from rewardlab.training.warm_start import imitate
 
 # Past this size, train_episodes.jsonl keeps only the steps that have a checkpoint evaluation.
 THIN_AFTER_BYTES = 200 * MEGABYTE
@@ -78,13 +75,18 @@ class TrainingRun:
         episodes = list(self._progress.track(EVALUATING[who], playing, len(seeds)))
         took = self._progress.elapsed_s - began
         if by_model:
-            self._pace.closing_s = max(self._pace.closing_s, took * (1 + self._config.checkpoint_episodes / len(seeds)))
+            self._note_speed(took / len(seeds))
         elif who == "random":
-            self._pace.closing_s += took * (2 if self._spec.is_slow else 12)  # for the best constant, with its search
+            self._pace.constant_s = took * (2 if self._spec.is_slow else 12)
         if who != "constant" and all(episode.error for episode in episodes):
             raise every_episode_lost(episodes[0].error)
         save_episodes(episodes, self._folder / names.EVALUATIONS[who])
         self._progress.log(f"  {_in_brief(episodes)}")
+
+    def _note_speed(self, episode_s: float) -> None:
+        final = self._config.eval_episodes
+        unheld = is_held(self._replicas) * min(UNHELD_EPISODES, final)
+        self._pace.closing_s = episode_s * (self._config.checkpoint_episodes + final + unheld)
 
     def _evaluate_before(self) -> None:
         if not (
@@ -95,29 +97,11 @@ class TrainingRun:
         if self._spec.expert:
             self._evaluate("expert")
 
-    def _samples_to_imitate(self) -> list[Sample]:
-        path, policy = self._config.warm_start_file, self._replicas.policy
-        given = read_demonstrations(path, self._make_env, self._record) if path else None
-        if given and given.chats:
-            samples = [sample for chat in given.chats for sample in chat_demonstrations(chat, self._spec, policy)]
-            left_out = f"; {given.held_out} on held-out tasks were left out" if given.held_out else ""
-            self._progress.log(f"  kept {len(given.chats)} chats, with {len(samples)} replies to imitate{left_out}")
-            return samples
-        if given:
-            playing, count = replay_all(self._make_env, given.episodes), len(given.episodes)
-        else:
-            player = expert_policy(self._spec) if self._config.warm_start == "expert" else random_policy()
-            seeds = self._record.seed_range("warm_start")
-            playing, count = play(self._make_env, player, seeds), len(seeds)
-        chosen = worth_imitating(self._progress.track(COLLECTING, playing, count))
-        if samples := [sample for rollout in chosen for sample in demonstrations(rollout, policy)]:
-            self._progress.log(f"  kept {len(chosen)} episodes, with {len(samples)} replies to imitate")
-            self._log_tasks("warm_start", [rollout.episode for rollout in chosen])
-        return samples
-
     def _warm_start(self) -> None:
         if self._config.warm_start != "none":
-            if samples := self._samples_to_imitate():
+            samples, imitated = to_imitate(self._record, self._replicas, self._progress)
+            if samples:
+                self._log_tasks("warm_start", imitated)
                 updates = imitate(
                     samples, self._replicas, self._config, WARM_START_SHARE * (self._pace.budget_s or math.inf)
                 )
@@ -170,8 +154,9 @@ class TrainingRun:
 
     def _evaluate_checkpoint(self, step: int) -> None:
         self._advance(step, f"checkpoint at step {step}")
-        played = self._replicas.evaluate(self._record.seed_range("checkpoint"))
+        began, played = self._progress.elapsed_s, self._replicas.evaluate(self._record.seed_range("checkpoint"))
         episodes = [episode.model_copy(update={"step": step}) for episode in played]
+        self._note_speed((self._progress.elapsed_s - began) / len(episodes))
         logs.append_episodes(self._folder / names.CHECKPOINT_EPISODES, episodes)
         baselines = [each for who in ("pre", "random") for each in load_episodes(self._folder / names.EVALUATIONS[who])]
         row = log_rows.checkpoint_row(step, episodes, self._record, baselines)
@@ -189,12 +174,23 @@ class TrainingRun:
         self._model.set_adapter(self._best or self._model.copy_adapter())
         self._model.save_adapter(self._folder / names.ADAPTER)
         self._evaluate("post")
-        self._progress.advance(EVALUATING["post"], 1)
+        self._evaluate_without_grammar()
+        self._progress.advance(UNHELD, 1)
         self._progress.enter("Writing the report")
         metrics = write_report(self._folder)
         sentence = wording.verdict_sentence(metrics["comparison"])
         self._progress.log(f"Verdict: {headline.title(metrics)}. {sentence}", show=False)
         (self._folder / names.CHECKPOINT).unlink()
+
+    def _evaluate_without_grammar(self) -> None:
+        held = load_episodes(self._folder / names.EVALUATIONS["post"])[:UNHELD_EPISODES]
+        if played := list(
+            self._progress.track(UNHELD, play_unheld(self._replicas, held), len(held))
+            if is_held(self._replicas)
+            else ()
+        ):
+            save_episodes(played, self._folder / names.NO_GRAMMAR_EPISODES)
+            self._progress.log(f"  {_in_brief(played)}")
 
     def _log_tasks(self, stage: str, episodes: Sequence[Episode]) -> None:
         rows = [{"stage": stage, "seed": episode.seed, "task": episode.task} for episode in episodes]

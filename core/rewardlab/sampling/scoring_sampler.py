@@ -5,34 +5,47 @@ once. That is the fastest way to write short JSON on a CPU.
 """
 
 import torch
+from torch import Tensor
 
 from rewardlab.model.loading import LoadedModel
 from rewardlab.model.scorer import Query
 from rewardlab.sampling.distribution import Picker, allowed_logits
 from rewardlab.sampling.sample import Draft, Request, Sample
 
+KEPT_NUMBERS = 2**22  # of the tokens and hidden states that are remembered
+
 
 class ScoringSampler:
+    """Choices at places that it has met before go first, so that the new ones gather into one large pass."""
+
     def __init__(self, loaded: LoadedModel, pick: Picker) -> None:
         self._loaded, self._pick = loaded, pick
         self._drafts: list[Draft] = []
+        self._met: dict[tuple[int, ...], Tensor] = {}
+        self._kept = 0
 
     def submit(self, request: Request) -> None:
         self._drafts.append(Draft(request))
 
     @torch.no_grad()
     def step(self) -> list[tuple[Request, Sample]]:
-        if writing := [draft for draft in self._drafts if not draft.sample.stop]:
-            for draft, picked in zip(writing, self._loaded.memory.fit(lambda: self._round(writing)), strict=True):
+        if self._kept > KEPT_NUMBERS:
+            self._met, self._kept = {}, 0
+        if writing := {draft: tuple(draft.sample.tokens) for draft in self._drafts if not draft.sample.stop}:
+            ready = {draft: place for draft, place in writing.items() if place in self._met} or writing
+            for draft, picked in zip(ready, self._loaded.memory.fit(lambda: self._round(ready)), strict=True):
                 draft.choose(*picked)
         finished = [(draft.request, draft.sample) for draft in self._drafts if draft.sample.stop]
         self._drafts = [draft for draft in writing if not draft.sample.stop]
         return finished
 
-    def _round(self, drafts: list[Draft]) -> list[list[float]]:
+    def _round(self, drafts: dict[Draft, tuple[int, ...]]) -> list[list[float]]:
         network = self._loaded.network
-        queries = [Query(draft.sample.tokens, [len(draft.sample.tokens) - 1]) for draft in drafts]
-        hidden = self._loaded.scorer.hidden(queries, decoding=True)
+        if new := [place for place in dict.fromkeys(drafts.values()) if place not in self._met]:
+            found = self._loaded.scorer.hidden([Query(place, [len(place) - 1]) for place in new], decoding=True)
+            self._met |= zip(new, found, strict=True)
+            self._kept += found.numel() + sum(map(len, new))
+        hidden = torch.stack([self._met[place] for place in drafts.values()])
         logits, columns = allowed_logits(network, hidden, [draft.allowed for draft in drafts])
         uniform = torch.tensor([draft.uniform for draft in drafts], device=network.device)
         tokens = None if columns is None else torch.as_tensor(columns, device=network.device)

@@ -26,6 +26,7 @@ TRAINING_TASKS = "training_tasks.csv"
 TRAIN_EPISODES = "train_episodes.jsonl"
 CHECKPOINT_EPISODES = "checkpoint_episodes.jsonl"
 COLLECTED_EPISODES = "episodes.jsonl"
+NO_GRAMMAR_EPISODES = "no_grammar_eval.jsonl"
 SAMPLES = "sample_trajectories.md"
 REPORT = "report.html"
 WORKER_LOG = "worker.log"
@@ -68,7 +69,7 @@ _EVIDENCE = (
     *(RUN, STATUS, METRICS, SAMPLES, REPORT, *CAPTIONS),
     *(TRAINING_LOG, REWARD_COMPONENTS, CHECKPOINT_EVALS, TRAINING_TASKS),
     *(f"{TASKS}/{ABOUT}", f"{TASKS}/{ROWS}"),
-    *(TRAIN_EPISODES, CHECKPOINT_EPISODES, COLLECTED_EPISODES, *EVALUATIONS.values()),
+    *(TRAIN_EPISODES, CHECKPOINT_EPISODES, COLLECTED_EPISODES, NO_GRAMMAR_EPISODES, *EVALUATIONS.values()),
 )
 _ADAPTER_FILE = re.compile(rf"{ADAPTER}/[A-Za-z][\w-]*\.(safetensors|json|jinja|txt)")
 _IN_A_TEST = re.compile(rf"^{TESTS}/\w[\w.-]*/")

@@ -15,6 +15,7 @@ GROUP_SPREAD_FLOOR = 1e-4  # as in TRL
 class Advantages:
     by_group: list[list[float | None]]  # None for an episode that was lost to an outage
     equal_groups: float | None  # the share of groups whose rewards are all equal, and so teach nothing
+    batch_spread: float
 
 
 def _rewards(groups: Sequence[Sequence[Episode]], blamed: Sequence[Sequence[bool]] | None) -> list[list[float | None]]:
@@ -54,7 +55,7 @@ def group_advantages(
         return (reward - statistics.fmean(peers)) / scale
 
     by_group = [[advantage(each, peers) for each in group] for group, peers in zip(earned, rewards, strict=True)]
-    return Advantages(by_group, statistics.fmean(map(_all_equal, played)) if played else None)
+    return Advantages(by_group, statistics.fmean(map(_all_equal, played)) if played else None, batch_spread)
 
 
 def _all_equal(rewards: list[float]) -> bool:

@@ -56,15 +56,30 @@ def _without_detours(rollout: Rollout) -> list[Step]:
     return kept
 
 
-def demonstrations(rollout: Rollout, policy: ModelPolicy) -> list[Sample]:
-    """The episode as the model would have written it, without the turns that broke a rule or led nowhere."""
+def useful_steps(rollout: Rollout) -> list[Step]:
+    """Without the turns that broke a rule or led nowhere."""
     steps = rollout.steps if rollout.env.spec.needs_history else _without_detours(rollout)
-    sound = [step for step in steps if step.parsed_ok and not step.rule_violations]
+    return [step for step in steps if step.parsed_ok and not step.rule_violations]
+
+
+def demonstrations(rollout: Rollout, policy: ModelPolicy) -> list[Sample]:
+    """The episode's useful turns as the model would have written them."""
+    sound = useful_steps(rollout)
     if policy.mode == "plan":
         samples = [demonstration(policy, rollout.turn("plan", after=0), [step.action for step in sound])]
     else:
         samples = [demonstration(policy, rollout.turn("turns", after=step.step), step.action) for step in sound]
     return [sample for sample in samples if sample and sample.choices]
+
+
+def without_grammar(sample: Sample, stop_tokens: Sequence[int]) -> Sample:
+    """The same reply with every token a choice among all, and the end of the turn."""
+    if all(choice.allowed is None for choice in sample.choices):
+        return sample
+    ending = [] if sample.tokens[-1] in stop_tokens or sample.stop == "length" else stop_tokens[:1]
+    tokens = [*sample.tokens, *ending]
+    choices = [Choice(index, None) for index in range(sample.prompt_length, len(tokens))]
+    return Sample(tokens, sample.prompt_length, choices, sample.stop)
 
 
 def chat_demonstrations(chat: Sequence[Message], spec: EnvSpec, policy: ModelPolicy) -> list[Sample]:

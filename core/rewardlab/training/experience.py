@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rewardlab.sampling.sample import Sample
+from rewardlab.training.credit import Credited, credit_by_state
 from rewardlab.training.replicas import Played
 from rewardlab.training.variants import Variant
 
 
 @dataclass(frozen=True)
 class Experience:
-    """One turn, with the advantage of its episode."""
+    """One turn, with its advantage."""
 
     sample: Sample
     advantage: float
@@ -27,14 +28,23 @@ class Experience:
 
 
 def experiences_of(
-    groups: Sequence[Sequence[Played]], advantages: Sequence[Sequence[float | None]], variant: Variant, max_turns: int
+    groups: Sequence[Sequence[Played]],
+    advantages: Sequence[Sequence[float | None]],
+    variant: Variant,
+    max_turns: int,
+    turn_spread: float = 0.0,
 ) -> list[Experience]:
-    """The turns in which the model chose something, weighted as the variant averages them."""
+    """The turns in which the model chose something, weighted as the variant averages them.
+
+    With a `turn_spread` to scale it, each turn gets an advantage of its own.
+    """
     episodes = [
-        _credited_turns(played, advantage)
+        [(sample, credit) for sample, credit in by_state or _credited_turns(played, advantage) if sample.choices]
         for group, in_group in zip(groups, advantages, strict=True)
         if any(in_group) or not variant.drops_equal_groups
-        for played, advantage in zip(group, in_group, strict=True)
+        for played, advantage, by_state in zip(
+            group, in_group, credit_by_state(group, in_group, turn_spread), strict=True
+        )
         if advantage is not None
     ]
     choices = [sum(len(sample.choices) for sample, _ in turns) for turns in episodes]
@@ -51,7 +61,7 @@ def experiences_of(
     ]
 
 
-def _credited_turns(played: Played, advantage: float) -> list[tuple[Sample, float]]:
+def _credited_turns(played: Played, advantage: float) -> Credited:
     """A fallback's success is never credited to the reply that could not be parsed."""
     parsed = [
         *(step.parsed_ok for step in played.episode.steps),
@@ -60,7 +70,6 @@ def _credited_turns(played: Played, advantage: float) -> list[tuple[Sample, floa
     return [
         (sample, advantage if parsed_ok else min(advantage, 0.0))
         for sample, parsed_ok in zip(played.samples, parsed, strict=False)
-        if sample.choices
     ]
 
 

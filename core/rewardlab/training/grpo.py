@@ -17,12 +17,16 @@ from rewardlab.model.loading import Weights
 from rewardlab.sampling.sample import Sample
 from rewardlab.training.advantages import group_advantages
 from rewardlab.training.blame import to_blame
-from rewardlab.training.experience import experiences_of, minibatches
+from rewardlab.training.experience import Experience, experiences_of, minibatches
 from rewardlab.training.loss import ClippedLoss
 from rewardlab.training.optimiser import Optimiser
 from rewardlab.training.reference import with_reference
 from rewardlab.training.replicas import Played, Replicas
+from rewardlab.training.scoring import has_few_options
 from rewardlab.training.variants import RESAMPLING_ROUNDS, VARIANTS
+
+# Adam's first updates move every weight by the whole learning rate, which can undo a warm start.
+WARM_UP_UPDATES = 12
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,11 @@ def grpo_step(
 
     episodes = [[played.episode for played in group] for group in groups]
     advantages = group_advantages(episodes, variant.spread, to_blame(replicas.make_env, groups))
-    experiences = experiences_of(groups, advantages.by_group, variant, replicas.spec.max_turns)
-    if starting:
+    turn_spread = advantages.batch_spread * (variant.credits_turns and not replicas.spec.needs_history)
+    experiences = experiences_of(groups, advantages.by_group, variant, replicas.spec.max_turns, turn_spread)
+    if not starting:  # the log needs some to measure, even where none has a gradient
+        experiences = [each for each in experiences if _has_gradient(each, config)] or experiences
+    else:
         experiences = with_reference(experiences, replicas, starting)
     shuffling = random.Random(f"{config.seed}/{step}")
     batches = minibatches(experiences, config.updates_per_step, shuffling, replicas.spec.needs_history)
@@ -62,9 +69,9 @@ def grpo_step(
     learning_rate = config.learning_rate * decay
     loss = ClippedLoss(variant.clip_high, config.entropy_bonus * decay, config.kl)
     totals: Counter[str] = Counter()
-    for batch in batches:
+    for update, batch in enumerate(batches, start=1 + (step - 1) * config.updates_per_step):
         totals.update(optimiser.backward(batch, loss))
-        totals.update({"grad_norm": optimiser.step(learning_rate)})
+        totals.update({"grad_norm": optimiser.step(learning_rate * min(update / WARM_UP_UPDATES, 1))})
 
     def per(name: str, count: float) -> float | None:
         return totals[name] / count if count else None
@@ -89,6 +96,11 @@ def grpo_step(
         for played, advantage in zip(group, advantages.by_group[number], strict=True)
     ]
     return StepReport(records, measures)
+
+
+def _has_gradient(experience: Experience, config: RunConfig) -> bool:
+    paid = config.entropy_bonus and any(has_few_options(choice.allowed) for choice in experience.sample.choices)
+    return bool(experience.advantage or paid)
 
 
 def _play(replicas: Replicas, tasks: Sequence[int], group_size: int) -> list[list[Played]]:

@@ -4,12 +4,14 @@ import heapq
 import itertools
 import math
 import random
+import statistics
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rewardlab.config import RunConfig
 from rewardlab.rollout.record import Rollout
 from rewardlab.sampling.sample import Sample
+from rewardlab.training.demonstrations import without_grammar
 from rewardlab.training.experience import Experience
 from rewardlab.training.loss import imitation_loss
 from rewardlab.training.optimiser import Optimiser
@@ -18,21 +20,28 @@ from rewardlab.training.replicas import Replicas
 TURNS_PER_UPDATE = 32
 NEIGHBOURS_WITH_HISTORY = 4  # turns that stay together in the shuffle, so that their history is computed once
 MAX_IMITATED_EPISODES = 2000
+WITHOUT_GRAMMAR = 6  # of an update's turns, which teach the format as well
 
 
-def worth_imitating(rollouts: Iterable[Rollout]) -> list[Rollout]:
-    """The successful episodes; with no notion of success, those that beat the mean reward."""
+def worth_imitating(
+    rollouts: Iterable[Rollout], among: Callable[[Iterable[Rollout]], Iterable[Rollout]] = iter
+) -> list[Rollout]:
+    """The successful episodes `among` some of them; with no notion of success, those that beat the mean of all."""
     best: list[tuple[float, int, Rollout]] = []
-    total, count = 0.0, 0
-    for rollout in rollouts:
-        episode = rollout.episode
-        if episode.error is None:
-            total, count = total + episode.total_reward, count + 1
-            if episode.success is not False:
-                push = heapq.heappush if len(best) < MAX_IMITATED_EPISODES else heapq.heappushpop
-                push(best, (episode.total_reward, count, rollout))
-    in_order = sorted(best, key=lambda entry: entry[1])
-    return [rollout for reward, _, rollout in in_order if rollout.episode.success or reward > total / count]
+    rewards: list[float] = []
+
+    def noted() -> Iterator[Rollout]:
+        for rollout in rollouts:
+            if rollout.episode.error is None:
+                rewards.append(rollout.episode.total_reward)
+                yield rollout
+
+    for number, rollout in enumerate(among(noted())):
+        if rollout.episode.success is not False:
+            push = heapq.heappush if len(best) < MAX_IMITATED_EPISODES else heapq.heappushpop
+            push(best, (rollout.episode.total_reward, number, rollout))
+    in_order, mean = sorted(best, key=lambda entry: entry[1]), statistics.mean(rewards or [0])
+    return [rollout for reward, _, rollout in in_order if rollout.episode.success or reward > mean]
 
 
 def imitate(
@@ -51,6 +60,8 @@ def imitate(
         if len(queue) < TURNS_PER_UPDATE:
             queue += itertools.chain(*rng.sample(runs, len(runs)))
         batch, queue = queue[:TURNS_PER_UPDATE], queue[TURNS_PER_UPDATE:]
+        stride = math.ceil(len(batch) / WITHOUT_GRAMMAR)
+        batch[::stride] = [without_grammar(sample, replicas.policy.chat.stop_tokens) for sample in batch[::stride]]
         sums = optimiser.backward([Experience(sample, 1.0, 1 / len(batch)) for sample in batch], imitation_loss)
         rise, fall = max((update + 1) / max(1, updates // 10), 10 * spent), 1 - max(update / updates, spent)
         optimiser.step(config.warm_start_learning_rate * min(rise, fall))

@@ -56,7 +56,7 @@ def test_the_words_are_enough_to_win_with():
     assert (walk := played("CliffWalking", cliff, 0)).success and walk.total_reward == -13
     assert sum(played("BabyAI-GoToLocalS5N2-v0", grid, seed).success for seed in range(20)) >= 16
     assert first_observation(env_factory("gymnasium:FrozenLake-v1"), 0).text == (
-        "P...\n.H.H\n...H\nH..G\nLeft: edge. Down: ice. Right: ice. Up: edge."
+        "Left: edge. Down: ice. Right: ice. Up: edge.\nP...\n.H.H\n...H\nH..G"
     )
     total, dealer, _ = gymnasium.make("Blackjack-v1").reset(seed=0)[0]
     assert (

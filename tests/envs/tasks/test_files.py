@@ -70,7 +70,7 @@ def test_a_repeated_row_is_on_one_side_also_in_other_capitals_and_spaces(saved, 
     found = splits(make_env := make(saved(3 * sums + again)))
     answers = [{row["answer"] for row in rows} for rows in found.values()]
     assert list(map(len, answers)) == [42, 6, 12] and len(set().union(*answers)) == 60
-    assert "120 rows repeat others, and are left out." in make_env.spec.adaptation.remarks
+    assert "Rows that repeat others are left out: 120." in make_env.spec.adaptation.remarks
 
 
 def test_eval_tasks_are_the_final_set_whatever_their_columns_and_leave_the_training_set(saved, make, sums):

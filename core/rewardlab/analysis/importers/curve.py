@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from rewardlab.analysis.importers.columns import guess_step, reward_candidates, reward_rank, step_rank
 from rewardlab.analysis.importers.reader import parse_table, read_table
 from rewardlab.analysis.importers.table import MAX_BYTES, MOST_NAMED, Table, name_places
+from rewardlab.analysis.wording import counted
 from rewardlab.files import decode
 
 LARGE_BYTES, HEAD_BYTES = 2_000_000, 100_000
@@ -29,7 +30,7 @@ class Curve:
     def warnings(self) -> list[str]:
         table, found = self.table, list(self.table.notes)
         if table.unreadable:
-            found.append(f"Could not read {len(table.unreadable)} rows: {name_places(table.unreadable)}.")
+            found.append(f"Could not read {counted(len(table.unreadable), 'row')}: {name_places(table.unreadable)}.")
         if not table.rows:
             found.append("The file has no rows.")
         elif self.reward_column is None:
@@ -38,7 +39,8 @@ class Curve:
             )
         elif len(empty := np.flatnonzero(~np.isfinite(np.asarray(self.rewards, float)))):
             places = [table.places[at] if at < len(table.places) else f"row {at + 1}" for at in empty[:MOST_NAMED]]
-            found.append(f"{len(empty)} rows have no finite reward: {name_places(places, count=len(empty))}.")
+            have = "row has" if len(empty) == 1 else "rows have"
+            found.append(f"{len(empty)} {have} no finite reward: {name_places(places, count=len(empty))}.")
         if self.other_candidates:
             found.append(f"Took {self.reward_column!r} as the reward; other columns could be.")
         steps = _finite(self.steps)

@@ -24,6 +24,7 @@ from rewardlab.store.folder import RunFolder, RunRecord
 _SUCCESS_COLUMNS = ("success", "is_success", "solved", "discovered", "correct", "is_correct")
 _SETTINGS = ("env", "env_id", "environment", "difficulty", "level", "dataset", "task_name", "scenario")
 _BLANK, _LOST, _UNPAIRED = "have no finite reward", "were lost to an error", "have no pair"
+_SINGULAR = {"rows": "row", "have": "has", "were": "was", "are": "is", "count": "counts"}
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,11 @@ def _remarks(before: _Side, after: _Side) -> Iterator[str]:
         yield from (f"{side.table.name}: {note}" for note in side.table.notes)
         for reason, places in side.left_out.items():
             fate = "count at the worst reward seen" if reason == _LOST else "are left out"
+            said = f"rows {reason}, and {fate}"
+            if len(places) == 1:
+                said = " ".join(_SINGULAR.get(word, word) for word in said.split())
             if places:
-                yield f"{side.table.name}: {len(places)} rows {reason}, and {fate}: {name_places(places)}."
+                yield f"{side.table.name}: {len(places)} {said}: {name_places(places)}."
         if len(side.scores) < 2:
             holds = "holds only one episode" if side.scores else "is empty: it holds no episodes"
             yield f"{side.table.name} {holds}."

@@ -7,6 +7,9 @@ from rewardlab.envs.adapters.options import TEXT_TRAINING, TextOptions
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.schemas.parts import only
 
+# A step is quick and free here, so the model's own words can be tried by the thousand.
+_WORDS_FIRST = {"warm_start": "explored", "explore_episodes": 60_000}
+
 
 def text_spec(
     library: str, task: str, options: TextOptions, *, field: str, instructions: str, max_turns: int, **training: Any
@@ -20,5 +23,5 @@ def text_spec(
         max_turns=max_turns,
         text_field=field,
         max_text_tokens=options.max_tokens,
-        training_defaults=TEXT_TRAINING | training,
+        training_defaults=TEXT_TRAINING | _WORDS_FIRST | training,
     )

@@ -12,6 +12,7 @@ from rewardlab.envs.adapters.isolation import Isolation
 from rewardlab.envs.adapters.options import TextOptions
 from rewardlab.envs.adapters.text_spec import text_spec
 from rewardlab.envs.contract import Env, EnvSpec, Observation, Result, Transition
+from rewardlab.envs.probing import FOR_FEW_EPISODES
 from rewardlab.envs.reasoning import strip_reasoning
 from rewardlab.episode import Action
 from rewardlab.errors import RewardLabError, describe, unknown
@@ -63,7 +64,7 @@ def factory(game: str, given: Mapping[str, Any]) -> Callable[[], Env]:
         raise unknown("TextArena game", game, ENV_REGISTRY)
     options, arguments = GameOptions.split(given)
     told = "Play the game. Reply with your move alone, in square brackets."
-    sizes = {"eval_episodes": 60, "checkpoint_episodes": 24, "tasks_per_step": 4}
+    sizes = FOR_FEW_EPISODES | {"group_size": 8, "explore_episodes": 10_000, "warm_start_updates": 20}
     spec = text_spec("textarena", game, options, field="text", instructions=told, max_turns=options.max_turns, **sizes)
     make_env = functools.partial(TextGame, spec, functools.partial(textarena.make, game, **arguments))
     try:

@@ -13,8 +13,8 @@ from rewardlab.envs.collider.expert import expert
 from rewardlab.envs.collider.picture import spectrum_figure
 from rewardlab.envs.collider.statistics import fit_spin
 from rewardlab.envs.collider.text import DISCOVERY_SIGMA, instructions, observation_text
-from rewardlab.envs.collider.truth import SCENARIOS, draw_particle, draw_scenario
-from rewardlab.envs.contract import Env, EnvSpec, Figure, Observation, Result, TraceNames, Transition
+from rewardlab.envs.collider.truth import SCENARIOS, Particle, draw_particle, draw_scenario
+from rewardlab.envs.contract import Env, EnvSpec, Figure, Observation, Result, Schema, TraceNames, Transition
 from rewardlab.episode import Action
 from rewardlab.errors import unknown
 
@@ -69,6 +69,17 @@ def _spec(difficulty_name: str) -> EnvSpec:
     )
 
 
+@functools.cache
+def _menu(difficulty_name: str) -> Schema:
+    return actions.action_schema(DIFFICULTIES[difficulty_name], menu=True)
+
+
+@functools.lru_cache(maxsize=64)  # a task is tried several times in a row
+def _drawn(seed: int, difficulty_name: str, fixed_scenario: str | None) -> tuple[str, Particle | None]:
+    scenario = fixed_scenario or draw_scenario(seed, DIFFICULTIES[difficulty_name])
+    return scenario, draw_particle(seed, scenario, DIFFICULTIES[difficulty_name])
+
+
 class Collider(Env):
     """Choose where to look, take data, then claim a discovery or report none."""
 
@@ -79,14 +90,13 @@ class Collider(Env):
         if self._fixed_scenario not in (None, *SCENARIOS):
             raise unknown("scenario", scenario, SCENARIOS)
         self._level = level
-        self._menu = actions.action_schema(level, menu=True)
+        self._menu = _menu(level.name)
         self.spec = _spec(level.name)
 
     def reset(self, seed: int) -> Observation:
         self._seed = seed
         level = self._level
-        self._scenario = self._fixed_scenario or draw_scenario(seed, level)
-        self._particle = draw_particle(seed, self._scenario, level)
+        self._scenario, self._particle = _drawn(seed, level.name, self._fixed_scenario)
         self._experiment = Experiment(seed, self._particle, level.background_tilt)
         self._beam_tev = level.preset_beam_tev
         self._budget_musd = float(level.budget_musd)

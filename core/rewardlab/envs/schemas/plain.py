@@ -3,7 +3,9 @@
 A value that fits the plain schema fits the original.
 """
 
+import functools
 import itertools
+import json
 import math
 import re
 from collections.abc import Iterable
@@ -43,7 +45,16 @@ def linked(schema: Schema) -> Schema:
 
 @once_for_each
 def plain(schema: Schema) -> Schema:
-    if (found := _Unroller().schema(linked(schema), ())) is None:
+    try:
+        return _plain_from(json.dumps(as_json(schema)))
+    except (ValueError, RecursionError) as error:
+        raise RewardLabError(f"The action schema cannot be followed ({describe(error)}).") from error
+
+
+@functools.lru_cache(maxsize=256)
+def _plain_from(text: str) -> Schema:
+    """Many environments build the same menu anew for each turn."""
+    if (found := _Unroller().schema(linked(json.loads(text)), ())) is None:
         raise RewardLabError("No action fits the action schema: it refers to itself without end.")
     return found
 

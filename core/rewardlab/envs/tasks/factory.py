@@ -227,6 +227,6 @@ def _remarks(about: About) -> tuple[str, ...]:
             f"The prompt comes from {' and '.join(columns.prompt)}{answer}.": True,
             f"{counts['training']:,} tasks are for training, {counts['checkpoint']:,} for checkpoints and "
             f"{counts['final']:,} for the verdict.": about.is_split,
-            f"{about.repeated:,} rows repeat others, and are left out.": about.repeated and about.is_split,
+            f"Rows that repeat others are left out: {about.repeated:,}.": about.repeated and about.is_split,
         }
     )

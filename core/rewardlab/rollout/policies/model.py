@@ -1,7 +1,9 @@
 """A local model as a policy: it joins the chat format, the grammar and the sampler."""
 
+import copy
 import datetime
 import functools
+import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,6 +20,7 @@ from rewardlab.sampling.sample import Request, Sampler
 from rewardlab.sampling.samplers import new_sampler
 
 ALWAYS_THINKING_TOKENS = 512
+KEPT_PROMPTS = 256  # without a history, the same ones come again and again
 
 
 class ModelPolicy:
@@ -37,6 +40,14 @@ class ModelPolicy:
         self.thinking = ALWAYS_THINKING_TOKENS * self.chat.always_thinks if thinking is None else thinking
         self._grammars = Grammars(loaded.tokenizer, loaded.network.vocabulary)
         self._one_of = functools.lru_cache(maxsize=4)(self._listed_replies)
+        self._is_held = True
+        self._rendered = functools.lru_cache(maxsize=KEPT_PROMPTS)(self._render)
+
+    def without_grammar(self, max_tokens: int) -> "ModelPolicy":
+        """The same model and prompts, free to write anything."""
+        free = copy.copy(self)
+        free._is_held, free._max_tokens = False, max_tokens
+        return free
 
     def calls_natively(self, turn: Turn) -> bool:
         return bool(turn.tools) and self.chat.calls_tools
@@ -44,7 +55,12 @@ class ModelPolicy:
     def prompt(self, turn: Turn, *, thinking: bool) -> Prompt:
         native = self.calls_natively(turn)
         messages = turn.messages(list_actions=False, native_tools=native)
-        return self.chat.prompt(messages, turn.tools if native else (), thinking=thinking)
+        if native or turn.spec.needs_history:
+            return self.chat.prompt(messages, turn.tools if native else (), thinking=thinking)
+        return self._rendered(json.dumps(messages), thinking)
+
+    def _render(self, messages: str, thinking: bool) -> Prompt:
+        return self.chat.prompt(json.loads(messages), thinking=thinking)
 
     def request(self, turn: Turn, prompt: Prompt) -> Request:
         room, constraint = self.loaded.network.context_length - len(prompt.tokens), self._constraint(turn)
@@ -56,11 +72,17 @@ class ModelPolicy:
             constraint, limit = AfterReasoning(reasoning, constraint), limit + reasoning.most_tokens
         return Request(prompt.tokens, constraint, min(limit, room), turn.rng)
 
+    def is_predictable(self, request: Request) -> bool:
+        """Whether many of its tokens will be the same as in other replies."""
+        return request.constraint is not None or not self._is_held
+
     def stream(self) -> "_ModelStream":
         return _ModelStream(self)
 
     def _constraint(self, turn: Turn) -> Grammar | None:
         """A model that may answer in plain words, or whose calls hold no JSON, writes its calls freely."""
+        if not self._is_held:
+            return None
         if turn.in_free_text:
             replies = turn.spec.adaptation.replies
             return self._one_of(replies) if replies and self.chat.stop_tokens else None
@@ -92,7 +114,7 @@ class _ModelStream:
     def ask(self, turn: Turn) -> None:
         prompt = self._policy.prompt(turn, thinking=bool(self._policy.thinking))
         request = self._policy.request(turn, prompt)
-        if (constrained := request.constraint is not None and not prompt.reasoning) not in self._samplers:
+        if (constrained := self._policy.is_predictable(request) and not prompt.reasoning) not in self._samplers:
             self._samplers[constrained] = new_sampler(self._policy.loaded, self._pick, constrained=constrained)
         self._samplers[constrained].submit(request)
         self._asked[request] = turn.index, prompt.text, prompt.messages

@@ -116,7 +116,7 @@ class FrozenLake(_Known):
         )
         drawn = np.where(np.isin(tiles, ["H", "G"]), tiles, ".")
         drawn[row, column] = "P"
-        return "\n".join([*map("".join, drawn), around])
+        return "\n".join([around, *map("".join, drawn)])
 
 
 class CliffWalking(_Known):
