@@ -19,8 +19,9 @@ _COMPARISONS = {
 _CONDITION = re.compile(rf"([\w.]+)\s*(?:({'|'.join(_COMPARISONS)})\s*(.+))?")
 
 
-# Random letters are nothing to imitate, and with every token a choice an update moves the model further.
-TEXT_TRAINING = {"warm_start": "none", "learning_rate": 2e-4}
+# Exploring asks for thousands of rewards, which may be slow or paid for. With every token a choice, an update moves
+# the model further; and few groups differ, so in many small updates each would follow one task.
+TEXT_TRAINING = {"warm_start": "none", "learning_rate": 2e-4, "updates_per_step": 2}
 
 
 class LibraryOptions(Checked):

@@ -185,7 +185,9 @@ def _spec(setup: Setup, options: TaskOptions, tried: Sequence[Tried]) -> EnvSpec
         expert=give_answer if has_answers and not tools else None,
         seeded=all(each.repeats for each in tried) if options.seeded is None else options.seeded,
         threads=awaiting.THREADS if is_async else 1,
-        training_defaults=TEXT_TRAINING | (held_out_sizes(about) if about else {}),
+        training_defaults=TEXT_TRAINING
+        | ({"updates_per_step": 6} if adaptation.replies else {})
+        | (held_out_sizes(about) if about else {}),
         text_field=None if tools else TEXT,
         max_text_tokens=options.max_tokens or short,
         adaptation=adaptation,
