@@ -1,10 +1,13 @@
 """What is used of a dependency without being promised by it. An upgrade that changes one fails here."""
 
+import inspect
+
 import gradio
 import httpx2
 import huggingface_hub
 import pytest
 import torch
+from openenv.core.env_client import EnvClient
 
 from rewardlab.hub import transport
 from rewardlab.model import onednn
@@ -29,3 +32,7 @@ def test_torch_still_says_whether_a_cpu_has_bfloat16():
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch is built without oneDNN")
 def test_torch_still_packs_weights_for_onednn():
     assert onednn._available(torch.float32)
+
+
+def test_openenv_still_connects_through_the_method_that_is_overridden():
+    assert "self._ensure_connected()" in inspect.getsource(EnvClient._send)

@@ -5,6 +5,7 @@ import transformers
 
 from rewardlab import play_episode
 from rewardlab.jobs import pacing, training_run
+from rewardlab.jobs.preparation import training_config
 from rewardlab.store.logs import read_columns
 from support.toys import Echo
 
@@ -73,3 +74,14 @@ def test_an_export_loads_by_itself_and_is_the_trained_model(cli, run, tiny_model
     assert torch.allclose(merged, trained(**ids).logits, atol=1e-4) and not torch.allclose(merged, base, atol=1e-2)
     assert not list((tmp_path / "merged").glob("adapter*"))
     assert "not an empty folder" in cli("export", run.path, "--out", tmp_path / "merged").refusal
+
+
+def test_a_timed_run_with_long_episodes_evaluates_on_fewer():
+    def final_episodes(difficulty, **settings):
+        return training_config({"options": {"difficulty": difficulty}, **settings}).eval_episodes
+
+    assert [final_episodes("hard", minutes=30), final_episodes("hard"), final_episodes("easy", minutes=30)] == [
+        40,
+        200,
+        200,
+    ]

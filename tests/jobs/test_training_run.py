@@ -5,6 +5,8 @@ import shlex
 import pytest
 
 from rewardlab import load_episodes, seeds
+from rewardlab.analysis import log_rows
+from rewardlab.analysis.metrics import selected_step
 from rewardlab.jobs import preparation, training_run
 from rewardlab.model.source import DEFAULT_MODELS
 from rewardlab.store.logs import read_rows
@@ -67,13 +69,23 @@ def test_every_player_meets_the_same_held_out_seeds(run):
         assert [episode.seed for episode in load_episodes(run / f"{name}_eval.jsonl")] == list(seeds.FINAL[:8])
 
 
-def test_the_adapter_is_that_of_the_best_checkpoint_not_the_last(cli, train, tmp_path):
+def test_the_adapter_is_that_of_the_selected_checkpoint_not_the_last(cli, train, monkeypatch):
+    row = log_rows.checkpoint_row
+    monkeypatch.setattr(log_rows, "checkpoint_row", lambda *given: row(*given) | {"mean_reward_ci_low": None})
     run, metrics = train(steps=6, eval_every_steps=1, learning_rate=0.05, checkpoint_episodes=12)
     rewards = [float(row["mean_reward"]) for row in read_rows(run / "checkpoint_evals.csv")]
     assert rewards[metrics["selected_step"]] == max(rewards[1:]) > rewards[-1]
     same = ("--seed", seeds.CHECKPOINT[0], "--episodes", 12, "--precision", "float32")
     again = cli("collect", "--policy", run.path, *same, "--json").json
     assert again["mean_reward"] == pytest.approx(max(rewards[1:]))
+
+
+@pytest.mark.parametrize(("last", "rules", "selected"), [(0.75, 2, 30), (0.6, 2, 20), (0.75, 1, 10)])
+def test_an_earlier_checkpoint_is_kept_only_where_the_later_ones_are_clearly_worse(run, last, rules, selected):
+    rows = ["step,mean_reward,mean_reward_ci_low", "0,2,1.9", "10,0.9,0.7", "20,0.8,0.6", f"30,{last},0.5"]
+    (run / "checkpoint_evals.csv").write_text("\n".join(rows) + "\n")
+    run.write_record(run.record().model_copy(update={"rules": rules}))
+    assert selected_step(run) == selected
 
 
 def test_report_rebuilds_what_was_derived_and_its_command_repeats_the_run(cli, run, home):

@@ -122,6 +122,15 @@ class Echo(Env):
         return Result()
 
 
+class ShortWord(Echo):
+    def step(self, action):
+        self.won = len(action["text"]) <= 3 and action["text"].isalnum()
+        return Transition(Observation("Thanks."), grade={"short": float(self.won)}, done=True)
+
+    def result(self):
+        return Result(success=getattr(self, "won", False))
+
+
 HOSTILE = '<img src=x onerror="window.hacked=1"> ${window.hacked=1} {{7*7}} [link](http://x) ``` | =SUM(A1)'
 
 

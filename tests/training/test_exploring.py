@@ -6,9 +6,7 @@ from rewardlab.envs.collider.env import Collider
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.scripted import expert_policy, play_scripts
 from rewardlab.training import exploring
-from rewardlab.training.demonstrations import demonstrations, without_grammar
 from rewardlab.training.warm_start import worth_imitating
-from support.tiny import tiny_policy
 from support.toys import AlwaysGold, Echo
 
 
@@ -56,14 +54,6 @@ def test_a_success_that_missed_part_of_the_grade_gets_the_best_last_turn_within_
     assert [each.episode.outcomes["correct_spin"] for each in mended] == [True, True, False]
 
 
-def test_without_the_grammar_every_token_is_taught_and_so_is_the_end_of_the_turn(tiny_model):
-    policy = tiny_policy(tiny_model)
-    (held,) = demonstrations(played(Markov, (1, "gold"))[0], policy)
-    free = without_grammar(held, policy.chat.stop_tokens)
-    assert free.reply == policy.chat.reply_tokens('{"move":"gold"}')
-    assert [free.tokens[choice.index] for choice in free.choices if choice.allowed is None] == free.reply
-
-
 def test_a_model_that_fails_in_free_text_has_its_own_words_tried_by_themselves():
     own = [play_episode(lambda prompt: "Is it open, or 3.5, or -7?", env=Password, seed=seed) for seed in range(4)]
     words = exploring.words_to_try(own)
@@ -78,3 +68,25 @@ def test_a_model_that_fails_in_free_text_has_its_own_words_tried_by_themselves()
 def test_no_words_are_tried_for_a_model_that_succeeds_or_where_success_is_unknown():
     for env in (Password, Echo):
         assert exploring.words_to_try([play_episode(lambda _: "open", env=env, seed=seed) for seed in range(4)]) == []
+
+
+def test_random_play_ends_when_its_time_is_up_and_closes_what_it_opened():
+    opened = set()
+
+    class Slow(Markov):
+        def reset(self, seed):
+            opened.add(self)
+            return super().reset(seed)
+
+        def close(self):
+            opened.discard(self)
+
+    assert list(exploring.try_tasks(Slow, range(10_000), seconds=0)) == [] and not opened
+
+
+def test_a_run_in_free_text_imitates_the_words_that_win_and_verifies(cli, train):
+    env = "--env", "support.toys:ShortWord"
+    run, metrics = train(*env, warm_start="explored", explore_episodes=200, steps=1)
+    assert "words of its replies are tried" in (run / "worker.log").read_text()
+    assert run.record().warm_start_source == "explored" and "warm_start" in metrics["baselines"]
+    assert cli("verify", run.path, *env).status == 0

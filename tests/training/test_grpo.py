@@ -173,7 +173,7 @@ def test_dapo_gives_up_resampling_where_no_group_ever_differs(tiny_model):
 
 
 def test_the_log_has_reply_lengths_and_the_share_of_choices_that_were_clipped(tiny_model):
-    once, often = (step_with(tiny_model, Echo, updates_per_step=count, learning_rate=0.02) for count in (1, 4))
+    once, often = (step_with(tiny_model, Echo, updates_per_step=count, learning_rate=0.2) for count in (1, 4))
     lengths = [len(each.steps[0].tokens) for each in once.episodes]
     assert (once.measures["mean_reply_tokens"], once.measures["max_reply_tokens"]) == (fmean(lengths), max(lengths))
     assert once.measures["clip_fraction"] == 0 < often.measures["clip_fraction"] < 1

@@ -24,12 +24,20 @@ def load_evaluations(folder: RunFolder) -> Evaluations:
 
 
 def selected_step(folder: RunFolder) -> int | None:
-    """The trained checkpoint with the best mean reward on the checkpoint seeds; of equals, the latest."""
+    """The latest trained checkpoint whose mean reward is within the interval of the best.
+
+    The best of many noisy means is often a lucky one, and training seldom ends worse unless it has collapsed.
+    Runs of rules 1 kept the very best.
+    """
     rows = [
-        (to_number(row.get(REWARD)), to_number(row.get("step"))) for row in read_rows(folder / names.CHECKPOINT_EVALS)
+        [to_number(row.get(name)) for name in (REWARD, "step", f"{REWARD}_ci_low")]
+        for row in read_rows(folder / names.CHECKPOINT_EVALS)
     ]
-    trained = [(reward, step) for reward, step in rows if reward is not None and step]
-    return int(max(trained)[1]) if trained else None
+    if not (trained := [(reward, step, low) for reward, step, low in rows if reward is not None and step]):
+        return None
+    best, _, low = max(trained, key=lambda row: row[:2])
+    least = best if low is None or folder.record().rules == 1 else min(low, best)
+    return int(max(step for reward, step, _ in trained if reward >= least))
 
 
 def _cut(episodes: list[Episode]) -> dict[str, int]:

@@ -1,9 +1,11 @@
 """Finding the replies that a run's warm start imitates."""
 
+import math
 from collections.abc import Iterable
 
 from rewardlab.config import RunConfig
 from rewardlab.episode import Episode
+from rewardlab.jobs.pacing import EXPLORING_SHARE
 from rewardlab.jobs.progress import Progress
 from rewardlab.jobs.stages import COLLECTING
 from rewardlab.jobs.warm_start_file import read_demonstrations
@@ -34,24 +36,27 @@ def to_imitate(record: RunRecord, replicas: Replicas, progress: Progress) -> tup
         playing = play(make_env, expert_policy(replicas.spec), seeds)
         chosen = worth_imitating(progress.track(COLLECTING, playing, len(seeds)))
     else:
-        chosen = worth_imitating(
-            progress.track(COLLECTING, _explored(replicas, seeds, progress), len(seeds)), among=exploring.best_tries
-        )
-        chosen = exploring.with_better_endings(make_env, chosen, budget=len(seeds) // 4)
+        chosen = _explored(replicas, seeds, EXPLORING_SHARE * 60 * (config.minutes or math.inf), progress)
     if samples := [sample for rollout in chosen for sample in demonstrations(rollout, policy)]:
         progress.log(f"  kept {len(chosen)} episodes, with {len(samples)} replies to imitate")
     return samples, [rollout.episode for rollout in chosen]
 
 
-def _explored(replicas: Replicas, seeds: range, progress: Progress) -> Iterable[Rollout]:
+def _explored(replicas: Replicas, seeds: range, seconds: float, progress: Progress) -> list[Rollout]:
     """Random letters say nothing, so in free text the model gives the words."""
     spec, make_env = replicas.spec, replicas.make_env
+
+    def best_of(rollouts: Iterable[Rollout]) -> list[Rollout]:
+        return worth_imitating(progress.track(COLLECTING, rollouts, len(seeds)), among=exploring.best_tries)
+
     if not spec.text_field or spec.adaptation.replies or first_observation(make_env, seeds[0]).menu:
-        return exploring.try_tasks(make_env, seeds)
+        chosen = best_of(exploring.try_tasks(make_env, seeds, seconds))
+        return exploring.with_better_endings(make_env, chosen, budget=0 if spec.is_slow else len(seeds) // 4)
     progress.enter(COLLECTING)
     own = list(replicas.evaluate(seeds[: exploring.own_episodes(spec.max_turns)]))
     if not (words := exploring.words_to_try(own)):
         progress.log("  in free text, random play is tried only where the model is seen to fail nearly always")
-        return ()
+        return []
     progress.log(f"  the model seldom succeeds, so {len(words):,} words of its replies are tried by themselves")
-    return exploring.try_words(make_env, seeds, spec.text_field, words)
+    chosen = best_of(exploring.try_words(make_env, seeds, spec.text_field, words))
+    return chosen if len(chosen) >= exploring.FEWEST_WORD_SUCCESSES else []

@@ -11,7 +11,7 @@ from rewardlab.store.folder import Ending
 
 SILENT_STEPS, SILENT_GROUPS = 5, 40  # in a row, with no group whose rewards differ
 COLLAPSED = 0.9  # the share of episodes that are the same
-WARM_START_SHARE = 0.25
+EXPLORING_SHARE, WARM_START_SHARE = 0.15, 0.25
 REPORT_S = 10.0
 
 

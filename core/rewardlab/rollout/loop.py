@@ -4,7 +4,7 @@ import contextlib
 import functools
 import random
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from multiprocessing.pool import ThreadPool  # whose threads, unlike an executor's, cannot keep a process from ending
 
@@ -88,7 +88,7 @@ def play(
     *,
     draws: Sequence[object] | None = None,
     max_steps: Sequence[int] | None = None,
-) -> Iterator[Rollout]:
+) -> Generator[Rollout, None, None]:
     """Play one episode for each seed, many side by side and each at its own pace, and yield them in order.
 
     The policy's randomness in an episode comes from its seed and its entry in `draws`: give

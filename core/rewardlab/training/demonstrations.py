@@ -72,16 +72,6 @@ def demonstrations(rollout: Rollout, policy: ModelPolicy) -> list[Sample]:
     return [sample for sample in samples if sample and sample.choices]
 
 
-def without_grammar(sample: Sample, stop_tokens: Sequence[int]) -> Sample:
-    """The same reply with every token a choice among all, and the end of the turn."""
-    if all(choice.allowed is None for choice in sample.choices):
-        return sample
-    ending = [] if sample.tokens[-1] in stop_tokens or sample.stop == "length" else stop_tokens[:1]
-    tokens = [*sample.tokens, *ending]
-    choices = [Choice(index, None) for index in range(sample.prompt_length, len(tokens))]
-    return Sample(tokens, sample.prompt_length, choices, sample.stop)
-
-
 def chat_demonstrations(chat: Sequence[Message], spec: EnvSpec, policy: ModelPolicy) -> list[Sample]:
     """Each of the assistant's messages, word for word. The chat begins as the model's own prompts would."""
     native = bool(spec.adaptation.tools) and policy.chat.calls_tools

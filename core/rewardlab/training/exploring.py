@@ -1,8 +1,10 @@
 """Random play, to find episodes that are worth imitating without an expert."""
 
+import contextlib
 import itertools
 import math
 import re
+import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from rewardlab.envs.registry import EnvFactory
@@ -17,19 +19,20 @@ from rewardlab.training.demonstrations import useful_steps
 FEWEST_TASKS, MOST_TRIES = 400, 16
 OWN_TURNS, FEWEST_OWN_EPISODES = 64, 24  # of the model, from which its words are taken
 ENOUGH_SUCCESS = 0.1  # for GRPO's groups to differ without help
+WORDS_S = 90.0  # some libraries take a second to make a task
+FEWEST_WORD_SUCCESSES = 32  # a few one-word replies, learnt by heart, would ruin a model that can write
 _WORD = re.compile(r"-?\w+(?:[.'/-]\w+)*")
 
 
-def tries_for(episodes: int) -> int:
-    """On each task."""
-    return min(max(episodes // FEWEST_TASKS, 1), MOST_TRIES)
-
-
-def try_tasks(make_env: EnvFactory, seeds: range, policy: Policy | None = None) -> Iterator[Rollout]:
-    """As many episodes as there are `seeds`, with several in a row on each of the first ones."""
-    tries = tries_for(len(seeds))
+def try_tasks(
+    make_env: EnvFactory, seeds: range, seconds: float = math.inf, policy: Policy | None = None
+) -> Iterator[Rollout]:
+    """As many episodes as there are `seeds`, if there is time, with several in a row on each of the first ones."""
+    tries, deadline = min(max(len(seeds) // FEWEST_TASKS, 1), MOST_TRIES), time.monotonic() + seconds
     repeated = [seeds[index // tries] for index in range(len(seeds))]
-    return play(make_env, policy or random_policy(), repeated, draws=[index % tries for index in range(len(seeds))])
+    rollouts = play(make_env, policy or random_policy(), repeated, draws=[index % tries for index in range(len(seeds))])
+    with contextlib.closing(rollouts):
+        yield from itertools.takewhile(lambda _: time.monotonic() < deadline, rollouts)
 
 
 def best_tries(rollouts: Iterable[Rollout]) -> Iterator[Rollout]:
@@ -78,8 +81,8 @@ def try_words(make_env: EnvFactory, seeds: range, field: str, words: Sequence[st
         return ScriptedPolicy(lambda turn: {field: turn.rng.choice(choices)})
 
     half, winners = len(seeds) // 2, set()
-    for rollout in try_tasks(make_env, seeds[:half], saying(words)):
+    for rollout in try_tasks(make_env, seeds[:half], WORDS_S / 2, saying(words)):
         if rollout.episode.success:
             winners.add(rollout.actions[-1][field])
         yield rollout
-    yield from try_tasks(make_env, seeds[half:], saying(sorted(winners) or words))
+    yield from try_tasks(make_env, seeds[half:], WORDS_S / 2, saying(sorted(winners) or words))

@@ -18,7 +18,8 @@ from rewardlab.sampling.sample import Sample
 from rewardlab.training.advantages import group_advantages
 from rewardlab.training.blame import to_blame
 from rewardlab.training.experience import Experience, experiences_of, minibatches
-from rewardlab.training.loss import ClippedLoss
+from rewardlab.training.format import format_lesson
+from rewardlab.training.loss import ClippedLoss, imitation_loss
 from rewardlab.training.optimiser import Optimiser
 from rewardlab.training.reference import with_reference
 from rewardlab.training.replicas import Played, Replicas
@@ -71,12 +72,16 @@ def grpo_step(
     totals: Counter[str] = Counter()
     for update, batch in enumerate(batches, start=1 + (step - 1) * config.updates_per_step):
         totals.update(optimiser.backward(batch, loss))
-        totals.update({"grad_norm": optimiser.step(learning_rate * min(update / WARM_UP_UPDATES, 1))})
+        totals.update({"grad_norm": optimiser.step(_warmed(learning_rate, update))})
+    samples = [sample for group in groups for played in group for sample in played.samples]
+    if variant.teaches_format and (lesson := format_lesson(samples, replicas.policy.chat.stop_tokens, shuffling)):
+        optimiser.backward(lesson, imitation_loss)
+        optimiser.step(_warmed(learning_rate, step * config.updates_per_step))
 
     def per(name: str, count: float) -> float | None:
         return totals[name] / count if count else None
 
-    lengths = [len(sample.reply) for group in groups for played in group for sample in played.samples]
+    lengths = [len(sample.reply) for sample in samples]
     measures = {
         **{name: per(name, len(batches)) for name in ("loss", "grad_norm")},
         **{name: per(name, totals["choices"]) for name in ("kl", "entropy", "clip_fraction")},
@@ -96,6 +101,10 @@ def grpo_step(
         for played, advantage in zip(group, advantages.by_group[number], strict=True)
     ]
     return StepReport(records, measures)
+
+
+def _warmed(learning_rate: float, update: int) -> float:
+    return learning_rate * min(update / WARM_UP_UPDATES, 1)
 
 
 def _has_gradient(experience: Experience, config: RunConfig) -> bool:

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from rewardlab.config import RunConfig
 from rewardlab.rollout.record import Rollout
 from rewardlab.sampling.sample import Sample
-from rewardlab.training.demonstrations import without_grammar
 from rewardlab.training.experience import Experience
+from rewardlab.training.format import without_grammar
 from rewardlab.training.loss import imitation_loss
 from rewardlab.training.optimiser import Optimiser
 from rewardlab.training.replicas import Replicas
