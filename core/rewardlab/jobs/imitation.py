@@ -52,6 +52,8 @@ def _explored(replicas: Replicas, seeds: range, seconds: float, progress: Progre
     if not spec.text_field or spec.adaptation.replies or first_observation(make_env, seeds[0]).menu:
         chosen = best_of(exploring.try_tasks(make_env, seeds, seconds))
         return exploring.with_better_endings(make_env, chosen, budget=0 if spec.is_slow else len(seeds) // 4)
+    if replicas.policy.thinking:  # single words would teach it not to
+        return []
     progress.enter(COLLECTING)
     own = list(replicas.evaluate(seeds[: exploring.own_episodes(spec.max_turns)]))
     if not (words := exploring.words_to_try(own)):

@@ -18,7 +18,8 @@ from rewardlab.training.demonstrations import useful_steps
 
 FEWEST_TASKS, MOST_TRIES = 400, 16
 OWN_TURNS, FEWEST_OWN_EPISODES = 64, 24  # of the model, from which its words are taken
-ENOUGH_SUCCESS = 0.1  # for GRPO's groups to differ without help
+# For GRPO to go on without help. Over many turns, a model that rambles is also slow to learn from.
+ENOUGH_SUCCESS, ENOUGH_OVER_TURNS = 0.1, 0.25
 WORDS_S = 90.0  # some libraries take a second to make a task
 FEWEST_WORD_SUCCESSES = 32  # a few one-word replies, learnt by heart, would ruin a model that can write
 _WORD = re.compile(r"-?\w+(?:[.'/-]\w+)*")
@@ -69,7 +70,8 @@ def own_episodes(max_turns: int) -> int:
 def words_to_try(episodes: Sequence[Episode]) -> list[str]:
     """Those of the model's own replies, if it is plain that it seldom succeeds."""
     outcomes = [episode.success for episode in episodes]
-    if None in outcomes or sum(map(bool, outcomes)) >= ENOUGH_SUCCESS * len(outcomes):
+    enough = ENOUGH_OVER_TURNS if any(len(episode.steps) > 1 for episode in episodes) else ENOUGH_SUCCESS
+    if None in outcomes or sum(map(bool, outcomes)) >= enough * len(outcomes):
         return []
     return sorted({word for episode in episodes for step in episode.steps for word in _WORD.findall(step.completion)})
 
