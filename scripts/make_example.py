@@ -14,7 +14,7 @@ from rewardlab.episode import load_episodes, save_episodes
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, find_run
 
-KEPT_TRAINING_STEP = 1
+KEPT_TRAINING_STEP, KEPT_FINAL_SEEDS = 1, 80
 
 
 def main(run: str, name: str) -> None:
@@ -23,7 +23,16 @@ def main(run: str, name: str) -> None:
     shutil.copytree(source.path, example.path, ignore=left_out)
     trained = load_episodes(source / names.TRAIN_EPISODES)
     save_episodes((each for each in trained if each.step == KEPT_TRAINING_STEP), example / names.TRAIN_EPISODES)
-    example.write_record(source.record().model_copy(update={"example": True}))
+    record = source.record()
+    count = min(len(record.seed_range("final")), KEPT_FINAL_SEEDS)
+    for path in filter(Path.exists, (example / name for name in names.EVALUATIONS.values())):
+        save_episodes(load_episodes(path)[:count], path)
+    seeds = record.seeds | {"final": record.seeds["final"] | {"count": count}}
+    example.write_record(
+        record.model_copy(update={"example": True, "seeds": seeds, "config": record.config | {"eval_episodes": count}})
+    )
+    with (example / names.WORKER_LOG).open("a", encoding="utf-8") as log:
+        log.write(f"This example keeps the first {count} final seeds, and its report is computed from those.\n")
     write_report(example)
     for figure in example.path.glob("*.png"):
         Image.open(figure).copy().save(figure, optimize=True)

@@ -62,7 +62,7 @@ def test_the_form_shows_the_task_and_marks_every_fault_in_its_own_words(lab, pag
 @pytest.mark.long
 def test_charts_lead_to_episodes_and_the_address_keeps_the_place(lab, page):
     page.goto(f"{lab[0]}/?run=example-collider&tab=charts")
-    points(page, 40)
+    points(page, 50)
     click_point(page, "success", 2)
     expect(page.locator("#episodes")).to_contain_text("this example keeps no more")
     expect(page.locator("select[name=stage]")).to_have_value("checkpoints")
@@ -80,11 +80,11 @@ def test_charts_lead_to_episodes_and_the_address_keeps_the_place(lab, page):
     played = map(json.loads, (lab[1] / "example-collider/post_eval.jsonl").read_text().splitlines())
     failed = [episode["seed"] for episode in played if not episode["success"]]
     expect(page.locator("#episodes")).to_contain_text(f", {len(failed)} episodes")
-    page.locator("#episodes tr", has_text=str(failed[3])).click()
-    expect(page.locator("#episode")).to_contain_text(f"seed {failed[3]}")
+    page.locator("#episodes tr", has_text=str(failed[-1])).click()
+    expect(page.locator("#episode")).to_contain_text(f"seed {failed[-1]}")
     assert "step=" not in page.url
     page.reload()
-    expect(page.locator("#episode")).to_contain_text(f"seed {failed[3]}")
+    expect(page.locator("#episode")).to_contain_text(f"seed {failed[-1]}")
     expect(page.locator("#episode h3")).to_contain_text(["After the warm start", "After training"])
     expect(page.locator("select[name=without]")).to_have_value("success")
     fill(page, "Text", f"SEED {failed[0]}")
