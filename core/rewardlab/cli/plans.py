@@ -37,6 +37,7 @@ def _one_file(completion_file: Path | None, action_plan_file: Path | None) -> Pa
 
 def _publish(kind: str, folder: Path, record: dict[str, Any], spec: Any, as_json: bool) -> None:
     """Save and print a record; end with status 1 if an episode could not be played."""
+    from rewardlab.cli import plan_lines
     from rewardlab.jobs import plans
 
     path = plans.save_stamped(kind, folder, record)
@@ -45,9 +46,9 @@ def _publish(kind: str, folder: Path, record: dict[str, Any], spec: Any, as_json
     if as_json:
         print_json({"path": str(path), **record})
     else:
-        head = [plans.summary_line(record)] if "summary" in record else []
-        say("\n".join([str(path), *head, *(line for trace in traces for line in plans.trace_lines(trace, spec))]))
-    for warning in plans.warnings(record):
+        head = [plan_lines.summary_line(record)] if "summary" in record else []
+        say("\n".join([str(path), *head, *(line for trace in traces for line in plan_lines.trace_lines(trace, spec))]))
+    for warning in plan_lines.warnings(record):
         say(warning, error=True)
     if any(entry.get("error") or trace["error"] for entry, trace in zip(entries, traces, strict=True)):
         raise typer.Exit(1)
