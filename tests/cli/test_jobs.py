@@ -102,6 +102,7 @@ def test_runs_lists_each_run_even_a_damaged_one(cli, run, home):
     assert listed == [("tiny", "finished", verdict), ("broken", "failed", None)]
 
 
+@pytest.mark.long
 def test_repeats_report_the_spread_over_training_seeds(cli, tiny_model, home):
     flags = as_flags(tiny_settings(tiny_model, steps=1, seed=4, learning_rate=0.05))
     found = cli("train", *flags, "--repeats", 2, "--out", home / "twice", "--json").json

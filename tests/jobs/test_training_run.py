@@ -88,6 +88,7 @@ def test_an_earlier_checkpoint_is_kept_only_where_the_later_ones_are_clearly_wor
     assert selected_step(run) == selected
 
 
+@pytest.mark.long
 def test_report_rebuilds_what_was_derived_and_its_command_repeats_the_run(cli, run, home):
     derived = [*FIGURES, "sample_trajectories.md", "report.html", "before_after_metrics.json"]
     before = {name: (run / name).read_bytes() for name in derived}
@@ -198,7 +199,6 @@ def test_a_run_whose_template_prints_the_date_plays_the_same_on_a_later_day(cli,
     assert cli("verify", run.path, "--regenerate", 2).status == 0
 
 
-@pytest.mark.long
 def test_the_real_model_trains_in_free_text_and_verifies(cli, train):
     sizes = {"steps": 1, "tasks_per_step": 1, "eval_episodes": 2, "checkpoint_episodes": 2, "max_tokens": 6}
     run, _ = train(
@@ -208,6 +208,7 @@ def test_the_real_model_trains_in_free_text_and_verifies(cli, train):
     assert cli("verify", run.path, "--env", f"{TOYS}:Echo", "--regenerate", 2).status == 0
 
 
+@pytest.mark.long
 def test_the_real_model_trains_and_its_adapter_plays_the_same_again(cli, train):
     sizes = {"steps": 1, "tasks_per_step": 1, "eval_episodes": 3, "checkpoint_episodes": 2, "warm_start_updates": 3}
     run, _ = train(

@@ -38,7 +38,8 @@ def test_entropy_earns_a_bonus_among_a_few_actions_but_not_in_free_text():
     assert ClippedLoss(1.28, entropy_bonus=0.5)(choices)["loss"].tolist() == [-0.5, 0]
 
 
-def test_the_default_step_has_the_loss_and_gradient_of_its_formula_written_out(tiny_model, tmp_path):
+def test_the_default_step_has_the_loss_and_gradient_of_its_formula_written_out(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("rewardlab.training.format.TURNS_PER_LESSON", 0)  # a later update, with a test of its own
     replicas = Replicas(tiny_policy(tiny_model, temperature=0.9), CyclePays)
     loaded, config = replicas.policy.loaded, RunConfig(tasks_per_step=3, group_size=6, updates_per_step=1)
     groups = replicas.play_groups([0, 1, 2], 6)

@@ -28,6 +28,7 @@ from rewardlab.training.variants import RESAMPLING_ROUNDS, VARIANTS
 
 # Adam's first updates move every weight by the whole learning rate, which can undo a warm start.
 WARM_UP_UPDATES = 12
+FORMAT_TURNS_WITH_HISTORY = 2  # of an episode; later ones would need its whole history computed again
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ def grpo_step(
     for update, batch in enumerate(batches, start=1 + (step - 1) * config.updates_per_step):
         totals.update(optimiser.backward(batch, loss))
         totals.update({"grad_norm": optimiser.step(_warmed(learning_rate, update))})
-    samples = [sample for group in groups for played in group for sample in played.samples]
+    first = FORMAT_TURNS_WITH_HISTORY if replicas.spec.needs_history else None
+    samples = [sample for group in groups for played in group for sample in played.samples[:first]]
     if variant.teaches_format and (lesson := format_lesson(samples, replicas.policy.chat.stop_tokens, shuffling)):
         optimiser.backward(lesson, imitation_loss)
         optimiser.step(_warmed(learning_rate, step * config.updates_per_step))
@@ -81,7 +83,7 @@ def grpo_step(
     def per(name: str, count: float) -> float | None:
         return totals[name] / count if count else None
 
-    lengths = [len(sample.reply) for sample in samples]
+    lengths = [len(sample.reply) for group in groups for played in group for sample in played.samples]
     measures = {
         **{name: per(name, len(batches)) for name in ("loss", "grad_norm")},
         **{name: per(name, totals["choices"]) for name in ("kl", "entropy", "clip_fraction")},

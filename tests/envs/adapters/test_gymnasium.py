@@ -96,6 +96,7 @@ def test_what_cannot_be_played_is_named(name, options, complaint):
         env_factory(f"gymnasium:{name}", options)
 
 
+@pytest.mark.long
 def test_it_trains_and_verifies(cli, train):
     env = ("--env", "gymnasium:Blackjack-v1")
     run, _ = train(*env, warm_start="explored", explore_episodes=20, steps=1)
