@@ -50,7 +50,8 @@ def best_tries(rollouts: Iterable[Rollout]) -> Iterator[Rollout]:
 
 def with_better_endings(make_env: EnvFactory, chosen: Sequence[Rollout], budget: int) -> list[Rollout]:
     """A last turn can succeed and still miss some of the grade. Others are tried, in up to `budget` episodes."""
-    best_grade, found = max((each.episode.terminal_reward for each in chosen), default=0), []
+    best_grade = max((each.episode.terminal_reward for each in chosen), default=0)
+    found: list[Rollout] = []
     for rollout in chosen:
         last = rollout.turn("turns", after=len(rollout.steps) - 1)
         may_gain = rollout.episode.terminal_reward < best_grade and not last.in_free_text
