@@ -32,6 +32,10 @@ FEW_FINAL_TASKS = 30
 SHORT_REPLY_TOKENS, LONG_REPLY_TOKENS = 32, 256
 
 
+# An untrained model often favours one answer, and with a small bonus collapses to it before it reads the question.
+_AMONG_ANSWERS = {"updates_per_step": 6, "entropy_bonus": 0.3}
+
+
 class TaskOptions(Checked):
     NOUN = "option"
 
@@ -186,7 +190,7 @@ def _spec(setup: Setup, options: TaskOptions, tried: Sequence[Tried]) -> EnvSpec
         seeded=all(each.repeats for each in tried) if options.seeded is None else options.seeded,
         threads=awaiting.THREADS if is_async else 1,
         training_defaults=TEXT_TRAINING
-        | ({"updates_per_step": 6} if adaptation.replies else {})
+        | (_AMONG_ANSWERS if adaptation.replies else {})
         | (held_out_sizes(about) if about else {}),
         text_field=None if tools else TEXT,
         max_text_tokens=options.max_tokens or short,
