@@ -183,14 +183,12 @@ class TrainingRun:
         (self._folder / names.CHECKPOINT).unlink()
 
     def _evaluate_without_grammar(self) -> None:
+        if not is_held(self._replicas):
+            return
         held = load_episodes(self._folder / names.EVALUATIONS["post"])[:UNHELD_EPISODES]
-        if played := list(
-            self._progress.track(UNHELD, play_unheld(self._replicas, held), len(held))
-            if is_held(self._replicas)
-            else ()
-        ):
-            save_episodes(played, self._folder / names.NO_GRAMMAR_EPISODES)
-            self._progress.log(f"  {_in_brief(played)}")
+        played = list(self._progress.track(UNHELD, play_unheld(self._replicas, held), len(held)))
+        save_episodes(played, self._folder / names.NO_GRAMMAR_EPISODES)
+        self._progress.log(f"  {_in_brief(played)}")
 
     def _log_tasks(self, stage: str, episodes: Sequence[Episode]) -> None:
         rows = [{"stage": stage, "seed": episode.seed, "task": episode.task} for episode in episodes]
