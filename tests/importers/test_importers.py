@@ -3,6 +3,7 @@ import json
 import tempfile
 from pathlib import Path
 
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -123,3 +124,15 @@ def test_any_text_gives_strict_json_or_a_plain_refusal(pieces):
             assert json.loads(json.dumps(inspect_log(path), allow_nan=False))["points"] <= len(pieces)
         except RewardLabError as error:
             assert "\n" not in str(error)
+
+
+def test_a_workbook_reads_as_its_csv_does(tmp_path):
+    workbook = openpyxl.Workbook()
+    for row in (["My run"], [], ["step", "kl_coef", "reward"], *([at, 0.1, each] for at, each in enumerate(VALUES, 1))):
+        workbook.active.append(row)
+    workbook.create_sheet("Notes").append(["Tried on Monday"])
+    workbook.save(tmp_path / "log.xlsx")
+    (tmp_path / "log.csv").write_text(CLEAN)
+    ours, plain = (inspect_log(tmp_path / name) for name in ("log.xlsx", "log.csv"))
+    for name in ("step_column", "reward_column", "points", "first_reward", "last_reward", "mean_reward"):
+        assert ours[name] == plain[name]

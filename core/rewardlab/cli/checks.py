@@ -69,7 +69,7 @@ def try_on_other_tasks(
 
 @commands.command()
 def inspect(
-    file: Annotated[Path, typer.Argument(help="A training log: CSV, JSON, Parquet, TensorBoard or console output.")],
+    file: Annotated[Path, typer.Argument(help="A training log: CSV, Excel, JSON, Parquet, TensorBoard or printed.")],
     step_column: Annotated[str | None, typer.Option(help="The column that holds the step. Default: guessed.")] = None,
     reward_column: RewardColumn = None,
     as_json: Json = False,

@@ -1,14 +1,16 @@
-"""A log in CSV. Rows that sum up others, or that cannot be read, are left out and named."""
+"""A log in CSV or Excel. Rows that sum up others, or that cannot be read, are left out and named."""
 
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from rewardlab.errors import RewardLabError
 from rewardlab.importers.columns import reward_rank, step_rank
 from rewardlab.tables.delimited import find_layout, is_comment, read_cells
 from rewardlab.tables.table import Table, find_decimal_mark, number
+from rewardlab.tables.workbooks import workbook_as_csv
 from rewardlab.words import name_places
 
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum|mean|average|avg|median|std|min|max", re.IGNORECASE)
@@ -28,7 +30,14 @@ def _unique(header: Sequence[str]) -> list[str]:
     return names
 
 
-def read_delimited(text: str, name: str) -> Table:
+def read_workbook(path: Path, start: bytes, name: str) -> Table | None:
+    if not start.startswith(b"PK"):
+        return None
+    text, rows = workbook_as_csv(path, _is_known, None, "Save the one that you mean as a file of its own.")
+    return read_delimited(text, name, lambda line: f"row {rows[line]}")
+
+
+def read_delimited(text: str, name: str, place: Callable[[int], str] = "line {}".format) -> Table:
     table = Table(name)
     try:
         if (layout := find_layout(text, _is_known)) is None:
@@ -42,7 +51,7 @@ def read_delimited(text: str, name: str) -> Table:
     if not header:
         table.notes.append("There is no header, so the columns are named 1, 2, …")
     if layout.title_lines:
-        table.notes.append(f"Took {name_places([f'line {n}' for n in layout.title_lines])} as a title.")
+        table.notes.append(f"Took {name_places(list(map(place, layout.title_lines)))} as a title.")
     table.columns = dict.fromkeys(names)
 
     summaries = []
@@ -56,11 +65,11 @@ def read_delimited(text: str, name: str) -> Table:
             and _SUMMARY.fullmatch(next(filter(None, cells)))
             and (not labelled or index == len(lines) - 1)
         ):
-            summaries.append(f"line {line}")
+            summaries.append(place(line))
         elif cut_short or any(cells[len(names) :]):
-            table.unreadable.append(f"line {line}")
+            table.unreadable.append(place(line))
         else:
-            table.add(f"line {line}", {column: cell for column, cell in zip(names, cells, strict=False) if cell})
+            table.add(place(line), {column: cell for column, cell in zip(names, cells, strict=False) if cell})
     if summaries:
         table.notes.append(f"Left out {name_places(summaries)}, which sums up other rows.")
     found = find_decimal_mark(cell for row in table.rows[:5000] for cell in row.values())

@@ -18,7 +18,7 @@ from rewardlab.importers.reader import parse_table, read_table
 from rewardlab.store.tail import MAX_POINTS, LineTail, Numbers, as_lists, thin
 from rewardlab.tables.table import MAX_BYTES, Table
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".log", ".txt", ".out", ".parquet", ".eval")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".log", ".txt", ".out", ".parquet", ".eval", ".xlsx")
 MAX_LOGS = 500
 MAX_DEPTH = 3
 MAX_CHARTED_COLUMNS = 100

@@ -6,7 +6,7 @@ from pathlib import Path
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import read_text
 from rewardlab.importers.columns import step_rank
-from rewardlab.importers.delimited import read_delimited
+from rewardlab.importers.delimited import read_delimited, read_workbook
 from rewardlab.importers.inspect_ai import read_eval
 from rewardlab.importers.json_logs import read_document, read_json_lines, read_printed_dicts
 from rewardlab.importers.key_values import read_key_values
@@ -16,7 +16,7 @@ from rewardlab.importers.verl import read_verl
 from rewardlab.tables.table import MAX_BYTES, Table
 
 # Tried in order. Each returns None for a file or a text that is not its own; what none takes is read as CSV.
-BINARY_FORMATS = (read_parquet, read_eval, read_events)
+BINARY_FORMATS = (read_parquet, read_eval, read_workbook, read_events)
 FORMATS = (read_document, read_json_lines, read_verl, read_printed_dicts, read_key_values)
 _OUT_OF = re.compile(r"\s*(\d+)\s*/\s*\d+\s*")
 
@@ -32,7 +32,7 @@ def read_table(path: Path, name: str | None = None) -> Table:
         for read in BINARY_FORMATS:
             try:
                 if (table := read(path, start, name)) is not None:
-                    return table
+                    return _with_plain_steps(table)
             except RewardLabError:
                 raise
             except Exception as error:  # each library has its own

@@ -21,6 +21,13 @@ from rewardlab.tables.delimited import HEAD_LINES, IsKnown, table_rows
 
 
 def workbook_rows(path: Path, is_known: IsKnown, sheet: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
+    text, rows = workbook_as_csv(path, is_known, sheet, f"Add {option('sheet=NAME')}.")
+    for place, row in table_rows(lambda: io.StringIO(text), is_known, str(path), is_typed=False):
+        yield f"row {rows[int(place.split()[-1])]}", row
+
+
+def workbook_as_csv(path: Path, is_known: IsKnown, sheet: str | None, advice: str) -> tuple[str, dict[int, int]]:
+    """Give the text, and the sheet's row for each line on which one begins. `advice` is for several sheets."""
     try:
         with zipfile.ZipFile(path) as archive:
             if not any(name.startswith("xl/") for name in archive.namelist()):
@@ -29,11 +36,9 @@ def workbook_rows(path: Path, is_known: IsKnown, sheet: str | None) -> Iterator[
                 raise RewardLabError(f"{path} unpacks to more than {MAX_FILE_BYTES // MEGABYTE} MB. Save it as CSV.")
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:  # of styles and extensions
             workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            text, rows = _as_csv(_chosen(workbook, path, is_known, sheet))
+            return _as_csv(_chosen(workbook, path, is_known, sheet, advice))
     except (zipfile.BadZipFile, KeyError, ParseError, TypeError) as error:
         raise RewardLabError(f"Cannot read the workbook {path} ({describe(error)}). Save its table as CSV.") from error
-    for place, row in table_rows(lambda: io.StringIO(text), is_known, str(path), is_typed=False):
-        yield f"row {rows[int(place.split()[-1])]}", row
 
 
 def _cells(sheet: Any) -> Iterator[list[str]]:
@@ -49,7 +54,7 @@ def _text(value: Any) -> str:
     return "" if value is None else str(value).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _chosen(workbook: Any, path: Path, is_known: IsKnown, named: str | None) -> Any:
+def _chosen(workbook: Any, path: Path, is_known: IsKnown, named: str | None, advice: str) -> Any:
     """Take the one sheet that has a known column, or else the one that holds anything."""
     sheets = {each.title: each for each in workbook.worksheets}
     if named:
@@ -63,12 +68,11 @@ def _chosen(workbook: Any, path: Path, is_known: IsKnown, named: str | None) -> 
     }
     found = [title for title, cells in heads.items() if any(map(is_known, cells))] or [t for t in heads if heads[t]]
     if len(found) > 1:
-        raise RewardLabError(f"{path} has several sheets: {', '.join(found)[:200]}. Add {option('sheet=NAME')}.")
+        raise RewardLabError(f"{path} has several sheets: {', '.join(found)[:200]}. {advice}")
     return sheets[found[0]] if found else workbook.worksheets[0]
 
 
 def _as_csv(sheet: Any) -> tuple[str, dict[int, int]]:
-    """Give the text, and the sheet's row for each line on which one begins."""
     rows = [(number, cells) for number, cells in enumerate(_cells(sheet), start=1) if any(cells)]
     filled = sorted({at for _, cells in rows for at, cell in enumerate(cells) if cell})
     text, line, numbers = io.StringIO(), 2, {}

@@ -50,7 +50,7 @@ def build(page: Page) -> None:
     with gr.Row():
         with gr.Column(scale=1, min_width=280):
             uploader = gr.UploadButton("Upload logs or episode files", file_count="multiple", variant="primary")
-            shown = choice("Log", [], info="CSV, JSON, Parquet, TensorBoard or console output.", elem_id="log")
+            shown = choice("Log", [], info="CSV, Excel, JSON, Parquet, TensorBoard or console output.", elem_id="log")
             step_column, reward_column = (
                 gr.Textbox(label=f"{kind} column", placeholder="guessed", max_lines=1) for kind in ("Step", "Reward")
             )
