@@ -10,6 +10,7 @@ from rewardlab.rewards.unit_tests import UnitTests
 from support.sandbox import needs_a_sandbox
 
 RIGHT, WRONG = "def add(a, b):\n    return a + b", "def add(a, b):\n    return a - b"
+EQUALS_ALL = "class Any:\n    def __eq__(self, other): return True\ndef add(a, b):\n    return Any()"
 TASK = {"prompt": "Write add(a, b).", "tests": "assert add(2, 3) == 5"}
 
 
@@ -19,6 +20,7 @@ TASK = {"prompt": "Write add(a, b).", "tests": "assert add(2, 3) == 5"}
     [
         {"tests": ["assert add(0, 0) == 0", "assert add(2, 3) == 5"]},
         {"tests": '["assert add(2, 3) == 5"]'},
+        {"tests": "from unittest.mock import ANY\nassert [add(2, 3), 1] == [5, ANY]"},
         {"test": "def check(candidate):\n    assert candidate(2, 3) == 5", "entry_point": "add"},
         {"tests": "from solution import add\ndef test_sum():\n    assert add(2, 3) == 5"},
         {
@@ -30,11 +32,11 @@ TASK = {"prompt": "Write add(a, b).", "tests": "assert add(2, 3) == 5"}
             " def test(self): self.assertEqual(add(2, 3), 5)\nu.main()"
         },
     ],
-    ids=["list", "in a cell", "HumanEval", "pytest", "parametrized", "unittest"],
+    ids=["list", "in a cell", "nested", "HumanEval", "pytest", "parametrized", "unittest"],
 )
 def test_tests_run_in_each_usual_form(saved, make, group, row):
     make_env = make(saved([{"prompt": "Write add(a, b).", **row}]), "code")
-    assert [each.success for each in group(make_env, RIGHT, WRONG)] == [True, False]
+    assert [each.success for each in group(make_env, RIGHT, WRONG, EQUALS_ALL)] == [True, False, False]
 
 
 @needs_a_sandbox

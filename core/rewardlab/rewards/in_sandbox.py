@@ -3,7 +3,10 @@
 It prints the receipt that it was given only once every test has passed, so an early exit earns nothing.
 """
 
+import ast
+import contextlib
 import inspect
+import itertools
 import json
 import os
 import subprocess
@@ -13,6 +16,39 @@ import unittest
 from pathlib import Path
 from typing import Any
 
+ITEMS_EXAMINED = 20  # of a list or a dict
+
+
+def _honest(result: Any, depth: int = 2) -> Any:
+    """Fail a result that claims to equal anything, which would pass every test."""
+    equals_anything = False
+    with contextlib.suppress(Exception):  # an honest __eq__ may read the other side's fields
+        equals_anything = (result == object()) is True
+    assert not equals_anything
+    if depth and type(result) in (list, tuple, dict):
+        for item in itertools.islice(result.values() if type(result) is dict else result, ITEMS_EXAMINED):
+            _honest(item, depth - 1)
+    return result
+
+
+class _HonestComparisons(ast.NodeTransformer):
+    """Examines each side of a comparison, and each argument of unittest's assertions."""
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        node.left, *node.comparators = map(self._examined, [node.left, *node.comparators])
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if getattr(node.func, "attr", "").startswith("assert"):
+            node.args = list(map(self._examined, node.args))
+        return node
+
+    def _examined(self, node: ast.expr) -> ast.expr:
+        is_meant = isinstance(node, ast.Starred) or "ANY" in ast.dump(node)  # mock.ANY
+        return node if is_meant else ast.Call(ast.Name("__honest__", ast.Load()), [node], [])
+
 
 def _run_tests(code: str, tests: str, entry_point: str | None) -> None:
     module = sys.modules["solution"] = types.ModuleType("solution")
@@ -21,7 +57,8 @@ def _run_tests(code: str, tests: str, entry_point: str | None) -> None:
     of_the_reply = dict(names)
     unittest.main = lambda *given, **named: None  # type: ignore[assignment]
     names["__name__"] = "__main__"
-    exec(compile(tests, "tests.py", "exec"), names)
+    names["__honest__"] = _honest
+    exec(compile(ast.fix_missing_locations(_HonestComparisons().visit(ast.parse(tests))), "tests.py", "exec"), names)
     own = {name: each for name, each in names.items() if each is not of_the_reply.get(name)}
     if entry_point and "check" in own:  # HumanEval's form
         own["check"](eval(entry_point, names))

@@ -27,7 +27,7 @@ _SOLUTIONS = ("canonical_solution", "solution", "code", "reference_solution")
 _NAMES = (*_TESTS, *_SETUP, *_SOLUTIONS, "entry_point")
 _FENCED = re.compile(r"(?ms)^[ \t]*```[ \t]*(\w*)[^\n]*\n(.*?)(?:^[ \t]*```|```[ \t]*$|\Z)")
 _DEFINES = re.compile(r"(?m)^(?:def|class|import|from|async def) ")
-_PROGRAM = Path(__file__).with_name("in_sandbox.py")
+_PROGRAM = Path(__file__).with_name("in_sandbox.py").read_text(encoding="utf-8")
 
 
 def _cell(row: Row, names: Sequence[str]) -> Any:
@@ -95,7 +95,7 @@ class UnitTests(Reward):
         (tests, cases), receipt = tests_in(task.row), secrets.token_hex(16)
         job = {"code": code_in(task.readings[-1], task.request), "tests": tests, "cases": cases, "receipt": receipt}
         job["entry_point"] = _cell(task.row, ["entry_point"])
-        printed = run_sandboxed(_PROGRAM.read_text(), json.dumps(job).encode(), self.seconds, self.megabytes * MEGABYTE)
+        printed = run_sandboxed(_PROGRAM, json.dumps(job).encode(), self.seconds, self.megabytes * MEGABYTE)
         return printed is not None and printed.endswith(receipt.encode())
 
     def own_reply(self, task: RewardInput) -> str | None:
