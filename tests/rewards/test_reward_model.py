@@ -1,6 +1,8 @@
 import pytest
 import torch
 import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rewardlab import RewardLabError
 
@@ -21,8 +23,15 @@ def test_a_reward_model_gives_in_a_batch_what_it_gives_each_chat_alone(saved, ma
         text = tokenizer.apply_chat_template(chat, tokenize=False)
         return model(**tokenizer(text, add_special_tokens=False, return_tensors="pt")).logits.item()
 
-    played = group(make(saved(ROWS), f"hf:{tmp_path / 'rm'}"), *REPLIES)
-    assert [each.total_reward for each in played] == pytest.approx(list(map(alone, REPLIES)), abs=1e-4)
+    make_env = make(saved(ROWS), f"hf:{tmp_path / 'rm'}")
+
+    @settings(max_examples=20)
+    @given(st.lists(st.sampled_from(REPLIES) | st.text("ab é\n.", max_size=80).map(str.strip), min_size=1, max_size=6))
+    def whatever_shares_the_batch(replies):
+        played = group(make_env, *replies)
+        assert [each.total_reward for each in played] == pytest.approx(list(map(alone, replies)), abs=1e-4)
+
+    whatever_shares_the_batch()
 
 
 @pytest.mark.long
