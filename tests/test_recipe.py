@@ -103,8 +103,9 @@ def test_one_task_gets_one_recipe_however_it_is_wrapped(host, tmp_path):
         {"env": host(wrappers.server()).url},
         {"env": f"verifiers:{WRAPPERS}:load_environment"},
     ]
-    recipes = [find_recipe(each | {"device": "cpu"}) for each in wrapped]
-    assert [recipe.settings for recipe in recipes] == [recipes[0].settings] * len(wrapped)
+    for given in ({"warm_start": "explored"}, {}):
+        recipes = [find_recipe(each | given | {"device": "cpu"}) for each in wrapped]
+        assert [recipe.settings for recipe in recipes] == [recipes[0].settings] * len(wrapped)
     assert unusual(recipes[0]) == TEXT
 
 

@@ -22,7 +22,6 @@ class Traits:
     final_tasks: int | None = None  # these two where the tasks are rows, and so can run out
     checkpoint_tasks: int | None = None
     final_tasks_are_given: bool = False
-    is_costly: bool = False  # a call to its reward may take time or money
 
 
 class Setting(NamedTuple):
@@ -201,8 +200,9 @@ def recipe_for(
     apply((f"the preset {preset}", {**scaled, **wanted.settings}), ("given", given))
     config = RunConfig.parse({name: setting.value for name, setting in chosen.items()})
     affordable = max(config.steps * config.tasks_per_step * config.group_size // EXPLORED_ONE_IN, 1)
-    if traits.is_costly and "explore_episodes" not in given and affordable < config.explore_episodes:
-        apply(("each try calls the reward, so a tenth of what training plays", {"explore_episodes": affordable}))
+    is_a_game = traits.reply == "action" and traits.turns != "one"
+    if not is_a_game and "explore_episodes" not in given and affordable < config.explore_episodes:
+        apply(("each try may call a paid reward, so a tenth of what training plays", {"explore_episodes": affordable}))
         config = config.model_copy(update={"explore_episodes": affordable})
 
     settings = {}

@@ -3,6 +3,8 @@ import pytest
 from rewardlab import RewardLabError
 from rewardlab.stats.comparison import summarise
 from rewardlab.stats.scores import scores_of
+from rewardlab.store.logs import read_rows
+from rewardlab.user_code.pool import close_pools
 
 TASK = [{"question": "Say?", "answer": 7, "level": 2}]
 CHAT = [{"prompt": [{"role": "user", "content": "Say?"}], "answer": "7"}]
@@ -89,7 +91,45 @@ def test_a_reward_that_is_random_is_seeded_or_pointed_out(saved, make, say, sums
 
     seeded = made("random.random()")
     assert seeded.spec.seeded and say(seeded, "a") == say(seeded, "a") and not seeded.spec.adaptation.ranking_rewards
-    assert not made("random.SystemRandom().random()").spec.seeded
+    noisy = made("random.SystemRandom().random()").spec
+    assert noisy.seeded and not noisy.is_repeatable
+
+
+NOW_AND_THEN = """
+import os
+def f(reply):
+    with open({calls!r}, "a") as file:
+        file.write(".")
+    return len(reply) + {bonus}
+"""
+
+
+def test_a_reward_that_is_noisy_only_now_and_then_passes_its_replay_and_a_changed_one_does_not(
+    cli, saved, sums, tmp_path, home
+):
+    def reward(bonus):
+        return saved(NOW_AND_THEN.format(calls=str(tmp_path / "calls"), bonus=bonus), "f.py")
+
+    file = reward("(os.path.getsize(file.name) % 37 == 0)")
+    collected = cli("collect", "--tasks", saved(sums), "--reward", file, "--episodes", 50, "--out", home / "a")
+    assert collected.status == 0 and "different rewards" not in collected.err
+    found = cli("verify", home / "a", "--reward", file, "--json").json
+    assert found["ok"] and "came out differently" in found["unchecked"][0]
+    close_pools()
+    found = cli("verify", home / "a", "--reward", reward("0.5"), "--json").json
+    assert not found["ok"] and "on replay" in found["problems"][0]
+
+
+@pytest.mark.long
+def test_a_function_reads_the_log_so_far_under_trls_names(saved, sums, train):
+    source = """
+    def f(completions, trainer_state):
+        last = trainer_state.log_history[-1] if trainer_state.log_history else {"reward": 1, "step": 0}
+        return [last["reward"] * 2 + last["step"]] * len(completions)
+    """
+    run, metrics = train("--tasks", saved(sums), "--reward", saved(source, "f.py"), warm_start="none", steps=3)
+    assert [row["reward"] for row in read_rows(run / "training_log.csv")] == ["2", "5", "12"]
+    assert metrics["pre"]["mean_reward"] == metrics["post"]["mean_reward"] == 2
 
 
 @pytest.mark.parametrize(

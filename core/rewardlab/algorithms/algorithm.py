@@ -1,7 +1,7 @@
 """What an algorithm is: groups of episodes in, and weighted samples and a loss out."""
 
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,6 +18,7 @@ class StepState:
     number: int  # from 1
     progress: float = 0.0  # the share of training that is done, by steps or by time
     reference: Weights | None = None  # the adapter as training found it, where there is a KL penalty
+    log_history: Sequence[Mapping[str, float]] = ()  # where a reward reads it
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,8 @@ def _sample_groups(
     state: StepState, algorithm: Algorithm, learner: Learner, config: RunConfig, training_seed: Callable[[int], int]
 ) -> list[Group]:
     step, done = state.number, state.number - 1
-    progress = Progress(done, round(done / state.progress) if config.minutes and state.progress else config.steps)
+    in_all = round(done / state.progress) if config.minutes and state.progress else config.steps
+    progress = Progress(done, in_all, state.log_history)
     planned = seeds.grpo_seeds(config.seed)[(step - 1) * config.tasks_per_step : step * config.tasks_per_step]
     for _ in range(2):  # a server's restart can take a whole step with it
         latest = learner.rollout(list(map(training_seed, planned)), config.group_size, progress)

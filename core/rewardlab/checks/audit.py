@@ -83,7 +83,7 @@ class Audit:
 
     def __init__(self, make_env: EnvFactory, episodes: int | None = None) -> None:
         self._make_env, self._spec = make_env, spec_of(make_env)
-        is_slow = self._spec.is_slow or self._spec.adaptation.has_judge
+        is_slow = self._spec.is_slow or self._spec.adaptation.is_noisy
         self._budget = episodes or (EPISODES_IF_SLOW if is_slow else DEFAULT_EPISODES)
         self._seeds = range(100, 100 + max(20, self._budget // 8))
         self._search_seeds = range(10_000, 10_000 + self._budget)

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from rewardlab.checks.replay import replay_difference
+from rewardlab.checks.replay import differ_by_chance, replay_difference
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.registry import EnvFactory, spec_of
 from rewardlab.errors import RewardLabError
@@ -41,7 +41,7 @@ def require_no_env_drift(folder: RunFolder, make_env: EnvFactory, *, is_under_wa
         raise RewardLabError(f"This run began on {record.env_id}, but the environment is now {spec.id}.")
     if record.env_fingerprint not in (None, fingerprint(spec)):
         raise _changed("its instructions, actions or limits differ")
-    if spec.adaptation.has_judge or not (spec.seeded and record.env_seeded):
+    if not (spec.is_repeatable and record.env_seeded):
         return
     count = REPLAYED_IF_SLOW if spec.is_slow else REPLAYED
     if spec.adaptation.costly_rewards:
@@ -49,9 +49,17 @@ def require_no_env_drift(folder: RunFolder, make_env: EnvFactory, *, is_under_wa
     for name in (*names.EVALUATIONS.values(), names.COLLECTED_EPISODES):
         recorded = whole_episodes(folder / name)
         episodes = [each for each in recorded if each.error is None][:count]
-        for episode, again in zip(episodes, replay_all(make_env, episodes), strict=True):
-            if again.error is None and (difference := replay_difference(episode, again, spec, record.rules)):
-                raise _changed(f"{name}, seed {episode.seed}: {difference}")
+        differing = [
+            (episode, difference)
+            for episode, again in zip(episodes, replay_all(make_env, episodes), strict=True)
+            if again.error is None and (difference := replay_difference(episode, again, spec, record.rules))
+        ]
+        if not differing:
+            continue
+        # Of one episode that is tried and differs, nothing says that such differences are common.
+        if differ_by_chance(make_env, [episode for episode, _ in differing], max(len(episodes), REPLAYED_IF_COSTLY)):
+            return
+        raise _changed(f"{name}, seed {differing[0][0].seed}: {differing[0][1]}")
 
 
 def require_unchanged(folder: RunFolder, make_env: EnvFactory, config: Mapping[str, Any] | None = None) -> None:

@@ -9,13 +9,12 @@ from rewardlab import seeds
 from rewardlab.chat.prompts import plain_prompt
 from rewardlab.checks.audit import Finding
 from rewardlab.config import Settings
-from rewardlab.envs.contract import Progress
+from rewardlab.envs.contract import AT_THE_START
 from rewardlab.envs.registry import EnvFactory
 from rewardlab.errors import RewardLabError
 from rewardlab.labels import option
-from rewardlab.model.devices import likely_device
+from rewardlab.model.devices import default_model
 from rewardlab.model.source import find_model
-from rewardlab.recipe import DEFAULT_MODELS
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.choice import model_policy
 from rewardlab.rollout.policy import Policy, Turn
@@ -42,7 +41,7 @@ def first_try(make_env: EnvFactory, turn: Turn, model: str | None, thinking: int
     if model is None:
         return found
     try:
-        source = find_model(model or DEFAULT_MODELS[likely_device()])
+        source = find_model(model or default_model())
     except RewardLabError as error:
         if model:
             raise
@@ -74,7 +73,7 @@ def _signal_findings(make_env: EnvFactory, policy: Policy, name: str) -> Iterato
     deadline, episodes = time.monotonic() + BUDGET_S, []
     for seed in seeds.grpo_seeds(0)[:MOST_GROUPS]:
         tries = [seed] * GROUP_SIZE
-        played = play(make_env, policy, tries, draws=range(GROUP_SIZE), group_size=GROUP_SIZE, progress=Progress(0, 1))
+        played = play(make_env, policy, tries, draws=range(GROUP_SIZE), group_size=GROUP_SIZE, progress=AT_THE_START)
         group = [each.episode for each in played]
         episodes += group
         differs = len({each.total_reward for each in group if each.is_scored}) > 1

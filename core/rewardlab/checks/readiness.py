@@ -129,7 +129,7 @@ def _seed_and_speed_findings(make_env: EnvFactory, spec: EnvSpec) -> Iterator[Fi
             f"paired, a group does not share a task, and verify cannot replay. {fix}"
         )
         yield Finding("seed", message, "warning")
-    elif not probe.repeats:
+    elif not (probe.repeats or spec.adaptation.costly_rewards):
         message = (
             "The same seed and actions give different episodes, so pairs would be false and verify would fail. "
             f"{fix} Or set seeded=False in the spec."

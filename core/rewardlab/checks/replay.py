@@ -1,15 +1,19 @@
 """Whether recorded episodes are what their seeds and actions give."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rewardlab.chat.replies import TOKEN_IDS, ReplyReader
 from rewardlab.envs.contract import EnvSpec
-from rewardlab.envs.registry import is_built_in
+from rewardlab.envs.registry import EnvFactory, is_built_in, spec_of
 from rewardlab.episode import RENAMED, Episode
+from rewardlab.rollout.policies.scripted import replay_all
 from rewardlab.rollout.record import Rollout
 from rewardlab.store.upgrade import older_readings, unrecorded_fields
+
+REPEATED_EPISODES, REPEATS_PER_SIGHTING = 4, 12
+MOST_REPEATS, MOST_SLOW_REPEATS = 2400, 240
 
 
 def differences(recorded: Any, found: Any, tolerance: float, place: str = "") -> Iterator[str]:
@@ -29,7 +33,7 @@ def differences(recorded: Any, found: Any, tolerance: float, place: str = "") ->
         yield f"{place} is {recorded!r:.80}, but should be {found!r:.80}"
 
 
-def _reply_problems(episode: Episode, again: Rollout, reader: ReplyReader, rules: int) -> Iterator[str]:
+def reply_problems(episode: Episode, again: Rollout, reader: ReplyReader, rules: int) -> Iterator[str]:
     """Whether the actions are those that the recorded replies hold."""
     spec, whole = again.env.spec, reader.plan(episode.steps[0].completion) if episode.steps else None
     in_plan = whole is not None and not any(step.completion for step in episode.steps[1:])
@@ -64,15 +68,33 @@ def replay_difference(episode: Episode, again: Rollout, spec: EnvSpec, rules: in
     return next(differences(next(sides), next(sides), spec.replay_tolerance), None)
 
 
-def replay_problem(episode: Episode, again: Rollout, spec: EnvSpec, reader: ReplyReader, rules: int) -> str | None:
-    if spec.adaptation.has_judge and (episode.unscored or again.episode.unscored):  # it failed one time or the other
-        return None
-    if episode.error is None:
-        first = replay_difference(episode, again, spec, rules)
-        first = first or next(_reply_problems(episode, again, reader, rules), None)
-        return first and f"on replay, {first}"
+def loss_problem(episode: Episode, again: Rollout, spec: EnvSpec) -> str | None:
+    """Say why an episode that is marked as lost cannot have been."""
     if again.error is None and again.steps[-1].done and episode.steps:
         return "it is marked as lost, but plays to its end"
-    if is_built_in(spec.id.rpartition("-")[0]):
+    if _is_ours(spec):
         return "it is marked as lost, but this environment loses no episodes"
     return None
+
+
+def differ_by_chance(make_env: EnvFactory, differing: Sequence[Episode], among: int) -> bool:
+    """Say whether episodes that replay differently also differ from one replay to the next.
+
+    No trial beforehand can rule out a reward that is only now and then different. The fewer of the `among` episodes
+    differ, the rarer such noise would be, and so the more often they are played again.
+    """
+    spec = spec_of(make_env)
+    if spec.adaptation.is_noisy or _is_ours(spec):
+        return spec.adaptation.is_noisy
+    tried = differing[:REPEATED_EPISODES]
+    count = min(REPEATS_PER_SIGHTING * among // len(differing), MOST_SLOW_REPEATS if spec.is_slow else MOST_REPEATS)
+    first: dict[int, dict[str, Any]] = {}
+    for number, again in enumerate(replay_all(make_env, [tried[at % len(tried)] for at in range(count)])):
+        record = _as_replayed(again.episode, set())
+        if any(differences(first.setdefault(number % len(tried), record), record, spec.replay_tolerance)):
+            return True
+    return False
+
+
+def _is_ours(spec: EnvSpec) -> bool:
+    return is_built_in(spec.id.rpartition("-")[0])

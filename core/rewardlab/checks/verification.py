@@ -1,6 +1,7 @@
 """Checking a run as a sceptic would: replay its episodes, recompute its figures, compare its seeds."""
 
 import math
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Any
 
 from rewardlab import seeds
 from rewardlab.chat.replies import ReplyReader
-from rewardlab.checks.replay import differences, replay_problem
+from rewardlab.checks.replay import differ_by_chance, differences, loss_problem, replay_difference, reply_problems
 from rewardlab.config import RunConfig
 from rewardlab.envs.registry import EnvFactory, outside_code, spec_of, unnamed_code, with_named
 from rewardlab.envs.tasks.origin import local_file
@@ -71,15 +72,33 @@ def _sum_problems(episode: Episode) -> Iterator[str]:
         yield from differences(step.reward, sum(step.reward_terms.values()), EXACT, f"steps[{index}].reward")
 
 
-def _replay_problems(
-    make_env: EnvFactory, name: str, episodes: Sequence[Episode], rules: int, track: Track
-) -> Iterator[str]:
+def _check_replay(
+    make_env: EnvFactory, name: str, episodes: Sequence[Episode], rules: int, track: Track, result: Verification
+) -> None:
     spec = spec_of(make_env)
     reader = ReplyReader(spec)
-    again = track(f"Replaying {name}", replay_all(make_env, episodes), len(episodes))
-    for line, (episode, rollout) in enumerate(zip(episodes, again, strict=True), start=1):
-        if problem := replay_problem(episode, rollout, spec, reader, rules):
-            yield f"{name}, line {line} (seed {episode.seed}): {problem}"
+    problems: dict[int, str | None] = {}  # by index
+    differing: dict[int, str] = {}
+    rewards = []
+    for at, again in enumerate(track(f"Replaying {name}", replay_all(make_env, episodes), len(episodes))):
+        if (episode := episodes[at]).error is not None:
+            problems[at] = loss_problem(episode, again, spec)
+            continue
+        if difference := replay_difference(episode, again, spec, rules):
+            differing[at] = f"on replay, {difference}"
+        problems[at] = next((f"on replay, {each}" for each in reply_problems(episode, again, reader, rules)), None)
+        if episode.is_scored and again.episode.is_scored:
+            rewards.append((episode.total_reward, again.episode.total_reward))
+    if differing and differ_by_chance(make_env, [episodes[at] for at in differing], len(episodes)):
+        recorded, replayed = map(statistics.fmean, zip(*rewards or [(0, 0)], strict=True))
+        result.unchecked.append(
+            f"{name}: {len(differing)} of {len(episodes)} episodes came out differently, as replays of one episode "
+            f"may. The mean reward is {replayed:.3f} on replay, and {recorded:.3f} on record"
+        )
+    else:
+        problems |= differing
+    result.problems += (f"{name}, line {at + 1} (seed {episodes[at].seed}): {p}" for at, p in problems.items() if p)
+    result.checked.append(f"{name}: {len(episodes)} episodes replayed from their seeds and actions")
 
 
 def _seed_problems(name: str, episodes: Sequence[Episode], expected: range) -> Iterator[str]:
@@ -273,8 +292,7 @@ def verify(
                 f"{name}: {plural(lost, 'episode')} marked as lost to errors, which cannot be repeated"
             )
         if name != names.TRAIN_EPISODES and not isinstance(make_env, str):
-            result.problems += _replay_problems(make_env, name, episodes, record.rules, track)
-            result.checked.append(f"{name}: {len(episodes)} episodes replayed from their seeds and actions")
+            _check_replay(make_env, name, episodes, record.rules, track, result)
     if isinstance(make_env, str):
         result.unchecked.append(f"Episodes were recomputed, not replayed: {make_env}")
     else:

@@ -104,9 +104,10 @@ class Adaptation:
     trials: tuple[Trial, ...] = ()
     costly_rewards: tuple[str, ...] = ()  # each call may take time or money
     ranking_rewards: tuple[str, ...] = ()  # they compare the replies of a group, so evaluations leave them out
-    has_judge: bool = False  # whose scores may differ when it is asked again
+    is_noisy: bool = False  # a seed fixes the task, but a reply that is scored again may earn something else
     runs_in_workers: bool = False  # which keep the time limit
     reads_token_ids: bool = False  # an action then has the reply's `token_ids` too
+    reads_log_history: bool = False  # `Progress` then has it
     has_stock_instructions: bool = False  # they are the adapter's, and say nothing of this task
     untrainable: str | None = None  # why it can be played, but not trained on
     cautions: tuple[str, ...] = ()  # said by `check`, and before training
@@ -151,6 +152,10 @@ class EnvSpec:
         """Threads are asked for only where a step waits on work outside Python."""
         return self.threads > 1
 
+    @property
+    def is_repeatable(self) -> bool:
+        return self.seeded and not self.adaptation.is_noisy
+
 
 class Env(ABC):
     """One episode at a time. Options arrive as keyword arguments, often as text.
@@ -190,6 +195,10 @@ class Progress:
 
     done: int
     steps: int
+    log_history: Sequence[Mapping[str, float]] = ()  # a row for each step that is done, under TRL's names
+
+
+AT_THE_START, AT_THE_END = Progress(0, 1), Progress(1, 1)
 
 
 Grade = dict[str, float] | Exception  # an episode's terms, or why it is lost

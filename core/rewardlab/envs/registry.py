@@ -121,9 +121,10 @@ def with_named(config: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str,
 
 
 def env_for(source: TaskConfig, stored: "TaskSet | None" = None) -> EnvFactory:
-    """`stored` is a run's own copy of its tasks, which stands in for their file."""
+    """`stored` is a run's own copy or choice of its rows, which stands in for all of them."""
     if source.env != TASKS:
-        return env_factory(source.env, source.options)
+        make_env: Any = env_factory(source.env, source.options)
+        return make_env.with_tasks(stored) if stored else make_env
     from rewardlab.envs.tasks.factory import task_factory
 
     return task_factory(source.model_copy(update={"options": revealed(source.options)}), stored)

@@ -7,13 +7,12 @@ from pathlib import Path
 from rewardlab.config import RunConfig, Settings
 from rewardlab.errors import RewardLabError, for_setting
 from rewardlab.experiment.continuing import parent_of
-from rewardlab.model.devices import likely_device, why_absent
+from rewardlab.model.devices import default_model, why_absent
 from rewardlab.model.source import find_model, model_size, trained_model
-from rewardlab.recipe import DEFAULT_MODELS
 
 
 def likely_model(config: RunConfig) -> str:
-    return config.model or DEFAULT_MODELS[likely_device(config.device)]
+    return config.model or default_model(config.device)
 
 
 def _check_device(config: Settings) -> None:

@@ -17,7 +17,7 @@ from rewardlab.rollout.policies.choice import model_policy
 from rewardlab.seeds import Split
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, RunRecord
-from rewardlab.store.run_tasks import env_of, stored_tasks, tasks_of
+from rewardlab.store.run_tasks import env_of, env_without, stored_tasks, tasks_of
 from rewardlab.user_code.objects import is_object
 
 
@@ -25,10 +25,8 @@ def _load(setup: tuple[RunRecord, RunFolder, Mapping[Split, list[int]]]) -> Lear
     """A process on another machine lacks the run's copy of its tasks, and reads their file."""
     record, folder, too_long = setup
     config = RunConfig.parse(record.config)
-    tasks = stored_tasks(folder) if (folder / names.TASKS).exists() else None
-    if too_long and not tasks and (whole := tasks_of(env_for(config))):
-        tasks = whole.without(too_long)
-    return _with_model(record, env_for(config, tasks))
+    has_copy = (folder / names.TASKS).exists()
+    return _with_model(record, env_for(config, stored_tasks(folder)) if has_copy else env_without(config, too_long))
 
 
 def _with_model(record: RunRecord, make_env: EnvFactory) -> Learner:

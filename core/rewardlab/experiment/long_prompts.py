@@ -7,12 +7,12 @@ import itertools
 from rewardlab import seeds
 from rewardlab.chat.prompts import as_prompted
 from rewardlab.config import Settings
-from rewardlab.envs.contract import Message, Tool
-from rewardlab.envs.registry import EnvFactory, env_for
-from rewardlab.envs.tasks.factory import TaskFactory
+from rewardlab.envs.contract import EnvSpec, Message, Tool
+from rewardlab.envs.registry import EnvFactory, env_for, spec_of
 from rewardlab.envs.tasks.task_set import TaskSet
 from rewardlab.errors import RewardLabError
 from rewardlab.model.source import ModelSource, find_model, model_size
+from rewardlab.store.run_tasks import tasks_of
 from rewardlab.user_code.sending import pool_for
 
 AROUND_A_PROMPT = 300  # bytes that a chat template may add, with its own system message
@@ -38,11 +38,10 @@ class _Measurer:
 
 
 def _too_long(
-    tasks: TaskSet, make_env: TaskFactory, model: ModelSource, max_tokens: int | None
+    tasks: TaskSet, spec: EnvSpec, model: ModelSource, max_tokens: int | None
 ) -> dict[seeds.Split, list[int]]:
     """A token holds a byte or more, so only prompts with more bytes than the model has room for are measured."""
-    spec, context = make_env.spec, model_size(model).context
-    if context is None:
+    if (context := model_size(model).context) is None:
         return {}
     reply_tokens = min(max_tokens or spec.max_text_tokens, context // 4)
     added = AROUND_A_PROMPT + len(spec.instructions.encode()) + len(repr(spec.adaptation.tools or ""))
@@ -68,16 +67,14 @@ def _too_long(
 
 def without_long_prompts(make_env: EnvFactory, config: Settings, model: ModelSource | str | None) -> EnvFactory:
     """A `model` that is given by name need not be within reach: whoever loads it says so."""
-    if isinstance(model, str) and isinstance(make_env, TaskFactory):
+    if (tasks := tasks_of(make_env)) and isinstance(model, str):
         with contextlib.suppress(RewardLabError):
             model = find_model(model)
-    if not (isinstance(make_env, TaskFactory) and make_env.tasks and isinstance(model, ModelSource)):
+    if not (tasks and isinstance(model, ModelSource)):
         return make_env
-    tasks = make_env.tasks
-    if (
-        key := repr([model, config.max_tokens, make_env.spec.instructions, make_env.spec.max_text_tokens])
-    ) not in tasks.notes:
-        tasks.notes[key] = _too_long(tasks, make_env, model, config.max_tokens)
+    spec = spec_of(make_env)
+    if (key := repr([model, config.max_tokens, spec.instructions, spec.max_text_tokens])) not in tasks.notes:
+        tasks.notes[key] = _too_long(tasks, spec, model, config.max_tokens)
     if (shorter := tasks.without(tasks.notes[key])) is tasks:
         return make_env
     if any(count and not shorter.info.counts[split] for split, count in tasks.info.counts.items()):

@@ -13,7 +13,6 @@ from rewardlab import seeds
 from rewardlab.addresses import is_address
 from rewardlab.checks.env_drift import fingerprint
 from rewardlab.config import CollectConfig, TaskConfig
-from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.registry import EnvFactory, env_for, spec_of
 from rewardlab.envs.tasks.factory import TaskFactory
 from rewardlab.errors import RewardLabError, for_setting
@@ -27,7 +26,7 @@ from rewardlab.recipe import Recipe
 from rewardlab.rollout.policies.scripted import expert_policy
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, RunRecord, evidence_root, folder_with, require_empty
-from rewardlab.store.run_tasks import split_options, store_tasks
+from rewardlab.store.run_tasks import split_options, store_tasks, tasks_of
 from rewardlab.store.status import Status, write_status
 
 Config = TypeVar("Config", bound=TaskConfig)
@@ -64,7 +63,7 @@ def prepare_training(recipe: Recipe, out: Path | None) -> RunFolder:
         "checkpoint": seeds.CHECKPOINT[: config.checkpoint_episodes],
         "final": seeds.FINAL[: config.eval_episodes],
     }
-    record = _record(config, spec, ranges, kind="train", warm_start_source=config.warm_start)
+    record = _record(config, make_env, ranges, kind="train", warm_start_source=config.warm_start)
     record = record.with_recipe(**recipe.settings)
     with for_setting("warm_start_file"):
         given = read_demonstrations(config.warm_start_file, spec) if config.warm_start_file else Demonstrations()
@@ -100,7 +99,8 @@ def prepare_collection(config: CollectConfig, out: Path | None) -> RunFolder:
         model = {"model_id": source.name, "model_revision": source.revision}
         make_env = without_long_prompts(make_env, config, source)
     ranges = {"collected": range(config.seed, config.seed + config.episodes)}
-    return _claim(out, config, _record(config, spec, ranges, kind="collect", **model), make_env, ranges["collected"])
+    record = _record(config, make_env, ranges, kind="collect", **model)
+    return _claim(out, config, record, make_env, ranges["collected"])
 
 
 def settled(config: Config, make_env: EnvFactory) -> Config:
@@ -117,11 +117,16 @@ def new_record(**fields: Any) -> RunRecord:
     return RunRecord(created_at_utc=now, packages=versions, **fields)
 
 
-def describe_env(spec: EnvSpec) -> dict[str, Any]:
+def describe_env(make_env: EnvFactory) -> dict[str, Any]:
     """Fields of a `RunRecord`."""
+    spec, tasks = spec_of(make_env), None if isinstance(make_env, TaskFactory) else tasks_of(make_env)
     rates = {"training_rates": dict(spec.training_rates), "evaluation_rates": dict(spec.evaluation_rates)}
     about = {"env_id": spec.id, "env_seeded": spec.seeded, "env_fingerprint": fingerprint(spec)}
-    return about | rates | {"ranking_terms": list(spec.adaptation.ranking_rewards)}
+    left_out = {
+        "ranking_terms": list(spec.adaptation.ranking_rewards),
+        "too_long": tasks.info.too_long if tasks else {},
+    }
+    return about | rates | left_out
 
 
 def fresh_path(root: Path, source: TaskConfig, suffix: str = "") -> Path:
@@ -137,9 +142,9 @@ def fresh_path(root: Path, source: TaskConfig, suffix: str = "") -> Path:
     return next(path for n in itertools.count(1) if not (path := root / f"{stem}-{n}").exists())
 
 
-def _record(config: TaskConfig, spec: EnvSpec, ranges: Mapping[str, range], **fields: Any) -> RunRecord:
+def _record(config: TaskConfig, make_env: EnvFactory, ranges: Mapping[str, range], **fields: Any) -> RunRecord:
     spans = {purpose: {"first": span.start, "count": len(span)} for purpose, span in ranges.items()}
-    return new_record(config=config.model_dump(mode="json"), seeds=spans, **describe_env(spec), **fields)
+    return new_record(config=config.model_dump(mode="json"), seeds=spans, **describe_env(make_env), **fields)
 
 
 def _claim(

@@ -118,7 +118,7 @@ class TrainingRun:
             self.evaluate("warm_start")
 
     def begin_training(self) -> None:
-        if self._config.kl or not self._learner.spec.seeded:
+        if self._config.kl or not self._learner.spec.is_repeatable:
             self._starting = self._learner.adapter()
         self._evaluate_checkpoint()
         self._pace.began_s = self._progress.elapsed_s
@@ -176,7 +176,8 @@ class TrainingRun:
         while self._step < last and not self._pace.ended:
             step, began = self._step + 1, self._progress.elapsed_s
             self._advance(f"step {step}" if config.minutes else f"step {step} of {config.steps}")
-            state = StepState(step, self._share_done(), self._starting if config.kl else None)
+            history = log_rows.log_history(self._folder) if self._learner.spec.adaptation.reads_log_history else []
+            state = StepState(step, self._share_done(), self._starting if config.kl else None, history)
             report = train_step(state, self._learner, config, self._held_out.training_seed)
             if step < config.steps:
                 next_ends = 2 * self._progress.elapsed_s - began
@@ -250,7 +251,7 @@ class TrainingRun:
             self._best = checkpoint.weights.get("best", {})
             self._starting = checkpoint.weights.get("starting", {})
             self._parent = checkpoint.weights.get("parent", {})
-            if place.legs_done and not self._learner.spec.seeded and (self._parent or not self._record.parent):
+            if place.legs_done and not self._learner.spec.is_repeatable and (self._parent or not self._record.parent):
                 self._evaluate_baselines_again()
             self._learner.load(checkpoint.weights)
             self._pace = Pace.model_validate(place.pace or self._pace)

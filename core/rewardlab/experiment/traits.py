@@ -43,7 +43,6 @@ def task_traits(make_env: EnvFactory, *, measure: bool = True) -> Traits:
     read = [texts if spec.needs_history else set(texts) for texts in episodes]
     lengths = [sum(len(text) + CHARACTERS_AROUND_A_TURN for text in texts) for texts in read]
     traits = Traits(_reply(spec, is_one_turn), turns, round(statistics.fmean(lengths or [0])))
-    traits = replace(traits, is_costly=bool(spec.adaptation.costly_rewards))
     if tasks := tasks_of(make_env):
         return replace(
             traits,

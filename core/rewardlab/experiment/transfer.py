@@ -10,7 +10,7 @@ from typing import Any
 from rewardlab import seeds
 from rewardlab.checks.verification import Track
 from rewardlab.config import TASKS, RunConfig, TaskConfig
-from rewardlab.envs.registry import env_for, spec_of, unnamed_code
+from rewardlab.envs.registry import env_for, unnamed_code
 from rewardlab.envs.tasks.task_set import TaskSet
 from rewardlab.errors import RewardLabError
 from rewardlab.experiment.evaluation import evaluate
@@ -83,7 +83,7 @@ def measure_elsewhere(
         (draft := RunFolder(Path(scratch) / "test")).path.mkdir()
         carried = record.model_dump(include={"model_id", "model_revision", "warm_start_source"})
         ranges = {"final": {"first": final.start, "count": len(final)}}
-        about = describe_env(spec_of(make_env))
+        about = describe_env(make_env)
         draft.write_record(
             new_record(kind="test", config=config.model_dump(mode="json"), seeds=ranges, **carried, **about)
         )

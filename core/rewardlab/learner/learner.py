@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import torch
 
-from rewardlab.envs.contract import Progress
+from rewardlab.envs.contract import AT_THE_START, Progress
 from rewardlab.envs.registry import EnvFactory, spec_of
 from rewardlab.episode import Action, Episode
 from rewardlab.learner.batch import LossFunction, WeightedSample
@@ -23,8 +23,6 @@ from rewardlab.sampling.sample import Sample
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
-
-AT_THE_START = Progress(0, 1)
 
 
 @dataclass(frozen=True)

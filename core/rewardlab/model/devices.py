@@ -8,6 +8,7 @@ import shutil
 import subprocess
 
 from rewardlab.processes import usable_cores
+from rewardlab.recipe import DEFAULT_MODELS
 
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL, and AMD, which torch also calls cuda
 
@@ -41,3 +42,7 @@ def device_in_brief() -> str:
             cards = subprocess.run(query, capture_output=True, text=True, timeout=3, check=True).stdout.splitlines()
             return f"{len(cards)} × {cards[0]}" if len(cards) > 1 else cards[0]
     return {"cuda": "a GPU", "mps": "an Apple GPU", "cpu": f"a CPU with {usable_cores()} cores"}[device]
+
+
+def default_model(device: str = "auto") -> str:
+    return DEFAULT_MODELS[likely_device(device)]

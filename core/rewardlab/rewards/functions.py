@@ -126,8 +126,14 @@ class Function:
         return then(self._bound(given), functools.partial(self._numbers, count=len(group)))
 
     def _state(self, progress: Progress) -> Any:
-        epoch = progress.done / max(progress.steps, 1)
-        return self.trainer_state(global_step=progress.done, max_steps=progress.steps, epoch=epoch, num_train_epochs=1)
+        return self.trainer_state(
+            global_step=progress.done,
+            max_steps=progress.steps,
+            epoch=progress.done / max(progress.steps, 1),
+            num_train_epochs=1,
+            logging_steps=1,
+            log_history=list(map(dict, progress.log_history)),
+        )
 
     def _of_the_row(self, task: RewardInput) -> dict[str, Any]:
         """Give the columns, and the answer under whichever of its usual names the function asks for."""

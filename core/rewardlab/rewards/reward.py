@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from rewardlab.envs.contract import Message, Progress
+from rewardlab.envs.contract import AT_THE_END, Message, Progress
 from rewardlab.rewards.answers import answer_text
 from rewardlab.tables.rows import Row
 from rewardlab.user_code.worker import Failure
 
-AT_THE_END = Progress(1, 1)
 STAND_IN_VOCABULARY = 2**31
 
 

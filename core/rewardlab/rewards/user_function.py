@@ -21,6 +21,7 @@ class FunctionInfo:
     use: ColumnUse = field(default_factory=ColumnUse)
     needed_columns: tuple[str, ...] = ()
     reads_token_ids: bool = False
+    reads_log_history: bool = False
     is_the_environments: bool = False  # it is the `get_reward` of the tools' class
 
 

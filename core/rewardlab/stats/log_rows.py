@@ -7,14 +7,34 @@ from rewardlab.episode import Episode, replies
 from rewardlab.stats.comparison import intervals, summarise
 from rewardlab.stats.scores import REWARD, SUCCESS, mean_or_none, scores_of, worst_reward
 from rewardlab.stats.tasks import Tasks
-from rewardlab.store.folder import RunRecord
-from rewardlab.store.logs import LogRow
+from rewardlab.store.folder import TRAINING_LOG, RunFolder, RunRecord
+from rewardlab.store.logs import LogRow, read_rows, to_number
 
 TRAINING_COLUMNS = (
     *("step", "epoch", "loss", "reward", "reward_std", "kl", "grad_norm", "learning_rate", "wall_time_s"),
     *("entropy", "equal_reward_groups", "tokens", "rollout_s", "update_s", "lost_episodes"),
     *("clip_fraction", "kl_to_start", "mean_reply_tokens", "max_reply_tokens", "cut_replies", "resampled_groups"),
 )
+
+_IN_TRL = {
+    name: name for name in ("epoch", "loss", "reward", "reward_std", "grad_norm", "learning_rate", "entropy")
+} | {
+    "kl_to_start": "kl",
+    "equal_reward_groups": "frac_reward_zero_std",
+    "clip_fraction": "clip_ratio/region_mean",
+    "mean_reply_tokens": "completions/mean_length",
+    "max_reply_tokens": "completions/max_length",
+    "cut_replies": "completions/clipped_ratio",
+}
+
+
+def log_history(folder: RunFolder) -> list[dict[str, float]]:
+    """Give training_log.csv as TRL's `TrainerState` holds its own log."""
+    history = []
+    for row in read_rows(folder / TRAINING_LOG):
+        cells = {theirs: to_number(row.get(ours)) for ours, theirs in _IN_TRL.items()}
+        history.append({name: cell for name, cell in cells.items() if cell is not None} | {"step": int(row["step"])})
+    return history
 
 
 def _played(episodes: Iterable[Episode]) -> list[Episode]:

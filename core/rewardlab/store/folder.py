@@ -15,6 +15,7 @@ from rewardlab.envs.tasks.task_set import ABOUT, ROWS
 from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json, write_json
 from rewardlab.secret_options import PLACEHOLDER, hidden, secrets_in
+from rewardlab.seeds import Split
 from rewardlab.store.changes import finish_change
 from rewardlab.store.players import PLAYERS
 from rewardlab.store.upgrade import upgraded_record
@@ -110,6 +111,7 @@ class RunRecord(BaseModel):
     env_seeded: bool = True  # whether a seed fixes the task, so that episodes can be paired
     env_fingerprint: str | None = None
     ranking_terms: list[str] = Field(default_factory=list)  # which count in training, and in no evaluation
+    too_long: dict[Split, list[int]] = Field(default_factory=dict)  # rows that are left out, where it stores none
     training_rates: dict[str, str] = Field(default_factory=dict)
     evaluation_rates: dict[str, str] = Field(default_factory=dict)
     model_id: str | None = None

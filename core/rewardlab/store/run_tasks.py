@@ -15,6 +15,7 @@ from rewardlab.envs.tasks.task_options import TaskOptions, read_tasks
 from rewardlab.envs.tasks.task_set import ABOUT, Task, TaskSet
 from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json
+from rewardlab.seeds import Split
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.logs import read_rows
@@ -60,7 +61,14 @@ def _settings(folder: RunFolder, config: Mapping[str, Any] | None) -> TaskConfig
 def env_of(folder: RunFolder, config: Mapping[str, Any] | None = None) -> EnvFactory:
     """It runs whatever code the settings name, so the caller must trust them. `config` replaces the record's."""
     settings = _settings(folder, config)
-    return env_for(settings, stored_tasks(folder) if settings.tasks or settings.eval_tasks else None)
+    if settings.tasks or settings.eval_tasks:
+        return env_for(settings, stored_tasks(folder))
+    return env_without(settings, folder.record().too_long)
+
+
+def env_without(source: TaskConfig, too_long: Mapping[Split, list[int]]) -> EnvFactory:
+    tasks = tasks_of(make_env := env_for(source))
+    return env_for(source, tasks.without(too_long)) if tasks and too_long else make_env
 
 
 def changed_file(folder: RunFolder, config: Mapping[str, Any] | None = None) -> str | None:

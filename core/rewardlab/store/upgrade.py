@@ -9,7 +9,6 @@ from typing import Any
 
 from rewardlab.chat.reasoning import strip_reasoning
 from rewardlab.chat.replies import ReplyReader
-from rewardlab.config import TASKS
 from rewardlab.envs.adapters.openenv.adapter import CUT_OBSERVATIONS
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.envs.registry import is_built_in, splits_rows
@@ -40,7 +39,7 @@ def upgraded_record(stored: dict[str, Any]) -> dict[str, Any]:
     if "split_version" not in stored and splits_rows(config.get("env")):
         # As an option, the first rule of splitting goes wherever the run's settings go.
         config = config | {"options": {**config.get("options", {}), "split_version": 1}}
-    if "rewards_version" not in stored and config.get("env") == TASKS:
+    if "rewards_version" not in stored and splits_rows(config.get("env")):
         config = config | {"options": {**config.get("options", {}), "rewards_version": 1}}
     first_rules = {"rules": 1, "keeps_checkpoint": "best"} if stored.get("rules", 1) == 1 else {}
     return stored | first_rules | {"config": config}

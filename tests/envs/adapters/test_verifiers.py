@@ -1,9 +1,11 @@
+import re
 import signal
 
 import pytest
 
 from rewardlab import RewardLabError, play_episode, seeds
 from rewardlab.chat.call_syntax import tagged_call
+from rewardlab.envs.contract import AT_THE_START
 from rewardlab.envs.registry import env_factory
 from rewardlab.rollout.loop import first_observation, play
 from rewardlab.rollout.policies.function import FunctionPolicy
@@ -15,7 +17,8 @@ import verifiers as vf
 from datasets import Dataset
 
 def rows(start, count):
-    return Dataset.from_list([{"question": f"Double {n}.", "answer": str(2 * n)} for n in range(start, start + count)])
+    asked = {n: f"Double {n}." + " Go on." * 9000 * (n == 7) for n in range(start, start + count)}
+    return Dataset.from_list([{"question": question, "answer": str(2 * n)} for n, question in asked.items()])
 
 def double(number: int) -> int:
     \"\"\"Double a number.\"\"\"
@@ -66,8 +69,9 @@ def test_its_own_loop_calls_the_tools(env):
     assert [step.done for step in stuck.steps] == [False, False, True] and "'x'" in stuck.steps[1].prompt
 
 
-def test_it_trains_and_verifies(env, cli, train):
+def test_it_trains_without_a_prompt_that_is_too_long_and_verifies(env, cli, train):
     run, _ = train("--env", env, "--option", "with_tools=true", warm_start="none", steps=1, max_tokens=40)
+    assert re.search(r"too long for the model: 1 prompt \(.*row 8\)", (run / "worker.log").read_text())
     assert cli("verify", run.path, "--env", env, "--json").json.items() >= {"ok": True, "replayed": True}.items()
 
 
@@ -144,16 +148,21 @@ def test_each_member_of_a_group_has_its_own_tools_and_rubric_which_sees_a_whole_
     make_env = env_factory("verifiers:" + saved(GROUP, "group.py"))
     seed_of = {first_observation(make_env, seed).text: seed for seed in range(2)}
 
-    def played(word, *replies):
+    def played(word, *replies, progress=AT_THE_START):
         left, seeds = iter(replies), [seed_of[f"Say {word}."]] * len(replies)
-        return [
-            each.episode
-            for each in play(make_env, FunctionPolicy(lambda _: next(left)), seeds, group_size=len(replies))
-        ]
+        policy = FunctionPolicy(lambda _: next(left))
+        return [each.episode for each in play(make_env, policy, seeds, group_size=len(replies), progress=progress)]
 
     ups, (down,) = played("up", "up", "up", "no"), played("down", "down")
     assert sorted(each.total_reward for each in ups) == [1, 1.5, 1.5] and "Shout it." not in ups[0].steps[0].prompt
     assert down.total_reward == 3 and "Shout it." in down.steps[0].prompt
+    evaluated = [played("up", reply, progress=None)[0] for reply in ("up", "no")]
+    assert [(each.steps[0].reward_terms, each.success) for each in evaluated] == [({"right": 1}, True), ({}, False)]
+    assert "rarest ranks the replies" in make_env.spec.adaptation.cautions[-1]
+    assert {(each.kind, each.score) for each in make_env.spec.adaptation.trials} >= {
+        ("own answer", 3),
+        ("another answer", 0),
+    }
 
 
 def test_a_task_set_is_played_with_its_tools_and_scored_by_its_own_rewards(saved, say):
@@ -162,3 +171,45 @@ def test_a_task_set_is_played_with_its_tools_and_scored_by_its_own_rewards(saved
     episode = say(make_env, tagged_call("maths_double", {"number": number}), str(2 * number))
     assert episode.success and episode.steps[1].reward_terms == {"right": 2, "uses": -0.5}
     assert sum(make_env.tasks.info.counts.values()) == 20 and not say(make_env, "none").success
+
+
+OWN_ENV = """
+import verifiers.v1 as vf
+
+class Data(vf.TaskData):
+    words: list[str]
+
+class Echoing(vf.Task[Data]):
+    @vf.reward()
+    async def echoed(self, trace: vf.Trace) -> float:
+        return [each.content for each in trace.assistant_messages] == self.data.words
+
+class Seats(vf.EnvConfig):
+    parrot: vf.AgentConfig = vf.AgentConfig()
+
+class Caller(vf.Env[Seats]):
+    async def run(self, task, agents):
+        async with agents.parrot.interaction(task) as talk:
+            for word in task.data.words:
+                if (await talk.turn(f"Say {word}")).last_reply != word:
+                    break
+        talk.trace.record_reward("turns", talk.trace.num_turns, 0.1)
+
+    async def finalize(self, task, episode):
+        episode.traces[0].record_reward("finished", 1, 0.01)
+
+class Echoings(vf.Taskset[Echoing, vf.TasksetConfig]):
+    def load(self):
+        return [Echoing(Data(idx=n, prompt=None, words=[f"a{n}", f"b{n}"]), self.config.task) for n in range(20)]
+"""
+
+
+def test_a_task_sets_own_env_leads_the_conversation(saved, say):
+    make_env = env_factory("verifiers:" + saved(OWN_ENV, "echoings.py"))
+    first = first_observation(make_env, 0).text.removeprefix("Say ")
+    episode = say(make_env, first, first.replace("a", "b"))
+    assert episode.success and episode.steps[1].reward_terms == {"echoed": 1, "turns": 0.2, "finished": 0.01}
+    assert say(make_env, "no").total_reward == 0.11 and sum(make_env.tasks.info.counts.values()) == 20
+    two_seats = OWN_ENV.replace("    parrot:", "    judge: vf.AgentConfig = vf.AgentConfig()\n    parrot:")
+    with pytest.raises(RewardLabError, match=r"several agents \(judge, parrot\)"):
+        env_factory("verifiers:" + saved(two_seats, "two.py"))

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from rewardlab import load_episodes
+from rewardlab.envs.tasks.proof import MOST_CALLS
 from rewardlab.experiment import training_run
 from rewardlab.experiment.early_stopping import Pace
 from rewardlab.store.folder import RunFolder
@@ -106,10 +107,11 @@ def test_every_command_that_takes_an_environment_takes_tasks(cli, saved):
 
 
 @pytest.mark.long
-def test_a_run_says_its_calls_and_spends_under_a_fifth_of_them_on_searches(train, saved, tmp_path):
+@pytest.mark.parametrize(("steps", "final"), [(4, 40), (1, 2)])
+def test_a_run_says_its_calls_and_spends_under_a_fifth_of_them_on_searches(train, saved, tmp_path, steps, final):
     log = tmp_path / "calls"
     reward = saved(f"def f(reply): return open({str(log)!r}, 'a').write('.') * len(reply)", "f.py")
-    sizes = {"steps": 4, "tasks_per_step": 4, "group_size": 4, "eval_episodes": 40, "max_tokens": 3}
+    sizes = {"steps": steps, "tasks_per_step": 4, "group_size": 4, "eval_episodes": final, "max_tokens": 3}
     run, _ = train(
         "--tasks", saved([{"prompt": f"Q{n}?"} for n in range(200)]), "--reward", reward, warm_start="none", **sizes
     )
@@ -117,7 +119,8 @@ def test_a_run_says_its_calls_and_spends_under_a_fifth_of_them_on_searches(train
         len(load_episodes(file)) for pattern in ("*_eval.jsonl", "*_episodes.jsonl") for file in run.path.glob(pattern)
     )
     promised = int(re.search(r"up to (\d+) calls to f", (run / "worker.log").read_text())[1])
-    assert 0.8 * (calls := len(log.read_text())) < recorded < calls <= promised < 1.2 * calls
+    assert recorded < (calls := len(log.read_text())) <= promised < calls + MOST_CALLS + calls / 5
+    assert calls - recorded - MOST_CALLS < calls / 5
 
 
 @pytest.mark.long

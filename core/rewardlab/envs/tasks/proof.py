@@ -49,7 +49,7 @@ class _Case:
     task: RewardInput
 
 
-def _cases(samples: Sequence[Sample], rows: int) -> Iterator[_Case]:
+def cases_of(samples: Sequence[Sample], rows: int) -> Iterator[_Case]:
     """Give each row its own answer and another row's, and the first a reply with none."""
 
     def case(sample: Sample, kind: Kind, reply: str) -> _Case:
@@ -73,7 +73,14 @@ def _value(score: Score) -> float | None:
     return total(score)
 
 
-def _trials(name: str, cases: Sequence[_Case], scores: Sequence[Score]) -> tuple[Trial, ...]:
+def differ(first: Score, second: Score) -> bool:
+    one, other = _value(first), _value(second)
+    if one is None or other is None:
+        return isinstance(second, Failure) or one != other
+    return abs(one - other) > max(RANKING_SHARE * max(abs(one), abs(other)), 1e-4)
+
+
+def trials_of(name: str, cases: Sequence[_Case], scores: Sequence[Score]) -> tuple[Trial, ...]:
     shown = list(dict.fromkeys(case.place for case in cases))[:SHOWN_ROWS]
     trials = []
     for case, score in zip(cases, scores, strict=True):
@@ -108,7 +115,7 @@ def require_gradable(reward: Reward, tasks: TaskSet) -> None:
 def prove_built_in(reward: Reward, samples: Sequence[Sample]) -> Proof:
     """One that does not pay a row's own answer is refused."""
     samples = [replace(each, own=reward.own_reply(each.task)) for each in samples]
-    cases = list(_cases(samples, reward.rows_to_try))
+    cases = list(cases_of(samples, reward.rows_to_try))
     if isinstance(reward, UnitTests):  # tests that pass with no code pay any reply
         empty = [_Case(each.place, "no answer", each.task.with_reply("pass")) for each in samples[: reward.rows_to_try]]
         cases = sorted([each for each in cases if each.kind == "own answer"] + empty, key=lambda each: each.place)
@@ -121,7 +128,7 @@ def prove_built_in(reward: Reward, samples: Sequence[Sample]) -> Proof:
         if isinstance(reward, UnitTests) and case.kind == "no answer" and _value(score):
             raise RewardLabError(f"The tests of {case.place} pass with no code at all, so they would pay any reply.")
     _require_a_score(reward, cases, scores)
-    return Proof(_trials(reward.name, cases, scores))
+    return Proof(trials_of(reward.name, cases, scores))
 
 
 def _require_a_score(reward: Reward, cases: Sequence[_Case], scores: Sequence[Score], advice: str = "") -> None:
@@ -133,7 +140,7 @@ def _require_a_score(reward: Reward, cases: Sequence[_Case], scores: Sequence[Sc
 
 def prove_function(reward: UserFunction, samples: Sequence[Sample], named_columns: frozenset[str]) -> Proof:
     """A function may want a format of its own, so it is refused only if it fails on every reply."""
-    cases = list(_cases(samples, reward.rows_to_try))
+    cases = list(cases_of(samples, reward.rows_to_try))
     first_row = [case for case in cases if case.place == cases[0].place]
     if reward.form is None:
         wanted = reward.start("form_wanted", [cases[0].task]).result()
@@ -146,12 +153,12 @@ def prove_function(reward: UserFunction, samples: Sequence[Sample], named_column
     repeats = not sound or repr(reward.alone([sound[0][0]])) == repr([sound[0][1]])
     in_group = _scores_if_ranking(reward, first_row, scores) if repeats and reward.info.is_batched else None
     if in_group:
-        return Proof(_trials(reward.name, first_row, in_group), form=reward.form, ranks=True)
+        return Proof(trials_of(reward.name, first_row, in_group), form=reward.form, ranks=True)
     had_chats = reward.form == "chat" or (reward.form is None and cases[0].task.prompt_text is None)
     other = "text" if had_chats else "chat"
     advice = f"If it expects each completion as {other}, add {option(f'completions={other}')}."
     _require_a_score(reward, cases, scores, advice if reward.info.is_batched else "")
-    trials = _trials(reward.name, cases, scores)
+    trials = trials_of(reward.name, cases, scores)
     also_reads = _unnamed_columns_read(reward, sound[:2], repeats, named_columns)
     return Proof(trials, tuple(_cautions(reward, trials)), reward.form, False, repeats, also_reads)
 
@@ -162,12 +169,6 @@ def _scores_if_ranking(reward: UserFunction, cases: Sequence[_Case], alone: Sequ
     def together(tasks: Sequence[RewardInput]) -> list[Score] | None:
         found = reward.start("score", [*tasks, cases[0].task], len(tasks)).result()
         return None if isinstance(found, Failure) else found[:-1]
-
-    def differ(first: Score, second: Score) -> bool:
-        one, other = _value(first), _value(second)
-        if one is None or other is None:
-            return isinstance(second, Failure) or one != other
-        return abs(one - other) > max(RANKING_SHARE * max(abs(one), abs(other)), 1e-4)
 
     tasks = [case.task for case in cases]
     if any(isinstance(score, Failure) and score.is_stuck for score in alone) or not (scores := together(tasks)):

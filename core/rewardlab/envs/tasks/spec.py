@@ -36,13 +36,17 @@ def _cautions(rewards: Sequence[Reward], proofs: Sequence[Proof], ranking: Seque
     for reward, proof in zip(rewards, proofs, strict=False):
         yield from proof.cautions
         if not proof.repeats:
-            yield f"{reward.name} gives one reply different rewards, so nothing is paired or replayed."
+            yield f"{reward.name} gives one reply different rewards, so verify cannot confirm them."
     if ranking:
-        nothing = " With no other reward, there is nothing to judge by." if len(ranking) == len(rewards) else ""
-        yield (
-            f"{' and '.join(ranking)} ranks the replies of a group, and says nothing about one reply. It counts in "
-            f"training, and the verdict leaves it out.{nothing}"
-        )
+        yield ranking_caution(ranking, are_all=len(ranking) == len(rewards))
+
+
+def ranking_caution(terms: Sequence[str], *, are_all: bool) -> str:
+    nothing = " With no other reward, there is nothing to judge by." if are_all else ""
+    return (
+        f"{' and '.join(terms)} ranks the replies of a group, and says nothing about one reply. It counts in "
+        f"training, and the verdict leaves it out.{nothing}"
+    )
 
 
 def _all_tools(code: CodeInfo) -> tuple[Tool, ...]:
@@ -67,6 +71,8 @@ def task_spec(
             f"To free it, add {option('choices=no')}."
         )
     ranking = tuple(reward.name for reward in rewards if reward.ranks and options.rewards_version > 1)
+    repeats = options.seeded or all(each.repeats for each in proofs)
+    functions = [each.info for each in rewards if isinstance(each, UserFunction)]
     longest_answer = info.longest_answer if info else 0
     adaptation = Adaptation(
         tools,
@@ -76,9 +82,10 @@ def task_spec(
         trials=tuple(trial for proof in proofs for trial in proof.trials),
         costly_rewards=tuple(reward.name for reward in rewards if reward.is_costly),
         ranking_rewards=ranking,
-        has_judge=any(reward.may_vary for reward in rewards),
+        is_noisy=options.seeded is False or any(each.may_vary for each in rewards) or not repeats,
         runs_in_workers=True,
-        reads_token_ids=any(each.info.reads_token_ids for each in rewards if isinstance(each, UserFunction)),
+        reads_token_ids=any(each.reads_token_ids for each in functions),
+        reads_log_history=any(each.reads_log_history for each in functions),
         untrainable=too_few(info) if info else None,
         cautions=(*(task_cautions(info) if info else ()), *_cautions(rewards, proofs, ranking)),
         remarks=tuple(remarks),
@@ -97,7 +104,7 @@ def task_spec(
         is_final=lambda action: action.get("tool_name") == adaptation.reply_tool,
         needs_history=bool(tools),
         expert=give_answer if has_expert else None,
-        seeded=all(each.repeats for each in proofs) if options.seeded is None else options.seeded,
+        seeded=bool(info) or options.seeded is not False,  # a row is the same task, whatever its reward does
         replay_tolerance=sum(abs(setup.grading.weights.get(each.name, 1)) * each.tolerance for each in rewards) or 1e-6,
         threads=AWAITED_AT_ONCE if setup.code.tools else 1,
         text_field=None if tools else TEXT,

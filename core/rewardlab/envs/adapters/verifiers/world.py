@@ -1,7 +1,7 @@
 """A verifiers environment as it lives in a worker, whichever of the library's two kinds it is."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from rewardlab.chat.call_syntax import Call
@@ -31,6 +31,10 @@ class Scored:
     terms: dict[str, float] = field(default_factory=dict)
     scores: dict[str, Any] = field(default_factory=dict)  # unweighted, with the metrics and the total as "reward"
     error: str | None = None
+
+    def without(self, names: Collection[str]) -> "Scored":
+        terms = {name: value for name, value in self.terms.items() if name not in names}
+        return replace(self, terms=terms, scores=self.scores | {"reward": sum(terms.values())})
 
 
 class Play(Protocol):
