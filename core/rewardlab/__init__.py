@@ -9,7 +9,7 @@ import random
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rewardlab.api import Run, collect, compare, load, train
+    from rewardlab.api import Run, collect, compare, load, sweep, train
     from rewardlab.envs.contract import Env, EnvSpec, Observation, Result, Transition
     from rewardlab.episode import Episode, Step, load_episodes, save_episodes
     from rewardlab.errors import RewardLabError
@@ -33,6 +33,7 @@ __all__ = [
     "load_episodes",
     "play_episode",
     "save_episodes",
+    "sweep",
     "train",
 ]
 __version__ = "0.1.0"

@@ -18,12 +18,15 @@ from rewardlab.experiment.feasibility import require_feasible
 from rewardlab.experiment.long_prompts import without_long_prompts
 from rewardlab.experiment.preparation import prepare_collection, prepare_repeats, prepare_training
 from rewardlab.experiment.reward_calls import calls_sentence
+from rewardlab.experiment.sweeps.folder import find_sweep
+from rewardlab.experiment.sweeps.grid import make_grid
+from rewardlab.experiment.sweeps.ranking import rank
 from rewardlab.experiment.traits import find_recipe
 from rewardlab.hub import push
 from rewardlab.hub.transport import time_limits
-from rewardlab.model.devices import likely_device
+from rewardlab.model.devices import default_model
 from rewardlab.processes import launched_processes
-from rewardlab.recipe import DEFAULT_MODELS, PRESETS, Setting, preset_name
+from rewardlab.recipe import PRESETS, Setting, preset_name
 from rewardlab.report import headline
 from rewardlab.report.overview import collection_summary
 from rewardlab.report.repeats import Spread, write_repeats_report
@@ -38,6 +41,7 @@ from rewardlab.workers.caller import as_a_guest
 from rewardlab.workers.control import stop_worker
 from rewardlab.workers.display import Display
 from rewardlab.workers.launch import Launch
+from rewardlab.workers.sweeps import begin_sweep, resume_sweep
 
 StrPath = str | os.PathLike[str]
 
@@ -115,6 +119,12 @@ class Run:
             launch.resume(self._folder, named, steps)
         return Run(self.path, {**self._given, **_task_of(flags)})
 
+    def again(self, **flags: Any) -> "Run":
+        """Do a new run with this one's settings. The `flags` are those of `resume`."""
+        launch = _launch(flags)
+        with self._naming_its_task(flags) as named:
+            return Run(launch.again(self._folder, named).path, {**self._given, **_task_of(flags)})
+
     def stop(self, token: str | None = None) -> None:
         with as_a_guest():
             stop_worker(self._folder, token)
@@ -178,6 +188,25 @@ class Repeats:
         return self.spread.verdict if self.spread else None
 
 
+@dataclass(frozen=True)
+class Sweep:
+    """Runs that differ in some settings."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def runs(self) -> list[Run]:
+        return [Run(folder.path) for folder in find_sweep(str(self.path)).runs()]
+
+    @property
+    def ranking(self) -> dict[str, Any]:
+        """What `rewardlab sweep --json` prints."""
+        return rank(find_sweep(str(self.path)))
+
+
 @overload
 def train(tasks: Any = None, *, repeats: None = None, **flags: Any) -> Run: ...
 @overload
@@ -229,6 +258,24 @@ def collect(tasks: Any = None, **flags: Any) -> Run:
     return Run(folder.path, _task_of(flags))
 
 
+def sweep(
+    tasks: Any = None, *, vary: Iterable[str] | None = None, resume: StrPath | None = None, **flags: Any
+) -> Sweep:
+    """Train every combination of the values in `vary`, each written `NAME=A,B`. The rest is as for `train`."""
+    if launched_processes() > 1:
+        raise RewardLabError("A sweep cannot run under a launcher. Start it alone: it uses every GPU of this machine.")
+    launch, flags["tasks"] = _launch(flags), tasks
+    own: dict[str, Any] = {name: flags.pop(name, None) for name in ("repeats", "preset", "out")} | {"vary": vary}
+    with _call(flags) as given:
+        if resume:
+            named = given | {name: value for name, value in own.items() if value}
+            return Sweep(resume_sweep(launch, find_sweep(os.fspath(resume)), named).path)
+        preset, lines = preset_name(own["preset"] or "default"), [vary] if isinstance(vary, str) else vary or []
+        with time_limits():
+            grid = make_grid(given, lines, own["repeats"] or 1, preset, device=launch.device)
+        return Sweep(begin_sweep(launch, grid, _out(own), PRESETS[preset].gpu_memory_gb).path)
+
+
 def load(run: StrPath, **task: Any) -> Run:
     """Open a run by its folder or its name. A `reward`, `tools`, `env` or `tasks` given here serves its methods."""
     TaskConfig.require_known(task)
@@ -248,7 +295,7 @@ def check(model: str | None = None, thinking: int | None = None, **task: Any) ->
     tries_model = (model or "").strip().lower() != "none"
     with _call(task) as given:
         make_env = env_for(TaskConfig.parse(given))
-        reader = (model or DEFAULT_MODELS[likely_device()]) if tries_model else None
+        reader = (model or default_model()) if tries_model else None
         fitted = without_long_prompts(make_env, Settings.parse(given), reader)
         found = check_environment(fitted, (model or "") if tries_model else None, thinking)
         recipe = find_recipe(given | {"model": model if tries_model else None}) if found["ok"] else None

@@ -19,6 +19,14 @@ class RewardLabError(Exception):
         self.setting = setting
 
 
+class Unconfirmed(RewardLabError):
+    """Nothing was done, since the user has yet to agree. `yes=terms` agrees to these terms and to no others."""
+
+    def __init__(self, terms: str, advice: str, cost: str | None = None) -> None:
+        super().__init__(terms, advice)
+        self.terms, self.cost = terms, cost
+
+
 @contextlib.contextmanager
 def for_setting(setting: str) -> Iterator[None]:
     """Name the setting at fault in any error that does not name one yet."""

@@ -200,4 +200,5 @@ def test_uploads_come_back_after_the_disk_is_wiped(cli, stop_at, signed_in, tiny
     (restored,) = RunFolder(root / "a").record().config["reward"]
     assert "outside code" in cli("resume", "a").refusal
     assert cli("resume", "a", "--reward", restored).status == 0 == cli("verify", "a", "--reward", restored).status
-    assert prepare_again(RunFolder(root / "a")).record().env_id == RunFolder(root / "a").record().env_id
+    earlier = RunFolder(root / "a")
+    assert prepare_again(earlier, earlier.record().config, []).record().env_id == earlier.record().env_id

@@ -1,5 +1,6 @@
 """Asking an operator before money is spent or something is replaced."""
 
+import functools
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,12 +9,11 @@ from typing import Any
 
 import gradio as gr
 
-from rewardlab.errors import RewardLabError
-from rewardlab.hub.transport import time_limits
+from rewardlab.errors import RewardLabError, Unconfirmed
 from rewardlab.store.folder import RunFolder
+from rewardlab.store.status import read_status
 from rewardlab.ui.access import Access
-from rewardlab.ui.components import QUIET, Page, busy, failure, notice, render
-from rewardlab.workers.rented import order
+from rewardlab.ui.components import QUIET, busy, failure, notice, render
 
 LASTS_S = 900.0
 
@@ -65,28 +65,24 @@ class Confirmations:
 
         panel.select(answer, inputs, [panel, *outputs], api_visibility="undocumented", **QUIET)
 
+    def priced(self, start: Callable[[str], tuple[str, Any]], form: Sequence[Any]) -> tuple[str, Any]:
+        """Call `start` with the terms that are agreed to: none at first, and then any that it asks for."""
+
+        def attempt(terms: str) -> tuple[str, Any]:
+            try:
+                return start(terms)
+            except Unconfirmed as asked:
+                agreed = functools.partial(attempt, asked.terms)
+                return self.ask(asked.terms, f"Confirm: at most {asked.cost}", agreed, form), gr.skip()
+
+        return attempt("")
+
 
 def _typed(form: Sequence[Any]) -> list[Any]:
     return [cell or "" for cell in form]
 
 
-def ask_to_rent(
-    confirmations: Confirmations,
-    page: Page,
-    quote: order.Quote,
-    prepared: Callable[[], Sequence[RunFolder]],
-    form: Sequence[Any],
-    jobs: int = 1,
-) -> str:
-    """For a panel whose other output is the selected run."""
-
-    def rent() -> tuple[str, Any]:
-        with time_limits():
-            folders = prepared()
-        for folder in folders:
-            order.submit(folder, quote, jobs)
-        name = folders[0].name if jobs == 1 else folders[0].path.parent.name
-        said = f"Started {name} on {quote.offer.name}. It goes on if you close this page, or this app."
-        return notice(said), page.run_choices(folders[0].name)
-
-    return confirmations.ask(quote.terms(jobs), f"Confirm: at most {quote.most(jobs)}", rent, form)
+def started(name: str, run: RunFolder) -> str:
+    if job := read_status(run).job:
+        return notice(f"Started {name} on {job.hardware}. It goes on if you close this page, or this app.")
+    return notice(f"Started {name}. It goes on if you close this page.")

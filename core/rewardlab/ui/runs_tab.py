@@ -13,12 +13,11 @@ import gradio as gr
 
 from rewardlab import api
 from rewardlab.config import parse_options
-from rewardlab.errors import RewardLabError
+from rewardlab.envs.registry import outside_code
 from rewardlab.experiment.sweeps.folder import sweep_of
 from rewardlab.hub.client import account, hub, lend_token, require_token
 from rewardlab.hub.outgoing import shared_copy
 from rewardlab.hub.sync import sync_repo
-from rewardlab.hub.transport import time_limits
 from rewardlab.secret_options import PLACEHOLDER
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import read_status
@@ -35,18 +34,16 @@ from rewardlab.ui.components import (
     token_field,
     view,
 )
-from rewardlab.ui.confirm import Confirmations, ask_to_rent
+from rewardlab.ui.confirm import Confirmations, started
 from rewardlab.ui.run_views import RunViews
 from rewardlab.workers.control import (
     check_resumable,
     delete_run,
     deletion_question,
-    prepare_again,
-    start_worker,
 )
 from rewardlab.workers.rented import order
-from rewardlab.workers.sweeps import start_sweep_worker, untrusted_in
-from rewardlab.workers.trust import note_started, untrusted_code
+from rewardlab.workers.sweeps import untrusted_in
+from rewardlab.workers.trust import untrusted_code
 
 KEPT_ZIPS = 4
 _FIXES = {
@@ -55,6 +52,8 @@ _FIXES = {
     "secret_options": "Type it into “Secret options”, under Runs, as NAME=VALUE.",
 }
 
+_Start = Callable[[dict[str, Any]], tuple[str, Any]]  # from the API's flags to the message and the selected run
+
 
 class _Restarts:
     """Resume and Run again. `form` is the run, the hardware, the time limit, the token and the secret options."""
@@ -62,31 +61,18 @@ class _Restarts:
     def __init__(self, page: Page) -> None:
         self._page, self.confirmations = page, Confirmations(page.access, "Starting", _FIXES)
 
-    def _start(self, form: tuple[str, ...], prepared: Callable[[], RunFolder], said: str) -> Any:
+    def _started(self, start: _Start, foreign: list[str], form: tuple[str, ...]) -> Any:
+        """Ask first about code that nobody here has named, and then about any price."""
         run, on, time_limit, token, _ = form
-        earlier = self._page.sources.run(run)
-        job = read_status(earlier).job
-        if order.is_local(on := on or (job.hardware if job else "")):
-            with time_limits():
-                folder = prepared()
-            if sweep := sweep_of(folder):
-                start_sweep_worker(sweep)
-                said = "Resumed {run}, and the rest of its sweep."
-            else:
-                start_worker(folder)
-            return notice(said.format(new=folder.name, run=run)), self._page.run_choices(folder.name)
-        rental = order.Rental(on, time_limit or None, sync_repo()).resuming(earlier)
-        quote = order.quote(earlier.record().config, rental, token)
-        return ask_to_rent(self.confirmations, self._page, quote, lambda: [prepared()], form), gr.skip()
-
-    def _if_trusted(
-        self, foreign: list[str], form: tuple[str, ...], prepared: Callable[[], RunFolder], said: str
-    ) -> Any:
-        start = functools.partial(self._start, form, prepared, said)
+        job = read_status(self._page.sources.run(run)).job
+        on = on or (job.hardware if job else "local")
+        flags = {"on": on, "detach": True, "progress": False}
+        flags |= {} if order.is_local(on) else {"time_limit": time_limit or None, "token": token}
+        priced = functools.partial(self.confirmations.priced, lambda terms: start(flags | {"yes": terms}), form)
         if not foreign:
-            return start()
-        question = f"{form[0]} was not started here, and it runs outside code: {', '.join(foreign)}."
-        return self.confirmations.ask(question, "I trust that code", start, form), gr.skip()
+            return priced()
+        question = f"{run} was not started here, and it runs outside code: {', '.join(foreign)}."
+        return self.confirmations.ask(question, "I trust that code", priced, form), gr.skip()
 
     def _with_secrets(self, form: tuple[str, ...]) -> RunFolder:
         folder = self._page.sources.run(form[0])
@@ -100,26 +86,35 @@ class _Restarts:
         folder = self._with_secrets(form)
         others = untrusted_in(sweep) if (sweep := sweep_of(folder)) else []
         foreign = list(dict.fromkeys([*untrusted_code(folder), *others]))
+        check_resumable(folder, *foreign)
+        run = _with_its_code(folder)
 
-        def checked() -> RunFolder:
-            check_resumable(folder, *foreign)
-            return folder
+        def start(flags: dict[str, Any]) -> tuple[str, Any]:
+            if sweep and order.is_local(flags["on"]):
+                api.sweep(resume=sweep.path, reward=foreign, **flags)
+                return notice(f"Resumed {run.name}, and the rest of its sweep."), self._page.run_choices(run.name)
+            run.resume(**flags)
+            said = started(run.name, folder) if read_status(folder).job else notice(f"Resumed {run.name}.")
+            return said, self._page.run_choices(run.name)
 
-        checked()
-        return self._if_trusted(foreign, form, checked, "Resumed {run}.")
+        return self._started(start, foreign, form)
 
     def again(self, *form: str) -> Any:
         earlier = self._with_secrets(form)
-        if earlier.record().kind == "external":
-            raise RewardLabError(f"The run {earlier.name} belongs to another trainer. Run it again there.")
-        foreign = untrusted_code(earlier)
+        run = _with_its_code(earlier)
 
-        def prepared() -> RunFolder:
-            if foreign and set(untrusted_code(earlier)) <= set(foreign):
-                note_started(earlier)
-            return prepare_again(earlier)
+        def start(flags: dict[str, Any]) -> tuple[str, Any]:
+            new = RunFolder(run.again(**flags).path)
+            here = notice(f"Started {new.name}, with the settings of {run.name}.")
+            return started(new.name, new) if read_status(new).job else here, self._page.run_choices(new.name)
 
-        return self._if_trusted(foreign, form, prepared, "Started {new}, with the settings of {run}.")
+        return self._started(start, untrusted_code(earlier), form)
+
+
+def _with_its_code(folder: RunFolder) -> api.Run:
+    """Name the code that it has now. That is what the operator is asked about, whatever run.json says later."""
+    code = outside_code(folder.record().config) if untrusted_code(folder) else {}
+    return api.load(folder.path, **{name: each if name == "reward" else each[0] for name, each in code.items()})
 
 
 def build(page: Page, stop_button: gr.Button, resume_button: gr.Button, stop_message: gr.HTML) -> None:

@@ -83,13 +83,15 @@ def refuse_recorded_endpoint(record: RunRecord) -> None:
         raise RewardLabError("This collection used an endpoint. Start it again from the form or the terminal.")
 
 
-def prepare_again(earlier: RunFolder) -> RunFolder:
-    """A new run with an earlier one's settings."""
+def prepare_again(earlier: RunFolder, config: Mapping[str, Any], trusted: Sequence[str | None]) -> RunFolder:
+    """Claim a new run. `config` has an earlier one's settings, with its code where it now is."""
     record = earlier.record()
-    if record.kind == "external" or untrusted_code(earlier):
-        raise RewardLabError(f"The run {earlier.name} used outside code. Start it again from the form or the terminal.")
+    if record.kind == "external":
+        raise RewardLabError(f"The run {earlier.name} belongs to another trainer. Run it again there.")
+    if untrusted_code(earlier, trusted, config):
+        raise RewardLabError(f"This run uses outside code. If you trust it, add {unnamed_code(record.config, {})}")
     refuse_recorded_endpoint(record)
-    config = with_todays_graders(earlier.config_with_secrets())
+    config = with_todays_graders(config)
     if record.kind == "collect":
         return prepare_collection(CollectConfig.parse(config), None)
     settings = {name: Setting(entry.value, entry.reason) for name, entry in record.recipe.items()}

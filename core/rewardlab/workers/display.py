@@ -12,7 +12,7 @@ import rich.console
 import rich.progress
 import typer
 
-from rewardlab.errors import RewardLabError
+from rewardlab.errors import RewardLabError, Unconfirmed
 from rewardlab.labels import flag, surface
 from rewardlab.words import printable
 
@@ -30,11 +30,12 @@ class Display:
         if self.is_shown:
             print(printable(line), file=sys.stdout if _is_notebook() else sys.stderr)
 
-    def agree(self, terms: str, yes: bool) -> None:
+    def agree(self, terms: str, yes: bool | str, cost: str | None = None) -> None:
         """Return only if the user agrees to spend money, or to publish or replace something."""
         may_ask = surface() == "terminal" and sys.stdin.isatty()
+        yes = yes == terms if isinstance(yes, str) else yes
         if not (yes or may_ask):
-            raise RewardLabError(f"{terms} Nothing was done; add {flag('yes', True)} to agree.")
+            raise Unconfirmed(terms, f"Nothing was done; add {flag('yes', True)} to agree.", cost)
         self.say(terms)
         if not (yes or typer.confirm("Go on?", err=True)):
             raise RewardLabError("Nothing was done.")

@@ -1,10 +1,12 @@
 """Where a job is done: in this process, in a worker that outlives it, or on rented hardware."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rewardlab.envs.registry import with_named
 from rewardlab.errors import RewardLabError
 from rewardlab.hub.sync import checked_sync_repo, sync_repo
 from rewardlab.hub.transport import time_limits
@@ -13,14 +15,14 @@ from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import Status, read_status
 from rewardlab.user_code.objects import is_object
 from rewardlab.words import duration
-from rewardlab.workers.control import start_worker
+from rewardlab.workers.control import prepare_again, start_worker
 from rewardlab.workers.display import Bar, Display
 from rewardlab.workers.job import do_job
 from rewardlab.workers.progress import Progress
 from rewardlab.workers.rented.follow import Follower
-from rewardlab.workers.rented.order import Rental, is_local, quote, submit
+from rewardlab.workers.rented.order import Quote, Rental, is_local, quote, submit
 from rewardlab.workers.resuming import plan_resumption
-from rewardlab.workers.trust import code_names
+from rewardlab.workers.trust import code_names, trusted_among
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class Launch:
     send: Sequence[str] = ()
     requirements: str | Path | None = None
     sync: str | None = None
-    yes: bool = False
+    yes: bool | str = False  # or the very terms that were agreed to
+    token: str | None = field(default=None, repr=False)  # for renting
     detach: bool = False
     display: Display = field(default_factory=Display)
 
@@ -69,7 +72,7 @@ class Launch:
     ) -> list[RunFolder]:
         """Do the runs that `prepare` claims, up to the first that is interrupted."""
         rental = self.rental(gpu_memory_gb=gpu_memory_gb)
-        self._require_named_code(config, rental)
+        self.require_named_code(config, rental)
         if rental:
             self.follow(folders := self.send_jobs(config, rental, prepare, jobs))
             return folders
@@ -90,25 +93,32 @@ class Launch:
         rental = self.rental(status.job.hardware if status.job else None)
         with time_limits():
             resumption = plan_resumption(folder, named, steps, here=rental is None)
-        self._require_named_code(resumption.config, rental)
+        self.require_named_code(resumption.config, rental)
         if rental is None:
             sync_to = self.sync_target()
             resumption.apply()
             self._do_here(folder, sync_to)
             return None
-        agreed = quote(resumption.config, rental.resuming(folder))
-        self.display.agree(agreed.terms(), self.yes)
+        agreed = self._agreed(resumption.config, rental.resuming(folder), 1)
         with time_limits(), resumption.applied_unless_refused(agreed.repo):
             self.display.say(f"Sent {folder.path} to {submit(folder, agreed).url}")
         return self.follow([folder])
+
+    def again(self, earlier: RunFolder, named: Mapping[str, Any]) -> RunFolder:
+        """Begin a new run with an earlier one's settings and, unless `on` is given, its hardware."""
+        config, job = with_named(earlier.config_with_secrets(), named), read_status(earlier).job
+        prepare = functools.partial(prepare_again, earlier, config, trusted_among(named))
+        if rental := self.rental(job.hardware if job else None):
+            self.require_named_code(config, rental)
+            self.follow(folders := self.send_jobs(config, rental.resuming(earlier), lambda: [prepare()], 1))
+            return folders[0]
+        return self.start(config, lambda: [prepare()])[0]
 
     def send_jobs(
         self, config: Mapping[str, Any], rental: Rental, prepare: Callable[[], Iterable[RunFolder]], jobs: int
     ) -> list[RunFolder]:
         """Price the jobs, ask, and only then make their folders and send them."""
-        agreed = quote(config, rental)
-        self.display.agree(agreed.terms(jobs), self.yes)
-        folders = []
+        agreed, folders = self._agreed(config, rental, jobs), []
         with time_limits():
             for folder in prepare():
                 self.display.say(f"Sent {folder.path} to {submit(folder, agreed, jobs).url}")
@@ -136,6 +146,11 @@ class Launch:
                 stopped = f"The job was stopped. To go on: {_command('resume', folder)}"
                 raise RewardLabError(status.last_error or stopped)
 
+    def _agreed(self, config: Mapping[str, Any], rental: Rental, jobs: int) -> Quote:
+        priced = quote(config, rental, self.token)
+        self.display.agree(priced.terms(jobs), self.yes, priced.most(jobs))
+        return priced
+
     def _follow(self, folder: RunFolder) -> None:
         told: set[str] = set()
         with self.display.bar() as bar:
@@ -162,7 +177,7 @@ class Launch:
             return False
         return True
 
-    def _require_named_code(self, config: Mapping[str, Any], rental: Rental | None) -> None:
+    def require_named_code(self, config: Mapping[str, Any], rental: Rental | None) -> None:
         objects = list(filter(is_object, code_names(config)))
         if objects and (rental or self.detach or (config.get("processes") or 1) > 1):
             raise RewardLabError(

@@ -19,7 +19,7 @@ from rewardlab.store.folder import RunFolder, RunRecord
 from rewardlab.store.run_tasks import env_of, stored_tasks, tasks_of
 from rewardlab.store.status import read_status, sole_worker
 from rewardlab.workers.control import check_resumable, require_trust
-from rewardlab.workers.trust import note_started
+from rewardlab.workers.trust import note_started, trusted_among
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def plan_resumption(folder: RunFolder, named: Mapping[str, Any], steps: int | No
     """`named` says where its code and tasks now are. With `steps`, a finished run goes on to so many in all."""
     record, state = found = folder.record(), read_status(folder).state
     config = with_named(folder.config_with_secrets(), named)
-    trusted = [named.get("env"), named.get("tools"), *named.get("reward", ())]
+    trusted = trusted_among(named)
     is_extended_already = state != "finished" and record.extended_at and steps == config.get("steps")
     settings: RunConfig | CollectConfig
     if steps and not is_extended_already:
@@ -102,7 +102,7 @@ def plan_resumption(folder: RunFolder, named: Mapping[str, Any], steps: int | No
     )
     if state == "finished":
         assert isinstance(settings, RunConfig)
-        make_env = _from_its_file(folder, settings) if settings.tasks else env_for(settings)
+        make_env = _from_its_file(folder, settings) if settings.tasks else env_of(folder, config)
         require_no_env_drift(folder, make_env)
         return Resumption(folder, found, settings.model_dump(mode="json"), (settings, make_env))
     if named.keys() & {"tasks", "eval_tasks"}:

@@ -4,18 +4,23 @@ import contextlib
 import os
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from rewardlab.config import RunConfig, Settings
 from rewardlab.errors import RewardLabError
-from rewardlab.experiment.sweeps.folder import SWEEP, Sweep
+from rewardlab.experiment.sweeps.folder import SWEEP, Sweep, prepare_sweep
 from rewardlab.experiment.sweeps.grid import Grid
 from rewardlab.files import write_atomically
+from rewardlab.hub.transport import time_limits
+from rewardlab.labels import flag, surface
+from rewardlab.secret_options import revealed
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import Worker, read_status, sole_worker, status_as_written
 from rewardlab.workers.control import mark_queued, mark_stopped, start_process
+from rewardlab.workers.launch import Launch
 from rewardlab.workers.rented.bundle import gather
-from rewardlab.workers.trust import code_names, untrusted_code, was_started_here
+from rewardlab.workers.trust import code_names, trusted_among, untrusted_code, was_started_here
 
 IN_LINE = "Waiting for its turn in the sweep"
 _OF_TRAINING_ALONE = RunConfig.model_fields.keys() - Settings.model_fields.keys() - {"model", "eval_episodes"}
@@ -103,3 +108,58 @@ def revive_sweeps(root: Path) -> None:
             died = any(status.active and status.worker for status in map(status_as_written, waiting))
             if died and all(map(was_started_here, waiting)):
                 start_sweep_worker(sweep)
+
+
+def begin_sweep(launch: Launch, grid: Grid, out: Path | None, gpu_memory_gb: int | None) -> Sweep:
+    launch.require_named_code(first := grid.configs[0].model_dump(), rental := launch.rental(None, gpu_memory_gb))
+    if rental:
+        require_same_files(grid)
+        sent = launch.send_jobs(first, rental, lambda: prepare_sweep(grid, out, here=False).runs(), grid.run_count)
+        return _followed(launch, Sweep.at(sent[0].path.parent))
+    sync_to = launch.sync_target()
+    with time_limits():
+        sweep = prepare_sweep(grid, out)
+    return _done_here(launch, sweep, sync_to)
+
+
+def resume_sweep(launch: Launch, sweep: Sweep, named: Mapping[str, Any]) -> Sweep:
+    """`named` holds the code that the user trusts, and secret options."""
+    if others := named.keys() - {"env", "reward", "tools", "options"}:
+        raise RewardLabError(f"A sweep resumes with its own settings. Leave out {flag(min(others))}.")
+    if foreign := untrusted_in(sweep, trusted_among(named)):
+        flags = f"{flag('env')}, {flag('reward')} or {flag('tools')}"
+        raise RewardLabError(f"This sweep uses outside code. If you trust it, name it with {flags}: {foreign[0]}")
+    for run in (waiting := left_to_do(sweep)):
+        run.give_secrets(named.get("options", {}))
+        revealed(run.config_with_secrets().get("options", {}))
+    if not (rental := launch.rental()):
+        return _done_here(launch, sweep, launch.sync_target())
+    if waiting:
+        launch.send_jobs(waiting[0].record().config, rental.resuming(waiting[0]), lambda: waiting, len(waiting))
+    return _followed(launch, sweep)
+
+
+def _done_here(launch: Launch, sweep: Sweep, sync_to: str | None) -> Sweep:
+    if left_to_do(sweep) and launch.detach:
+        start_sweep_worker(sweep)
+    elif left_to_do(sweep):
+        launch.display.say(f"Writing to {sweep.path}")
+        try:
+            do_sweep(sweep, lambda run: launch.work(run, sync_to, queue=True), launch.display.say)
+        except KeyboardInterrupt:
+            command = "sweep with" if surface() == "python" else "rewardlab sweep"
+            launch.display.say(f"Stopped. To go on: {command} {flag('resume', str(sweep.path))}")
+            return sweep
+    return _followed(launch, sweep)
+
+
+def _followed(launch: Launch, sweep: Sweep) -> Sweep:
+    """Follow its jobs, until one is interrupted."""
+    for run in (run for run in sweep.runs() if not launch.detach and read_status(run).is_away):
+        try:
+            launch.follow([run])
+        except RewardLabError as error:
+            launch.display.say(f"{run.name} failed: {error}")
+        if read_status(run).is_away:
+            break
+    return sweep

@@ -20,6 +20,11 @@ def code_names(
     return [name for setting, names in outside_code(config).items() if setting in settings for name in names]
 
 
+def trusted_among(named: Mapping[str, Any]) -> list[str | None]:
+    """Give the code in settings that the user has just named."""
+    return [named.get("env"), named.get("tools"), *named.get("reward", ())]
+
+
 def _file(name: str) -> Path | None:
     return Path(os.path.realpath(os.path.expanduser(file))) if (file := file_named(name)) else None  # noqa: PTH111
 

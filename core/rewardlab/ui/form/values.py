@@ -152,10 +152,10 @@ class FormValues:
     def _job(self, given: Mapping[str, Any], reads_model: bool) -> Job:
         how: dict[str, Any] = {"device": Launch(self.texts.get("on")).device, "reads_model": reads_model}
         if self.job == "sweep":
-            return make_grid(given, self.lines("vary"), self._repeats(), self.preset, **how)
+            return make_grid(given, self.lines("vary"), self.repeats(), self.preset, **how)
         return CollectConfig.parse(given) if self.job == "collect" else find_recipe(given, self.preset, **how)
 
-    def _repeats(self) -> int:
+    def repeats(self) -> int:
         text = self.texts.get("repeats", "1")
         if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= MAX_RUNS):
             with for_setting("repeats"):
@@ -164,6 +164,11 @@ class FormValues:
 
     def given(self) -> dict[str, Any]:
         return self._values() | self.source()
+
+    def where(self) -> dict[str, Any]:
+        """The flags for renting."""
+        named = {name: self.texts.get(name) for name in ("on", "time_limit", "requirements", "token")}
+        return {} if self.is_local else named | {"send": self.lines("send")}
 
     def meaning(self) -> Job:
         """It runs the code that the form names, but asks the Hub for no model."""
@@ -192,7 +197,7 @@ class FormValues:
         setting = getattr(error, "setting", None) or ""
         return "example" if self.kind == "example" and setting in ("env", *TASK_SETTINGS) else setting
 
-    def checked(self, root: Path) -> Job:
+    def check(self, root: Path) -> None:
         """Each check goes on with the values that passed the ones before, so that all faults are told at once."""
         found = _bad_values(self._settings, values := self._values())
         values = {name: value for name, value in values.items() if name not in found}
@@ -219,7 +224,7 @@ class FormValues:
             found.setdefault(self.field_for(obstacle), str(obstacle))
         if self.job == "sweep":
             with noting():
-                self._repeats()
+                self.repeats()
         with noting():
             config = self._parsed(given := values | self.task())
             spec = spec_of(env_for(config))
@@ -228,7 +233,6 @@ class FormValues:
                     if getattr(config, name, None) == "expert":
                         expert_policy(spec)
             if "model" not in found:
-                job = self._job(given, reads_model=True)
+                self._job(given, reads_model=True)
         if found:
             raise Problems(found)
-        return job
