@@ -15,22 +15,27 @@ from support.files import write_lines
 
 WRAPPERS = ROOT / "tests" / "support" / "wrappers.py"
 TEXT = {"warm_start": "none", "learning_rate": 2e-4, "updates_per_step": 2}
-CHOICE = {"warm_start": "none", "learning_rate": 2e-4, "entropy_bonus": 0.3}
+CHOICE = {"warm_start": "none", "learning_rate": 1e-3, "tasks_per_step": 16, "group_size": 32, "updates_per_step": 2}
+FIELDS = CHOICE | {"tasks_per_step": 12, "group_size": 12, "updates_per_step": 3}
 SMALLER = {"tasks_per_step": 4, "group_size": 4, "eval_episodes": 40, "checkpoint_episodes": 16}
-LONG = SMALLER | {"steps": 30, "explore_episodes": 1000, "warm_start_updates": 20}
-WIDER = {"tasks_per_step": 10, "group_size": 16, "learning_rate": 7e-4, "eval_episodes": 100, "checkpoint_episodes": 32}
+UNEXPLORED = {"exploration": 0}
+LONG_TEXT = SMALLER | UNEXPLORED | {"steps": 120}
+LONG = LONG_TEXT | {"explore_episodes": 1000, "warm_start_updates": 20}
+WIDER = UNEXPLORED | {"group_size": 16}
 TINY = {"explore_episodes": 20_000, "tasks_per_step": 32, "checkpoint_episodes": 256}
 QUESTION = Traits("text", "one", 120)
 
 
 def unusual(recipe):
-    return {name: value for name in USUAL if (value := getattr(recipe.config, name)) != USUAL[name].value}
+    usual = {name: each.value for name, each in USUAL.items()} | {"steps": 200, "lr_schedule": "plateau"}
+    found = recipe.config.model_dump(include={*USUAL, "exploration"}, exclude_none=True)
+    return {name: value for name, value in found.items() if value != usual.get(name) and name in recipe.settings}
 
 
 def test_the_usual_settings():
     assert {name: setting.value for name, setting in USUAL.items()} == {
-        **{"loss": "balanced", "steps": 50, "tasks_per_step": 8, "group_size": 8, "updates_per_step": 6},
-        **{"learning_rate": 4e-4, "lr_schedule": "linear", "warmup_updates": 12, "entropy_bonus": 0.02, "kl": 0},
+        **{"loss": "maxrl", "steps": 50, "tasks_per_step": 8, "group_size": 8, "updates_per_step": 4},
+        **{"learning_rate": 6e-4, "lr_schedule": "linear", "warmup_updates": 4, "entropy_bonus": 0, "kl": 0},
         **{"epsilon": 0.2, "discount": 0.97, "invalid_reward": "worst", "lora_rank": 16},
         **{"warm_start": "explored", "explore_episodes": 5000, "expert_episodes": 200},
         **{"warm_start_updates": 100, "warm_start_learning_rate": 1e-3},
@@ -45,17 +50,19 @@ def test_the_usual_settings():
     [
         (QUESTION, {}, TEXT),
         (Traits("text", "one", 5000), {}, TEXT),
-        (Traits("text", "one", 5000), {"minutes": 5}, TEXT | SMALLER | {"steps": 2000}),
+        (Traits("text", "one", 5000), {"minutes": 5}, TEXT | SMALLER | {"steps": 2000, "lr_schedule": "linear"}),
+        (QUESTION, {"steps": 7}, TEXT | {"steps": 7, "lr_schedule": "linear"}),
         (Traits("choice", "one", 120), {}, CHOICE),
-        (Traits("tools", "history", 600), {}, TEXT),
-        (Traits("text", "history", 600), {}, TEXT | LONG),
-        (Traits("action", "one", 120), {}, {}),
-        (Traits("action", "history", 600), {}, {}),
+        (Traits("tools", "history", 600), {}, TEXT | UNEXPLORED),
+        (Traits("text", "history", 600), {}, TEXT | LONG_TEXT),
+        (Traits("action", "one", 120), {}, FIELDS),
+        (Traits("action", "history", 600), {}, UNEXPLORED),
+        (Traits("action", "history", 600), {"loss": "grpo"}, {"loss": "grpo"}),
         (Traits("action", "several", 130), {}, TINY),
-        (Traits("action", "several", 300), {}, {"explore_episodes": 40_000}),
+        (Traits("action", "several", 300), {}, WIDER | {"explore_episodes": 40_000}),
         (Traits("action", "several", 500), {}, WIDER),
         (Traits("action", "several", 2000), {}, LONG),
-        (Traits("action", "several", 2000, "cuda"), {}, {"explore_episodes": 1000}),
+        (Traits("action", "several", 2000, "cuda"), {}, UNEXPLORED | {"explore_episodes": 1000}),
         (replace(QUESTION, model_width=576), {}, TEXT),
         (replace(QUESTION, model_width=2048), {}, TEXT | {"learning_rate": 1e-4}),
         (replace(QUESTION, final_tasks=900, checkpoint_tasks=450), {}, TEXT),
@@ -78,10 +85,10 @@ def test_the_recipe_for_each_kind_of_task(traits, given, expected):
 @pytest.mark.parametrize(
     ("env", "options", "expected"),
     [
-        ("collider", {}, {"explore_episodes": 40_000}),
+        ("collider", {}, WIDER | {"explore_episodes": 40_000}),
         ("gymnasium:Blackjack-v1", {}, TINY),
         ("gymnasium:FrozenLake-v1", {"is_slippery": "no", "random_map": 4}, WIDER),
-        ("textarena:GuessTheNumber-v0", {}, TEXT | LONG),
+        ("textarena:GuessTheNumber-v0", {}, TEXT | LONG_TEXT),
         ("reasoning-gym:chain_sum", {}, TEXT),
     ],
 )
@@ -130,7 +137,10 @@ def test_what_is_given_wins_over_the_preset_and_that_over_the_environment():
 def test_train_and_check_print_each_setting_with_its_reason_and_the_run_stores_them(cli, run):
     task = ("--tasks", ROOT / "examples" / "tickets.csv", "--reward", "exact", "--model", "none")
     checked = cli("check", *task, "--json").json["recipe"]
-    assert checked["entropy_bonus"] == {"value": 0.3, "reason": "a model that favours one answer would collapse to it"}
+    assert checked["group_size"] == {
+        "value": 32,
+        "reason": "a prompt is computed once, so many tries at it are nearly free",
+    }
     stored = json.loads((run / "run.json").read_text())["recipe"]
     assert stored["steps"] == {"value": 4, "reason": "given"} and stored["adapted_layers"]["value"] == 1
     for recipe, text in ((checked, cli("check", *task).out), (stored, (run / "worker.log").read_text())):

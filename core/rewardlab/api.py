@@ -269,7 +269,7 @@ def sweep(
     with _call(flags) as given:
         if resume:
             named = given | {name: value for name, value in own.items() if value}
-            return Sweep(resume_sweep(launch, find_sweep(os.fspath(resume)), named).path)
+            return Sweep(resume_sweep(launch, os.fspath(resume), named).path)
         preset, lines = preset_name(own["preset"] or "default"), [vary] if isinstance(vary, str) else vary or []
         with time_limits():
             grid = make_grid(given, lines, own["repeats"] or 1, preset, device=launch.device)

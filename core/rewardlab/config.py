@@ -24,6 +24,7 @@ Precision = Literal["auto", "bfloat16", "float16", "float32", "4bit"]
 
 # A name for `loss` -> the class that implements it. `recipe.VARIANTS` says how those of GRPO differ.
 ALGORITHMS = {
+    "maxrl": "rewardlab.algorithms.grpo:GRPO",
     "balanced": "rewardlab.algorithms.grpo:GRPO",
     "grpo": "rewardlab.algorithms.grpo:GRPO",
     "dr_grpo": "rewardlab.algorithms.grpo:GRPO",
@@ -175,7 +176,9 @@ class RunConfig(Settings):
     learning_rate: float = Field(gt=0, le=1, description="At the first step.")
     entropy_bonus: float = Field(ge=0, le=10, description="At the first step.")
     kl: float = Field(ge=0, le=100, description="Penalty for leaving the model that GRPO starts from.")
-    lr_schedule: Literal["linear", "constant"] = Field(description="Of the learning rate and the entropy bonus.")
+    lr_schedule: Literal["plateau", "linear", "constant"] = Field(
+        description="plateau: constant while the model improves; then it falls, and the run ends."
+    )
     warmup_updates: int = Field(ge=0, le=100_000, description="Updates over which the learning rate rises.")
     epsilon: float = Field(gt=0, le=1, description="The importance ratio is clipped below, at 1 less this.")
     discount: float = Field(gt=0, le=1, description="For each turn, where turns get credit of their own.")
@@ -186,8 +189,8 @@ class RunConfig(Settings):
     epsilon_high: float | None = Field(
         default=None, gt=0, le=100, description="The ratio is clipped above, at 1 plus this."
     )
-    scale_rewards: Literal["batch", "group", "none"] | None = Field(
-        default=None, description="Whose std divides an advantage."
+    scale_rewards: Literal["mean", "batch", "group", "none"] | None = Field(
+        default=None, description="What divides an advantage: the group's mean reward, or a std."
     )
     credit: Literal["turn", "episode"] | None = Field(
         default=None, description="What gets an advantage of its own, where there is no history."
@@ -196,7 +199,10 @@ class RunConfig(Settings):
         default=None, description="What the loss is averaged over."
     )
     format_weight: float | None = Field(
-        default=None, ge=0, le=100, description="Of the update that teaches the format. 0 leaves it out."
+        default=None, ge=0, le=100, description="Of the term that teaches the format. 0 leaves it out."
+    )
+    exploration: float | None = Field(
+        default=None, ge=0, lt=1, description="Share of training's choices among few tokens that are drawn at random."
     )
     resampling_rounds: int | None = Field(
         default=None, ge=0, le=10, description="Times that a group with equal rewards is replaced."

@@ -32,15 +32,15 @@ class Setting(NamedTuple):
 Layer = tuple[str, Mapping[str, Any]]  # a reason, and the settings that follow from it
 
 USUAL = {
-    "loss": Setting("balanced", "the default variant of GRPO"),
+    "loss": Setting("maxrl", "the default variant of GRPO"),
     "steps": Setting(50, "enough for a short task to level off"),
     "tasks_per_step": Setting(8, "with the group size, a step is one batch of 64 replies"),
     "group_size": Setting(8, "enough tries that their rewards often differ"),
-    "updates_per_step": Setting(6, "sampling costs more than an update, so a batch makes several"),
-    "learning_rate": Setting(4e-4, "suits an adapter on a small model"),
+    "updates_per_step": Setting(4, "sampling costs more than an update, so a batch makes several"),
+    "learning_rate": Setting(6e-4, "suits an adapter on a small model"),
     "lr_schedule": Setting("linear", "the last steps settle the model"),
-    "warmup_updates": Setting(12, "Adam's first updates could undo a warm start"),
-    "entropy_bonus": Setting(0.02, "keeps a model among few actions exploring"),
+    "warmup_updates": Setting(4, "Adam's first updates could undo a warm start"),
+    "entropy_bonus": Setting(0.0, "the default loss needs none"),
     "kl": Setting(0.0, "saves a forward pass; checkpoints guard against collapse"),
     "epsilon": Setting(0.2, "as in PPO"),
     "discount": Setting(0.97, "a wasted turn costs a little"),
@@ -62,9 +62,18 @@ _PAPER = {  # arXiv:2402.03300
     "loss_average": "episodes",
     "epsilon_high": 0.2,
     "format_weight": 0.0,
+    "exploration": 0.0,
     "resampling_rounds": 0,
 }
 VARIANTS = {
+    "maxrl": _PAPER  # arXiv:2602.02710
+    | {
+        "scale_rewards": "mean",
+        "loss_average": "turns",
+        "epsilon_high": 0.28,
+        "format_weight": 0.1,
+        "exploration": 0.15,
+    },
     "balanced": _PAPER
     | {"scale_rewards": "batch", "credit": "turn", "loss_average": "turns", "epsilon_high": 0.28, "format_weight": 1.0},
     "grpo": _PAPER,
@@ -83,6 +92,7 @@ WIDE_MODEL = 1536  # the hidden size of the default on CUDA
 TINY, SHORT, LONG = 200, 400, 1000  # characters in an episode
 MOST_FINAL_EPISODES = 10_000
 MOST_TIMED_STEPS = 2000
+LONGEST_OVER_LIKELY = 4
 EXPLORED_ONE_IN = 10
 _SMALLER = {"tasks_per_step": 4, "group_size": 4, "eval_episodes": 40, "checkpoint_episodes": 16}
 _USED_WITH = {  # setting -> the warm starts that read it
@@ -95,14 +105,19 @@ _USED_WITH = {  # setting -> the warm starts that read it
 
 
 def _by_reply(traits: Traits) -> Iterator[Layer]:
-    if traits.reply == "action":
+    if traits.reply == "action" and traits.turns != "one":
         return
-    yield "exploring asks for thousands of rewards, which may be slow or paid for", {"warm_start": "none"}
-    yield "the whole reply is the model's to choose, so an update moves it further", {"learning_rate": 2e-4}
-    if traits.reply == "choice":
-        yield "a model that favours one answer would collapse to it", {"entropy_bonus": 0.3}
-    else:
+    yield "random replies are no better than the model's own, and each may be paid for", {"warm_start": "none"}
+    if traits.reply in ("text", "tools"):
+        yield "the whole reply is the model's to choose, so an update moves it further", {"learning_rate": 2e-4}
         yield "few groups of free text differ, so small minibatches would each follow one task", {"updates_per_step": 2}
+        return
+    yield "a constrained reply to one prompt bears a high rate", {"learning_rate": 1e-3}
+    if traits.reply == "choice":
+        wide = {"tasks_per_step": 16, "group_size": 32, "updates_per_step": 2}
+        yield "a prompt is computed once, so many tries at it are nearly free", wide
+    else:
+        yield "tries share the start of their replies", {"tasks_per_step": 12, "group_size": 12, "updates_per_step": 3}
 
 
 def _by_length(traits: Traits, is_timed: bool) -> Iterator[Layer]:
@@ -117,13 +132,11 @@ def _by_length(traits: Traits, is_timed: bool) -> Iterator[Layer]:
     elif (traits.reply, traits.turns) == ("action", "several"):
         if traits.characters <= SHORT:
             yield "episodes are short, so random play is cheap", {"explore_episodes": 40_000}
-        else:
-            wider = {"tasks_per_step": 10, "group_size": 16, "learning_rate": 7e-4}
-            yield "tries at a task share their prompts, so more cost little and steady the update", wider
-            yield "episodes take many turns", {"eval_episodes": 100, "checkpoint_episodes": 32}
         if traits.characters <= TINY:
             yield "episodes are tiny, so many cost little", {"tasks_per_step": 32, "checkpoint_episodes": 256}
             yield "a tiny task has few states to find", {"explore_episodes": 20_000}
+        else:
+            yield "tries at a task share their prompts, so more cost little and steady the update", {"group_size": 16}
 
 
 def _by_rows(traits: Traits, so_far: Mapping[str, Setting]) -> Iterator[Layer]:
@@ -198,8 +211,15 @@ def recipe_for(
     wanted = PRESETS[preset := preset_name(preset)]
     scaled = {name: max(2, int(scale * int(chosen[name].value))) for name, scale in wanted.scales.items()}
     apply((f"the preset {preset}", {**scaled, **wanted.settings}), ("given", given))
+    explores = VARIANTS.get(chosen["loss"].value, {}).get("exploration")
+    if explores and traits.turns != "one" and traits.characters > TINY and "exploration" not in chosen:
+        apply(("an episode has many choices, so a random one is mostly noise", {"exploration": 0.0}))
+    if preset != "quick" and not {"steps", "minutes", "lr_schedule"} & {*given, *(of_env or ())}:
+        most = LONGEST_OVER_LIKELY * chosen["steps"].value
+        apply(("it ends when it stops improving, or else here", {"steps": most}))
+        apply(("steady while the model improves, and then falling to settle it", {"lr_schedule": "plateau"}))
     config = RunConfig.parse({name: setting.value for name, setting in chosen.items()})
-    affordable = max(config.steps * config.tasks_per_step * config.group_size // EXPLORED_ONE_IN, 1)
+    affordable = max(likely_steps(config) * config.tasks_per_step * config.group_size // EXPLORED_ONE_IN, 1)
     is_a_game = traits.reply == "action" and traits.turns != "one"
     if not is_a_game and "explore_episodes" not in given and affordable < config.explore_episodes:
         apply(("each try may call a paid reward, so a tenth of what training plays", {"explore_episodes": affordable}))
@@ -241,6 +261,10 @@ def with_variant(config: RunConfig) -> RunConfig:
     """Fill in the settings that are left to the variant of GRPO."""
     variant = VARIANTS.get(config.loss, {})
     return config.model_copy(update={name: value for name, value in variant.items() if getattr(config, name) is None})
+
+
+def likely_steps(config: RunConfig) -> int:
+    return max(config.steps // LONGEST_OVER_LIKELY, 1) if config.lr_schedule == "plateau" else config.steps
 
 
 def spare_tasks_per_step(config: RunConfig) -> int:

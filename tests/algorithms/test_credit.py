@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from rewardlab.algorithms.grpo import turn_advantages
+from rewardlab.algorithms.advantages import turn_advantages
 from rewardlab.learner.learner import Learner, Trajectory
 from rewardlab.rollout.policies.scripted import play_scripts
 from rewardlab.sampling.sample import Choice, Sample
@@ -41,7 +41,7 @@ def credits(played, advantages, std=1.0):
 
 
 def test_a_turn_is_compared_with_those_that_met_the_same_prompt():
-    right, wrong, blind = credits(group("look gold", "look red", "red"), [2, -1, -1], std=0.5)
+    right, wrong, blind = credits(group("look gold", "look red", "red"), [0, 0, 0], std=0.5)
     assert right == pytest.approx({"look": 4 / 3 * DISCOUNT, "gold": 1})
     assert wrong == pytest.approx({"look": -2 / 3 * DISCOUNT, "red": -1})
     assert blind == pytest.approx({"red": -2 / 3 * DISCOUNT})
@@ -58,20 +58,30 @@ def test_a_turn_with_none_to_compare_keeps_the_advantage_of_its_episode():
     assert credits(group("look gold", "red"), [7, -7])[0]["gold"] == 7
 
 
+def test_a_lone_winner_keeps_its_credit_where_its_only_peers_are_its_own_turns():
+    assert credits(group("look left gold", "red", "red"), [2, -1, -1])[0]["gold"] > 2
+
+
+def test_where_all_win_the_shorter_way_is_still_preferred(tiny_model):
+    learner, groups = Learner(tiny_policy(tiny_model), GoldDoor), [group("gold", "left gold")]
+    _, (update,) = updates_for(learner, groups, updates_per_step=1, credit="turn")
+    assert {MOVES[each.sample.reply[0]]: each.advantage > 0 for each in update.batch} == {"gold": True, "left": False}
+
+
 def test_an_episode_that_was_lost_or_fell_back_is_judged_as_a_whole():
     played = group("look gold", "look red", "look red", "look gold")
     played[0].episode.steps[0] = played[0].episode.steps[0].model_copy(update={"parsed_ok": False})
     played[1] = dataclasses.replace(played[1], episode=played[1].episode.model_copy(update={"error": "broke"}))
     found = credits(played, [1, -1, -1, 1])
-    assert found[:2] == [None, None] and found[3]["gold"] == 0.5
+    assert found[:2] == [None, None] and found[3]["gold"] == 1.5
 
 
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({}, [-1, -DISCOUNT, DISCOUNT, 1]),
-        ({"discount": 0.5}, [-1, -0.5, 0.5, 1]),
-        ({"credit": "episode"}, [-1, -1, 1, 1]),
+        ({"credit": "turn"}, [-2, -1 - DISCOUNT, 1 + DISCOUNT, 2]),
+        ({"credit": "turn", "discount": 0.5}, [-2, -1.5, 1.5, 2]),
+        ({}, [-1, -1, 1, 1]),
     ],
 )
 def test_credit_by_turn_and_its_discount_are_settings(tiny_model, settings, expected):

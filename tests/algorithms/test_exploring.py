@@ -7,8 +7,7 @@ from rewardlab import Observation, Result, Transition, play_episode
 from rewardlab.algorithms import exploring
 from rewardlab.algorithms.exploring import worth_imitating
 from rewardlab.envs.builtin.collider.env import Collider
-from rewardlab.rollout.loop import play
-from rewardlab.rollout.policies.scripted import expert_policy, play_scripts
+from rewardlab.rollout.policies.scripted import play_scripts
 from support.toys import AlwaysGold, Echo
 
 
@@ -47,20 +46,11 @@ def test_of_the_tries_at_a_task_only_the_most_direct_success_is_imitated():
     assert worth_imitating(tries, among=exploring.best_tries) == [tries[2], tries[4]]
 
 
-def test_a_success_that_missed_part_of_the_grade_gets_the_best_last_turn_within_the_budget():
-    best = next(play(Collider, expert_policy(Collider().spec), [0]))
-    *search, claim = best.actions
-    (sloppy,) = play_scripts(Collider, [0], [[*search, claim | {"spin": (claim["spin"] + 1) % 3}]])
-    assert sloppy.episode.success and not sloppy.episode.outcomes["correct_spin"]
-    fixed = exploring.with_better_endings(Collider, [best, sloppy, sloppy], budget=30)
-    assert [each.episode.outcomes["correct_spin"] for each in fixed] == [True, True, False]
-
-
 def test_a_model_that_fails_in_free_text_has_its_own_words_tried_by_themselves():
     own = [play_episode(lambda prompt: "Is it open, or 3.5, or -7?", env=Password, seed=seed) for seed in range(4)]
     words = exploring.words_to_try(own)
     assert words == ["-7", "3.5", "Is", "it", "open", "or"]
-    tried = list(exploring.try_words(Password, range(200), "text", words))
+    tried = list(exploring.try_words(Password, range(200), "text", words, seconds=600))
     assert [{each.actions[0]["text"] for each in half} for half in (tried[:100], tried[100:])] == [
         set(words),
         {"open", "-7"},
@@ -93,3 +83,9 @@ def test_a_run_in_free_text_imitates_the_words_that_win_and_verifies(cli, train)
     assert "words of its replies are tried" in (run / "worker.log").read_text()
     assert run.record().warm_start_source == "explored" and "warm_start" in metrics["baselines"]
     assert cli("verify", run.path, *env).status == 0
+
+
+@pytest.mark.long
+def test_a_reset_that_raises_does_not_end_the_search_for_words(train):
+    run, _ = train("--env", "support.toys:FailsAtFirst", warm_start="explored", explore_episodes=200, steps=1)
+    assert "words of its replies are tried" in (run / "worker.log").read_text()

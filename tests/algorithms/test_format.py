@@ -46,11 +46,19 @@ def test_free_text_has_no_format_batch(tiny_model):
     assert format_batch(samples(policy, Echo), policy.chat.stop_tokens, random.Random(0)) == []
 
 
-def test_only_the_default_variant_teaches_the_format(tiny_model):
-    def likelihood(loss):
+@pytest.mark.parametrize("env", [Doors, Echo])
+def test_reasoning_and_the_mark_that_was_forced_to_end_it_are_not_taught_as_format(tiny_model, env):
+    policy = ModelPolicy(load_model(tiny_model, CPU), thinking=3)
+    batch = format_batch(samples(policy, env)[:1], policy.chat.stop_tokens, random.Random(0))
+    taught = [policy.loaded.tokenizer.decode([e.sample.tokens[c.index] for c in e.sample.choices]) for e in batch]
+    assert taught == [] if env is Echo else taught[0].startswith('{"move"')
+
+
+def test_the_format_term_teaches_the_format(tiny_model):
+    def likelihood(weight):
         policy = ModelPolicy(load_model(tiny_model, CPU, NewAdapter(rank=8, layers=3, seed=0)))
         free = [unconstrained(each, policy.chat.stop_tokens) for each in samples(policy)]
-        take_steps(Learner(policy, Doors), 4, loss=loss, tasks_per_step=1, updates_per_step=1, learning_rate=0.05)
+        take_steps(Learner(policy, Doors), 4, format_weight=weight, tasks_per_step=1, learning_rate=0.05)
         return score(policy, free)[0].mean().item()
 
-    assert likelihood("balanced") > likelihood("grpo") + 0.1
+    assert likelihood(0.1) > likelihood(0) + 0.1

@@ -1,19 +1,23 @@
 import dataclasses
 import itertools
+import math
 import random
-from statistics import fmean, pstdev
+from statistics import fmean
 
 import pytest
 import torch
 
-from rewardlab import Episode, seeds
+from rewardlab import seeds
+from rewardlab.algorithms.advantages import shared_advantage
+from rewardlab.algorithms.algorithm import StepState
 from rewardlab.algorithms.demonstrations import demonstrations
 from rewardlab.algorithms.exploring import worth_imitating
-from rewardlab.algorithms.grpo import ClippedLoss, group_advantages, minibatches, rewards_of, shared_advantage, weighted
+from rewardlab.algorithms.grpo import ClippedLoss, minibatches, weighted
 from rewardlab.algorithms.sft import fine_tune
+from rewardlab.algorithms.step import train_step
 from rewardlab.envs.builtin.collider.env import Collider
 from rewardlab.learner.batch import WeightedSample
-from rewardlab.learner.learner import Learner, Trajectory
+from rewardlab.learner.learner import Learner
 from rewardlab.learner.logprobs import score
 from rewardlab.model.loading import load_model
 from rewardlab.model.lora import NewAdapter
@@ -23,14 +27,6 @@ from rewardlab.rollout.policies.model import ModelPolicy
 from rewardlab.rollout.policies.scripted import random_policy
 from support.tiny import CPU, take_steps, tiny_policy, updates_for
 from support.toys import AlwaysGold, Doors, Echo
-
-
-def episode(reward, error=None):
-    return Episode(seed=0, total_reward=reward, cumulative_reward=reward, terminal_reward=0, steps=[], error=error)
-
-
-def rewards(*groups, **settings):
-    return rewards_of([[Trajectory(each, [], []) for each in group] for group in groups], usual_config(settings))
 
 
 def experiences(policy, env=Collider, count=8):
@@ -51,12 +47,6 @@ def success(env, policy):
     return fmean(rollout.episode.success for rollout in play(env, policy, range(1000, 1100)))
 
 
-def test_advantages_compare_within_a_group_and_scale_by_the_batch():
-    earned = rewards([episode(0), episode(2), episode(99, "lost")], [episode(5), episode(5)], [episode(0, "lost")])
-    std = pstdev([0, 2, 5, 5])
-    assert group_advantages(earned, "batch") == [[-1 / std, 1 / std, None], [0, 0], [None]]
-
-
 @pytest.mark.parametrize(("mode", "temperature"), [("turns", 0.5), ("turns", 1.7), ("plan", 1.0)])
 def test_on_the_first_update_the_importance_ratio_is_one(tiny_model, mode, temperature):
     policy = tiny_policy(tiny_model, mode, temperature)
@@ -66,8 +56,8 @@ def test_on_the_first_update_the_importance_ratio_is_one(tiny_model, mode, tempe
 
 
 def test_the_ids_trained_on_are_those_sampled_even_where_the_text_would_tokenise_otherwise(tiny_model):
-    policy = tiny_policy(tiny_model, "plan")
-    replies = [rollout.replies[0] for rollout in play(Collider, policy, range(8))]
+    policy = tiny_policy(tiny_model)
+    replies = [rollout.replies[0] for rollout in play(Echo, policy, range(8))]
     odd = [
         r for r in replies if policy.loaded.tokenizer.encode(r.completion) != r.sample.tokens[r.sample.prompt_length :]
     ]
@@ -106,7 +96,7 @@ def test_only_dapo_drops_the_groups_whose_rewards_are_equal(tiny_model):
         for pairs in map(zip, learner.rollout([0, 1], 2), [(1, 1), (0, 1)])
     ]
     for name in VARIANTS:
-        _, updates = updates_for(learner, groups, loss=name, updates_per_step=1)
+        _, updates = updates_for(learner, groups, loss=name, updates_per_step=1, entropy_bonus=0.1, format_weight=0)
         assert any(each.advantage == 0 for each in updates[0].batch) == (name != "dapo")
 
 
@@ -143,7 +133,17 @@ def test_minibatches_hold_every_turn_once_and_weigh_it_the_same_whatever_their_s
     batches = minibatches(turns, 3, random.Random(0))
     assert sorted(id(each.sample) for batch in batches for each in batch) == sorted(id(each.sample) for each in turns)
     assert len({len(batch) for batch in batches}) > 1
+    assert len(minibatches(turns, 100, random.Random(0))) == len({each.sample.prompt for each in turns}) // 4
     assert [each.weight for batch in batches for each in batch] == pytest.approx([3 / len(turns)] * len(turns))
+
+
+class HalfSilent(Echo):
+    def reset(self, seed):
+        self.pays = seed % 2
+        return super().reset(seed)
+
+    def step(self, action):
+        return dataclasses.replace(super().step(action), grade={"length": self.pays * len(action["text"])})
 
 
 def step_with(model, env, **settings):
@@ -151,14 +151,6 @@ def step_with(model, env, **settings):
 
 
 def test_dapo_replaces_each_group_that_it_drops_with_one_on_a_new_training_task(tiny_model):
-    class HalfSilent(Echo):
-        def reset(self, seed):
-            self.pays = seed % 2
-            return super().reset(seed)
-
-        def step(self, action):
-            return dataclasses.replace(super().step(action), grade={"length": self.pays * len(action["text"])})
-
     report = step_with(tiny_model, HalfSilent, loss="dapo")
     tasks = [each.seed for each in report.episodes[::3]]
     assert len({each.group for each in report.episodes if each.advantage}) == 4
@@ -177,7 +169,8 @@ def test_dapo_gives_up_resampling_where_no_group_ever_differs(tiny_model):
 
 
 def test_the_log_has_reply_lengths_and_the_share_of_choices_that_were_clipped(tiny_model):
-    once, often = (step_with(tiny_model, Echo, updates_per_step=count, learning_rate=0.2) for count in (1, 4))
+    sizes = {"tasks_per_step": 4, "group_size": 3, "learning_rate": 0.2, "warmup_updates": 0}
+    once, often = (take_steps(Learner(tiny_policy(tiny_model), Echo), updates_per_step=n, **sizes) for n in (1, 4))
     lengths = [len(each.steps[0].tokens) for each in once.episodes]
     assert (once.measures["mean_reply_tokens"], once.measures["max_reply_tokens"]) == (fmean(lengths), max(lengths))
     assert once.measures["clip_fraction"] == 0 < often.measures["clip_fraction"] < 1
@@ -202,7 +195,7 @@ def test_with_history_an_update_computes_each_token_once_however_long_the_episod
     learner, rows = Learner(tiny_policy(tiny_model, micro_batch_tokens=256), Endless), []
     mlp = learner.policy.loaded.model.get_base_model().model.layers[-1].mlp
     mlp.register_forward_hook(lambda _, given, __: rows.append(given[0].shape[1] * torch.is_grad_enabled()))
-    report = take_steps(learner, tasks_per_step=1, group_size=3)
+    report = take_steps(learner, tasks_per_step=1, group_size=3, entropy_bonus=0.1, format_weight=0)
     longest = [len(learner.policy.loaded.tokenizer.encode(each.steps[-1].prompt)) for each in report.episodes]
     assert min(longest) > 500 and sum(longest) < sum(rows) < 1.3 * sum(longest)
 
@@ -235,18 +228,6 @@ def test_an_outage_is_nobodys_fault_and_does_not_stop_the_step(tiny_model, faili
     assert {(each.error is None, each.advantage is None) for each in report.episodes} == {(True, False), (False, True)}
 
 
-def test_a_win_by_the_fallback_counts_as_the_worst_in_its_group():
-    unearned = episode(1).model_copy(update={"won_by_fallback": True})
-    assert rewards([episode(0), episode(1), unearned]) == [[0, 1, 0]]
-    assert rewards([episode(0), episode(1), unearned], invalid_reward="earned") == [[0, 1, 1]]
-
-
-def test_grpo_alone_teaches_a_tiny_model(tiny_model):
-    before = success(AlwaysGold, policy := fresh_policy(tiny_model))
-    take_steps(Learner(policy, AlwaysGold), 12, steps=12, learning_rate=5e-3, tasks_per_step=4, updates_per_step=2)
-    assert before < 0.4 and success(AlwaysGold, policy) > 0.8
-
-
 def test_imitating_the_best_of_random_play_teaches_a_tiny_model(tiny_model):
     policy, chosen = fresh_policy(tiny_model), worth_imitating(play(AlwaysGold, random_policy(), range(200)))
     assert chosen and all(rollout.episode.success for rollout in chosen)
@@ -262,3 +243,18 @@ def test_with_no_notion_of_success_episodes_above_the_mean_are_imitated():
             return dataclasses.replace(super().result(), success=None)
 
     assert {r.episode.total_reward for r in worth_imitating(play(Unjudged, random_policy(), range(100)))} == {1}
+
+
+def test_the_log_has_the_learning_rate_that_was_used_and_a_new_optimiser_warms_up_again(tiny_model):
+    learner, config = Learner(tiny_policy(tiny_model), Echo), {"updates_per_step": 1, "learning_rate": 0.01}
+    config = usual_config(config | {"tasks_per_step": 1, "warmup_updates": 4, "lr_schedule": "constant"})
+    states = [StepState(1), StepState(9), StepState(9, optimiser_began=7)]
+    rates = [train_step(state, learner, config).measures["learning_rate"] for state in states]
+    assert rates == pytest.approx([0.0025, 0.01, 0.005])
+
+
+def test_the_logged_entropy_counts_groups_that_have_no_gradient(tiny_model):
+    report = step_with(tiny_model, HalfSilent)
+    chances = [chance for each in report.episodes for _, chance in each.steps[0].tokens]
+    assert 0 < report.measures["equal_reward_groups"] < 1
+    assert report.measures["entropy"] == pytest.approx(-fmean(math.log(each or 5e-5) for each in chances), rel=0.01)

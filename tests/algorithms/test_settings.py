@@ -18,7 +18,7 @@ SWITCHES = dict(re.findall(r" {2,}(\w+)=(\S+)$", grpo.__doc__, re.MULTILINE))
 
 
 def test_every_listed_departure_has_a_switch():
-    assert len(SWITCHES) == len(re.findall(r"^ ?\d+\. ", grpo.__doc__, re.MULTILINE)) == 12
+    assert len(SWITCHES) == len(re.findall(r"^ ?\d+\. ", grpo.__doc__, re.MULTILINE)) == 11
 
 
 @pytest.fixture(scope="module")
@@ -60,8 +60,8 @@ class ImitateTheBest:
     def groups_wanted(self, groups, rounds_done):
         return 0
 
-    def learning_rate(self, step):
-        return 0.01
+    def exploration(self, step):
+        return 0
 
     def updates(self, groups, step):
         best = [max(group, key=lambda each: each.episode.total_reward) for group in groups]

@@ -56,9 +56,10 @@ def test_minutes_end_grpo_by_the_clock_with_the_learning_rate_run_down(cli, trai
         return step(*given)
 
     monkeypatch.setattr(training_run, "train_step", slow_step)
-    run, _ = train("--minutes", 4.5, steps=100, warm_start="none", learning_rate=0.001)
+    run, _ = train("--minutes", 4.5, steps=100, warm_start="none", learning_rate=0.001, warmup_updates=0)
     rates = read_columns(run / "training_log.csv")["learning_rate"]
     assert rates == pytest.approx([0.001 * (1 - seconds / 260) for seconds in (0, 60, 120, 180)], rel=1e-3)
+    assert read_columns(run / "training_log.csv")["epoch"] == [0.25, 0.5, 0.75, 1]
     assert "time was up" in run.record().ended.reason and cli("verify", run.path).status == 0
 
 

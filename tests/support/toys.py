@@ -3,7 +3,7 @@
 import dataclasses
 import random
 
-from rewardlab import Env, EnvSpec, Observation, Result, Transition
+from rewardlab import Env, EnvSpec, Observation, Result, Transition, seeds
 
 DOORS = ("red", "green", "blue", "gold")
 MOVES = ("look", "left", "right", "quit", *DOORS)
@@ -129,6 +129,13 @@ class ShortWord(Echo):
 
     def result(self):
         return Result(success=getattr(self, "won", False))
+
+
+class FailsAtFirst(ShortWord):
+    def reset(self, seed):
+        if seed == seeds.warm_start_seeds(0)[0]:
+            raise ConnectionError("not up yet")
+        return super().reset(seed)
 
 
 HOSTILE = '<img src=x onerror="window.hacked=1"> ${window.hacked=1} {{7*7}} [link](http://x) ``` | =SUM(A1)'

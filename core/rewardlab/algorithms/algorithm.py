@@ -19,6 +19,8 @@ class StepState:
     progress: float = 0.0  # the share of training that is done, by steps or by time
     reference: Weights | None = None  # the adapter as training found it, where there is a KL penalty
     log_history: Sequence[Mapping[str, float]] = ()  # where a reward reads it
+    cooled: float = 0.0  # the share of the last stretch that is done, where a run ends on a plateau
+    optimiser_began: int = 0  # after this step
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,6 @@ class Update:
     batch: Sequence[WeightedSample]
     loss: LossFunction
     learning_rate: float
-    is_auxiliary: bool = False  # and so not in the log
 
 
 class Algorithm(Protocol):
@@ -37,7 +38,8 @@ class Algorithm(Protocol):
     def groups_wanted(self, groups: Sequence[Group], rounds_done: int) -> int:
         """Say how many more groups the step needs, given those of its latest round of sampling."""
 
-    def learning_rate(self, step: StepState) -> float: ...
+    def exploration(self, step: StepState) -> float:
+        """Give the share of choices among few tokens that the step draws uniformly."""
 
     def updates(self, groups: Sequence[Group], step: StepState) -> tuple[Advantages, list[Update]]: ...
 

@@ -10,11 +10,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rewardlab.algorithms.demonstrations import useful_steps
-from rewardlab.chat.schemas.values import list_values
 from rewardlab.envs.registry import EnvFactory
 from rewardlab.episode import Episode
 from rewardlab.rollout.loop import play
-from rewardlab.rollout.policies.scripted import ScriptedPolicy, play_scripts, random_policy
+from rewardlab.rollout.policies.scripted import ScriptedPolicy, random_policy
 from rewardlab.rollout.policy import Policy
 from rewardlab.rollout.record import Rollout
 
@@ -23,7 +22,6 @@ FEWEST_TASKS, MOST_TRIES = 400, 16
 OWN_TURNS, FEWEST_OWN_EPISODES = 64, 24  # of the model, from which its words are taken
 # For GRPO to go on without help. Over many turns, a model that rambles is also slow to learn from.
 ENOUGH_SUCCESS, ENOUGH_OVER_TURNS = 0.1, 0.25
-WORDS_S = 90.0  # some libraries take a second to make a task
 FEWEST_WORD_SUCCESSES = 32  # a few one-word replies, learnt by heart, would ruin a model that can write
 _WORD = re.compile(r"-?\w+(?:[.'/-]\w+)*")
 
@@ -72,22 +70,6 @@ def best_tries(rollouts: Iterable[Rollout]) -> Iterator[Rollout]:
     return (max(tries, key=rank) for _, tries in itertools.groupby(rollouts, key=lambda rollout: rollout.seed))
 
 
-def with_better_endings(make_env: EnvFactory, chosen: Sequence[Rollout], budget: int) -> list[Rollout]:
-    """A last turn can succeed and still miss some of the grade. Others are tried, in up to `budget` episodes."""
-    best_grade = max((each.episode.terminal_reward for each in chosen), default=0)
-    found: list[Rollout] = []
-    for rollout in chosen:
-        last = rollout.turn("turns", after=len(rollout.steps) - 1)
-        may_gain = rollout.episode.terminal_reward < best_grade and not last.in_free_text
-        endings = (list_values(last.menu) or []) if may_gain else []
-        scripts = [[*rollout.actions[:-1], ending] for ending in endings] if len(endings) <= budget else []
-        budget -= len(scripts)
-        tried = play_scripts(make_env, [rollout.seed] * len(scripts), scripts)
-        ended = (each for each in tried if not each.error and each.steps[-1].done)
-        found += best_tries([rollout, *ended])
-    return found
-
-
 def own_episodes(max_turns: int) -> int:
     return max(OWN_TURNS // max_turns, FEWEST_OWN_EPISODES)
 
@@ -101,15 +83,17 @@ def words_to_try(episodes: Sequence[Episode]) -> list[str]:
     return sorted({word for episode in episodes for step in episode.steps for word in _WORD.findall(step.completion)})
 
 
-def try_words(make_env: EnvFactory, seeds: range, field: str, words: Sequence[str]) -> Iterator[Rollout]:
+def try_words(
+    make_env: EnvFactory, seeds: range, field: str, words: Sequence[str], seconds: float
+) -> Iterator[Rollout]:
     """Free text, one word a reply. The second half of the episodes keeps to the words that have ended a success."""
 
     def saying(choices: Sequence[str]) -> Policy:
         return ScriptedPolicy(lambda turn: {field: turn.rng.choice(choices)})
 
     half, winners = len(seeds) // 2, set()
-    for rollout in try_tasks(make_env, seeds[:half], WORDS_S / 2, saying(words)):
+    for rollout in try_tasks(make_env, seeds[:half], seconds / 2, saying(words)):
         if rollout.episode.success:
             winners.add(rollout.actions[-1][field])
         yield rollout
-    yield from try_tasks(make_env, seeds[half:], WORDS_S / 2, saying(sorted(winners) or words))
+    yield from try_tasks(make_env, seeds[half:], seconds / 2, saying(sorted(winners) or words))

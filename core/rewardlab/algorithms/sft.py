@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -16,7 +17,7 @@ from rewardlab.sampling.sample import Choice, Sample
 TURNS_PER_UPDATE = 32
 UNCONSTRAINED_TURNS = 6  # of an update's turns, which teach the format as well
 NEIGHBOURS_WITH_HISTORY = 4  # turns that stay together in the shuffle, so that their history is computed once
-FORMAT_BATCH_TURNS = 16
+FORMAT_BATCH_TURNS = 4
 
 
 def sft_loss(tokens: TokenScores) -> dict[str, Tensor]:
@@ -50,26 +51,28 @@ def fine_tune(
 
 
 def unconstrained(sample: Sample, stop_tokens: Sequence[int]) -> Sample:
-    """Give the same reply with every token a choice among all, and with the end of the turn."""
+    """Give the same reply with every token of its answer a choice among all, and with the end of the turn."""
     if not sample.is_constrained:
         return sample
     ending = [] if sample.tokens[-1] in stop_tokens or sample.stop == "length" else stop_tokens[:1]
     tokens = [*sample.tokens, *ending]
-    choices = [Choice(index, None) for index in range(sample.prompt_length, len(tokens))]
-    return Sample(tokens, sample.prompt_length, choices, sample.stop)
+    choices = [Choice(index, None) for index in range(sample.answer_start, len(tokens))]
+    return replace(sample, tokens=tokens, choices=choices)
 
 
 def format_batch(
     samples: Sequence[Sample], stop_tokens: Sequence[int], rng: random.Random, weight: float = 1.0
 ) -> list[WeightedSample]:
-    """Under `sft_loss`, these raise the chance of keeping to the constraint, and favour no reply that it allows.
+    """Weighted, their log-probabilities add up to that of keeping to the constraint without being made to.
 
-    That chance is a reply's probability without the constraint, over its probability with it.
+    That chance is a reply's probability without the constraint, over its probability with it. Raising it favours the
+    likelier of the allowed tokens, for as long as the model puts any weight outside them.
     """
     distinct = list({tuple(sample.tokens): sample for sample in samples if sample.is_constrained}.values())
     chosen = rng.sample(distinct, min(len(distinct), FORMAT_BATCH_TURNS))
     batch = []
     for sample in chosen:
-        batch.append(WeightedSample(unconstrained(sample, stop_tokens), 1.0, weight / len(chosen)))
-        batch.append(WeightedSample(sample, 1.0, -weight / len(chosen)))
+        answer = replace(sample, choices=[each for each in sample.choices if each.index >= sample.answer_start])
+        batch.append(WeightedSample(unconstrained(sample, stop_tokens), 0, weight / len(chosen), teaches_format=True))
+        batch.append(WeightedSample(answer, 0, -weight / len(chosen), teaches_format=True))
     return batch

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from rewardlab import seeds
 from rewardlab.algorithms.algorithm import Algorithm, StepState, algorithm_for
+from rewardlab.algorithms.importance import entropy
 from rewardlab.config import RunConfig
 from rewardlab.envs.contract import Progress
 from rewardlab.envs.registry import EnvFactory
@@ -44,25 +45,26 @@ def train_step(
     for update in updates:
         sums = learner.forward_backward(update.batch, update.loss)
         grad_norm = learner.step(update.learning_rate)
-        if not update.is_auxiliary:
-            tokens = sum(len(each.sample.tokens) for each in update.batch)
-            totals.update({**sums, "grad_norm": grad_norm, "updates": 1, "tokens": tokens})
+        tokens = sum(len(each.sample.tokens) for each in update.batch if not each.teaches_format)
+        totals.update({**sums, "grad_norm": grad_norm, "rate": update.learning_rate, "updates": 1, "tokens": tokens})
 
     def mean(name: str, over: str) -> float | None:
         return totals[name] / totals[over] if name in totals else None
 
-    lengths = [len(sample.reply) for group in groups for each in group for sample in each.samples]
+    samples = [sample for group in groups for each in group for sample in each.samples]
+    lengths = [len(sample.reply) for sample in samples]
     scored = [group for group in advantages if any(each is not None for each in group)]
     measures = {
         "loss": mean("loss", "updates"),
         "grad_norm": mean("grad_norm", "updates"),
         "kl": mean("approx_kl", "choices"),
         "kl_to_start": mean("ref_kl", "choices") if step.reference else None,
-        "entropy": mean("entropy", "choices"),
+        "entropy": entropy(samples, algorithm.exploration(step)),
         "clip_fraction": mean("clip_fraction", "choices"),
-        "learning_rate": algorithm.learning_rate(step),
+        "learning_rate": mean("rate", "updates"),
         "equal_reward_groups": statistics.fmean(not any(group) for group in scored) if scored else 1.0,
         "resampled_groups": len(groups) - config.tasks_per_step,
+        "format_loss": mean("format_loss", "updates"),
         "tokens": totals["tokens"],
         "mean_reply_tokens": statistics.fmean(lengths),
         "max_reply_tokens": max(lengths),
@@ -81,11 +83,12 @@ def _sample_groups(
     state: StepState, algorithm: Algorithm, learner: Learner, config: RunConfig, training_seed: Callable[[int], int]
 ) -> list[Group]:
     step, done = state.number, state.number - 1
-    in_all = round(done / state.progress) if config.minutes and state.progress else config.steps
+    in_all = round(done / state.progress) if state.progress else config.steps
     progress = Progress(done, in_all, state.log_history)
+    exploration = algorithm.exploration(state)
     planned = seeds.grpo_seeds(config.seed)[(step - 1) * config.tasks_per_step : step * config.tasks_per_step]
     for _ in range(2):  # a server's restart can take a whole step with it
-        latest = learner.rollout(list(map(training_seed, planned)), config.group_size, progress)
+        latest = learner.rollout(list(map(training_seed, planned)), config.group_size, progress, exploration)
         if not all(each.episode.error for group in latest for each in group):
             break
     else:
@@ -96,7 +99,7 @@ def _sample_groups(
     for rounds_done in itertools.count(1):
         if not (more := list(itertools.islice(spare, algorithm.groups_wanted(latest, rounds_done)))):
             break
-        latest = learner.rollout(list(map(training_seed, more)), config.group_size, progress)
+        latest = learner.rollout(list(map(training_seed, more)), config.group_size, progress, exploration)
         groups += latest
     return groups
 

@@ -19,6 +19,7 @@ from rewardlab.files import write_json
 from rewardlab.labels import flag
 from rewardlab.model.source import trained_model
 from rewardlab.recipe import spare_tasks_per_step
+from rewardlab.stats.log_rows import as_shares_of
 from rewardlab.store import folder as names
 from rewardlab.store import logs
 from rewardlab.store.changes import Change
@@ -78,7 +79,7 @@ def require_held_out(parent: RunFolder, config: RunConfig, record: RunRecord, ma
         )
 
 
-def _adapter_of(run: RunFolder) -> dict[str, Any]:
+def adapter_of(run: RunFolder) -> dict[str, Any]:
     """Read its weights under the model's own names. peft leaves the adapter's name out of those that it saves."""
     saved = safetensors.numpy.load_file(run / names.ADAPTER / "adapter_model.safetensors")
     return {f"{key.removesuffix('.weight')}.default.weight": weight for key, weight in saved.items()}
@@ -88,7 +89,7 @@ def start_from(parent: RunFolder, folder: RunFolder) -> None:
     """What the parent trained on counts as trained on."""
     rows = logs.read_rows(parent / names.TRAINING_TASKS)
     logs.append_rows(folder / names.TRAINING_TASKS, [row | {"stage": "parent"} for row in rows])
-    weights = dict.fromkeys(["adapter", "parent"], _adapter_of(parent))
+    weights = dict.fromkeys(["adapter", "parent"], adapter_of(parent))
     Checkpoint(weights, Place(sizes=logs.appended_sizes(folder))).save(folder / names.CHECKPOINT)
 
 
@@ -100,7 +101,8 @@ def extended_config(folder: RunFolder, config: Mapping[str, Any], steps: int) ->
     trained_model(folder)
     if steps <= (done := record.steps_done):
         raise RewardLabError(f"The run {folder.name} has done {done} steps. Give a larger total, with {flag('steps')}.")
-    return RunConfig.parse({**config, "steps": steps, "minutes": None})
+    schedule = "linear" if config["lr_schedule"] == "plateau" else config["lr_schedule"]
+    return RunConfig.parse({**config, "steps": steps, "minutes": None, "lr_schedule": schedule})
 
 
 def draft_extension(folder: RunFolder, change: Change, config: RunConfig, make_env: EnvFactory) -> None:
@@ -118,15 +120,16 @@ def draft_extension(folder: RunFolder, change: Change, config: RunConfig, make_e
             change.draft(f"{names.TASKS}/{name}")
         store_tasks(drafts, make_env, [*training_seeds(config), *record.seed_range("final")])
     sizes = logs.appended_sizes(folder)
-    for name, column in ((names.TRAINING_LOG, "epoch"), (names.CHECKPOINT_EVALS, "fraction_done")):
-        rows = logs.read_rows(folder / name)
-        logs.write_rows(change.draft(name), [row | {column: int(row["step"]) / steps} for row in rows])
+    for name, rows in as_shares_of(folder, steps).items():
+        logs.write_rows(change.draft(name), rows)
     sizes |= logs.appended_sizes(drafts)
     place = Place(legs_done=Phase.GRPO, step=done, elapsed_s=status.elapsed_s, sizes=sizes)
-    Checkpoint(dict.fromkeys(["adapter", "best"], _adapter_of(folder)), place).save(change.draft(names.CHECKPOINT))
+    Checkpoint(dict.fromkeys(["adapter", "best"], adapter_of(folder)), place).save(change.draft(names.CHECKPOINT))
     planned = record.seeds | {"training": record.seeds["training"] | {"count": steps * config.tasks_per_step}}
     changes = {"config": config.model_dump(mode="json"), "seeds": planned, "extended_at": [*record.extended_at, done]}
     extended = record.model_copy(update=changes | {"ended": None}).with_recipe(steps=(steps, "given"))
+    if config.lr_schedule != record.config["lr_schedule"]:
+        extended = extended.with_recipe(lr_schedule=(config.lr_schedule, "the steps are given"))
     folder.write_record(extended, change.draft(names.RUN))
     stopped = {"state": "stopped", "stage": f"GRPO step {done}", "progress": 0.0}
     write_json(change.draft(names.STATUS), status.model_copy(update=stopped).model_dump())

@@ -1,10 +1,11 @@
-"""When GRPO ends before its last step: once it has no signal, or its time is up."""
+"""When GRPO ends before its last step: once it has no signal, has levelled off, or its time is up."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from rewardlab.config import RunConfig
 from rewardlab.episode import Episode
 from rewardlab.report.health import SOLVED
 from rewardlab.store.folder import Ending
@@ -23,6 +24,8 @@ class Pace(BaseModel):
     constant_s: float = 0.0  # and the best constant, with its search
     began_s: float = 0.0  # GRPO
     silent_steps: int = 0
+    cooling_after: int = 0  # the step after which the learning rate falls, where the run ends on a plateau
+    last: Ending | None = None  # and where it will then end
     ended: Ending | None = None
 
     def spent(self, now_s: float) -> float:
@@ -33,6 +36,16 @@ class Pace(BaseModel):
             self.budget_s - self.closing_s - self.constant_s - REPORT_S - self.began_s, 1e-9
         )
 
+    def cooled(self, steps_done: int) -> float:
+        return (steps_done - self.cooling_after) / (self.last.step - self.cooling_after) if self.last else 0.0
+
+    def note_checkpoint(self, step: int, why_done: str | None, config: RunConfig) -> None:
+        """One more stretch follows a plateau, in which the learning rate falls to zero."""
+        last = min(step + config.eval_every_steps, config.steps)
+        if self.last is None and step < last and (why_done or last == config.steps):
+            why = f"as {why_done}" if why_done else "its limit. To go on, resume it with more steps"
+            self.cooling_after, self.last = step, Ending(step=last, reason=f"GRPO ended at step {last}, {why}.")
+
     def note_step(self, step: int, episodes: Sequence[Episode], equal_groups: float | None, next_ends_s: float) -> None:
         self.silent_steps = self.silent_steps + 1 if equal_groups == 1 else 0
         groups = self.silent_steps * len({episode.group for episode in episodes})
@@ -41,6 +54,8 @@ class Pace(BaseModel):
             self.ended = Ending(step=step, reason=f"{reason} {_advice(episodes)}")
         elif self.spent(next_ends_s) > 1:
             self.ended = Ending(step=step, reason=f"GRPO ended at step {step}, when its time was up.")
+        elif self.last and step == self.last.step:
+            self.ended = self.last
 
 
 def _advice(episodes: Sequence[Episode]) -> str:
@@ -48,9 +63,9 @@ def _advice(episodes: Sequence[Episode]) -> str:
     if sum(bool(episode.success) for episode in episodes) >= SOLVED * len(episodes):
         return "The task is mostly solved. To go further, give it harder ones."
     if max(plays.values()) >= COLLAPSED * len(episodes):
-        return "The model has collapsed to one reply. Lower the learning rate, or raise the entropy bonus."
+        return "The model has collapsed to one reply. Lower the learning rate, or raise exploration."
     if len(plays) <= len({episode.group for episode in episodes}):
-        return "The model no longer explores. Raise the entropy bonus or the temperature."
+        return "The model no longer explores. Raise exploration or the temperature."
     if 2 * sum(episode.steps[-1].cut for episode in episodes if episode.steps) > len(episodes):
         return "There is no signal. Most replies were truncated: raise max_tokens."
     return "There is no signal. Pay for partial answers, add easier tasks, warm start, or take a stronger model."

@@ -13,8 +13,8 @@ from rewardlab.experiment.stages import COLLECTING
 from rewardlab.experiment.warm_start_chats import not_held_out, stored_chats
 from rewardlab.experiment.warm_start_file import read_demonstrations
 from rewardlab.learner.learner import Learner
-from rewardlab.rollout.held_out import HeldOutTasks
-from rewardlab.rollout.loop import first_observation, play
+from rewardlab.rollout.held_out import HeldOutTasks, begun
+from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.scripted import expert_policy, replay_all
 from rewardlab.rollout.record import Rollout
 from rewardlab.sampling.sample import Sample
@@ -22,6 +22,7 @@ from rewardlab.store.folder import RunFolder
 from rewardlab.store.logs import LogRow
 from rewardlab.words import duration
 
+TRIED_RESETS = 3
 MOST_EXPLORING_S = 300.0  # reached only where an episode of random play is slow
 
 
@@ -63,12 +64,13 @@ def _explored(learner: Learner, seeds: range, seconds: float, progress: Reporter
     def best_of(rollouts: Iterable[Rollout]) -> list[Rollout]:
         return worth_imitating(progress.track(COLLECTING, rollouts, len(seeds)), among=exploring.best_tries)
 
-    if not spec.text_field or spec.adaptation.constrains_text or first_observation(make_env, seeds[0]).menu:
+    firsts = (seen for seed in seeds[:TRIED_RESETS] for seen in begun(make_env, seed).observations)
+    if not spec.text_field or spec.adaptation.constrains_text or any(seen.menu for seen in firsts):
         began = progress.elapsed_s
         chosen = best_of(exploring.try_tasks(make_env, seeds, seconds))
         if progress.elapsed_s - began >= seconds:
             progress.log(f"  random play was ended at its limit of {duration(seconds)}")
-        return exploring.with_better_endings(make_env, chosen, budget=0 if spec.is_slow else len(seeds) // 4)
+        return chosen
     if learner.policy.thinking:  # single words would teach it not to
         return []
     progress.enter(COLLECTING)
@@ -77,5 +79,5 @@ def _explored(learner: Learner, seeds: range, seconds: float, progress: Reporter
         progress.log("  in free text, random play is tried only where the model is seen to fail nearly always")
         return []
     progress.log(f"  the model seldom succeeds, so {len(words):,} words of its replies are tried by themselves")
-    chosen = best_of(exploring.try_words(make_env, seeds, spec.text_field, words))
+    chosen = best_of(exploring.try_words(make_env, seeds, spec.text_field, words, seconds))
     return chosen if len(chosen) >= exploring.FEWEST_WORD_SUCCESSES else []

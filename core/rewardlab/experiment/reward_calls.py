@@ -47,7 +47,7 @@ def calls_sentence(config: RunConfig, spec: EnvSpec) -> str | None:
     constant = min(search_budget(config, spec, config.steps) or 0, usual_search(spec, config.eval_episodes))
     searches = constant + _other_searches(config, spec)
     each = " each" if len(names) > 1 else ""
-    timed = " Its time limit may end it far sooner." if config.minutes else ""
+    timed = " It may well end far sooner." if config.minutes or config.lr_schedule == "plateau" else ""
     return (
         f"The run makes up to {training + evaluation + searches:,} calls to {' and '.join(names)}{each}, counting one "
         f"for each reply: {training:,} in training, {evaluation:,} in evaluations and {searches:,} in searches and "

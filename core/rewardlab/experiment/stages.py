@@ -5,6 +5,7 @@ from enum import IntEnum
 
 from rewardlab.config import RunConfig
 from rewardlab.envs.contract import EnvSpec
+from rewardlab.recipe import likely_steps
 from rewardlab.store.players import PLAYERS
 
 EVALUATING = {who: f"Evaluating: {player.title.lower()}" for who, player in PLAYERS.items()}
@@ -56,7 +57,7 @@ def stages_of(config: RunConfig, spec: EnvSpec) -> list[Stage]:
         *baselines(Phase.BEFORE),
         *(warm_start if config.warm_start != "none" else []),
         Stage(Phase.WARM_START, "First checkpoint", 0, "begin_training"),
-        Stage(Phase.GRPO, GRPO, config.steps * per_step, "train"),
+        Stage(Phase.GRPO, GRPO, likely_steps(config) * per_step, "train"),
         *baselines(Phase.AFTER),
         Stage(Phase.AFTER, EVALUATING["post"], final, "evaluate_trained"),
         Stage(Phase.AFTER, UNCONSTRAINED, final / 3, "evaluate_unconstrained"),

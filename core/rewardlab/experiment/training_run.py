@@ -14,6 +14,7 @@ from rewardlab.episode import Episode, iter_episodes, load_episodes, save_episod
 from rewardlab.experiment.early_stopping import WARM_START_SHARE, Pace
 from rewardlab.experiment.evaluation import evaluate, play_unconstrained
 from rewardlab.experiment.imitation import to_imitate
+from rewardlab.experiment.plateau import why_done
 from rewardlab.experiment.reporter import Reporter
 from rewardlab.experiment.reward_calls import search_budget
 from rewardlab.experiment.stages import (
@@ -28,6 +29,7 @@ from rewardlab.experiment.stages import (
 from rewardlab.files import MEGABYTE
 from rewardlab.learner.learner import Learner
 from rewardlab.model.loading import Weights
+from rewardlab.recipe import likely_steps
 from rewardlab.report import headline, wording
 from rewardlab.report.figures import draw_curves
 from rewardlab.report.health import health_notes
@@ -46,7 +48,7 @@ from rewardlab.store.players import PLAYERS
 
 # Past this size, train_episodes.jsonl keeps only the steps that have a checkpoint evaluation.
 THIN_AFTER_BYTES = 200 * MEGABYTE
-REDRAW_S = 30.0  # the curves are drawn at checkpoints, but no more often than this
+REDRAW_S = 120.0  # the curves are drawn at checkpoints, but no more often than this
 
 
 class TrainingRun:
@@ -131,6 +133,8 @@ class TrainingRun:
         with ThreadPoolExecutor(1) as drawing:
             while self._step < self._config.steps and not self._pace.ended:
                 self._learner.clear_cache()
+                if self._config.lr_schedule == "plateau":
+                    self._pace.note_checkpoint(self._step, why_done(self._folder), self._config)
                 self._train_to_the_next_checkpoint()
                 self._evaluate_checkpoint()
                 self._save(phases_done=Phase.GRPO)
@@ -164,6 +168,9 @@ class TrainingRun:
         sentence = wording.verdict_sentence(metrics.comparison)
         self._progress.log(f"Verdict: {headline.title(metrics)}. {sentence}", show=False)
         (self._folder / names.CHECKPOINT).unlink()
+        if self._pace.ended:  # only now, since a checkpoint knows the logs by their sizes
+            for name, rows in log_rows.as_shares_of(self._folder, self._step).items():
+                logs.write_rows(self._folder / name, rows)
 
     @functools.cached_property
     def _held_out(self) -> HeldOutTasks:
@@ -175,17 +182,26 @@ class TrainingRun:
         last = min((self._step // every + 1) * every, config.steps)
         while self._step < last and not self._pace.ended:
             step, began = self._step + 1, self._progress.elapsed_s
-            self._advance(f"step {step}" if config.minutes else f"step {step} of {config.steps}")
-            history = log_rows.log_history(self._folder) if self._learner.spec.adaptation.reads_log_history else []
-            state = StepState(step, self._share_done(), self._starting if config.kl else None, history)
-            report = train_step(state, self._learner, config, self._held_out.training_seed)
-            if step < config.steps:
+            is_open_ended = config.minutes or config.lr_schedule == "plateau"
+            self._advance(f"step {step}" if is_open_ended else f"step {step} of {config.steps}")
+            report = train_step(self._next_step(), self._learner, config, self._held_out.training_seed)
+            if step < config.steps or self._pace.last:
                 next_ends = 2 * self._progress.elapsed_s - began
                 self._pace.note_step(step, report.episodes, report.measures["equal_reward_groups"], next_ends)
-            self._log_step(step, report, has_checkpoint=step == last)
             self._step = step
+            self._log_step(step, report, has_checkpoint=step == last)
         if self._pace.ended:
             self._progress.log(self._pace.ended.reason)
+
+    def _next_step(self) -> StepState:
+        return StepState(
+            self._step + 1,
+            self._share_done(),
+            self._starting if self._config.kl else None,
+            log_rows.log_history(self._folder) if self._learner.spec.adaptation.reads_log_history else [],
+            cooled=self._pace.cooled(self._step),
+            optimiser_began=max(self._record.extended_at, default=0),
+        )
 
     def _log_step(self, step: int, report: StepReport, has_checkpoint: bool) -> None:
         folder, episodes = self._folder, report.episodes
@@ -195,7 +211,7 @@ class TrainingRun:
         self._log_tasks("grpo", [{"seed": e.seed, "task": e.task} for e in episodes[:: self._config.group_size]])
         components = log_rows.components_row(step, episodes, self._record.training_rates)
         logs.append_rows(folder / names.REWARD_COMPONENTS, [components])
-        cells: logs.LogRow = {"step": step, "epoch": step / self._config.steps, "wall_time_s": self._progress.elapsed_s}
+        cells: logs.LogRow = {"step": step, "epoch": self._share_done(), "wall_time_s": self._progress.elapsed_s}
         cells |= report.measures | log_rows.episode_cells(episodes)
         logs.append_rows(folder / names.TRAINING_LOG, [{name: cells[name] for name in log_rows.TRAINING_COLUMNS}])
         self._progress.log(f"Step {step}: {_in_brief(episodes)}")
@@ -204,9 +220,10 @@ class TrainingRun:
         logs.append_rows(self._folder / names.TRAINING_TASKS, [{"stage": stage, **row} for row in rows])
 
     def _share_done(self) -> float:
-        """Of GRPO: by its steps or, with `minutes`, by the clock."""
-        by_the_clock = self._pace.spent(self._progress.elapsed_s) if self._step else 0
-        return min(max(self._step / self._config.steps, by_the_clock), 1)
+        """Of GRPO: by the steps that it is likely to take or, with `minutes`, by the clock."""
+        config, by_the_clock = self._config, self._pace.spent(self._progress.elapsed_s) if self._step else 0
+        likely = min(max(likely_steps(config), self._step + 2 * config.eval_every_steps), config.steps)
+        return min(max(self._step / (self._pace.last.step if self._pace.last else likely), by_the_clock), 1)
 
     def _advance(self, detail: str) -> None:
         self._progress.advance(GRPO, self._share_done(), detail)
@@ -225,7 +242,8 @@ class TrainingRun:
         self._note_speed((self._progress.elapsed_s - began) / len(episodes))
         logs.append_episodes(self._folder / names.CHECKPOINT_EPISODES, episodes)
         baselines = [each for who in ("pre", "random") for each in load_episodes(self._folder / names.EVALUATIONS[who])]
-        row = log_rows.checkpoint_row(step, episodes, self._record, baselines)
+        row = {"step": step, "fraction_done": self._share_done()}
+        row |= log_rows.checkpoint_row(step, episodes, self._record, baselines)
         logs.append_rows(self._folder / names.CHECKPOINT_EVALS, [row])
         self._progress.log(f"Checkpoint at step {step}: {_in_brief(episodes)}")
         if selected_step(self._folder) == step:

@@ -23,7 +23,7 @@ ENOUGH_TURNS = 200  # in all, after which no further episode is begun
 CHARACTERS_AROUND_A_TURN = 60  # a short reply, and the chat template
 FEW_REPLIES = 100
 _BY_LENGTH = {
-    *("steps", "tasks_per_step", "group_size", "learning_rate"),
+    *("steps", "tasks_per_step", "group_size"),
     *("explore_episodes", "warm_start_updates", "eval_episodes", "checkpoint_episodes"),
 }
 

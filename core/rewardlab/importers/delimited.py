@@ -2,6 +2,7 @@
 
 import io
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -31,7 +32,7 @@ def _unique(header: Sequence[str]) -> list[str]:
 
 
 def read_workbook(path: Path, start: bytes, name: str) -> Table | None:
-    if not start.startswith(b"PK"):
+    if not (start.startswith(b"PK") and (name.lower().endswith(".xlsx") or zipfile.is_zipfile(path))):
         return None
     text, rows = workbook_as_csv(path, _is_known, None, "Save the one that you mean as a file of its own.")
     return read_delimited(text, name, lambda line: f"row {rows[line]}")

@@ -17,6 +17,7 @@ class WeightedSample:
     weight: float  # of each of its sampled tokens, in the loss of the whole batch
     episode: int = 0  # its place in the step
     ref_logprobs: Sequence[float] | None = None  # None without a KL penalty
+    teaches_format: bool = False  # it is in the loss by its likelihood, and has no advantage
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class TokenScores:
     ref_logprobs: Tensor  # under the reference model; without one, as `old_logprobs`
     advantages: Tensor
     few_options: Tensor  # 1 where so few tokens were allowed that entropy has a gradient
+    teaches_format: Tensor
 
 
-# Gives each token's "loss", and any other measures. It may be sent to other processes, so never a closure.
+# Gives each token's "loss", and any other measures; those named "…loss" are weighted.
+# It may be sent to other processes, so never a closure.
 LossFunction = Callable[[TokenScores], dict[str, Tensor]]

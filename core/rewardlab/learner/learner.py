@@ -53,10 +53,12 @@ class Learner:
         """Have each process do `work` on a run of neighbouring items. Gradients that it leaves are added up here."""
         return [work(self, items)]
 
-    def rollout(self, seeds: Sequence[int], group_size: int, progress: Progress = AT_THE_START) -> list[Group]:
+    def rollout(
+        self, seeds: Sequence[int], group_size: int, progress: Progress = AT_THE_START, exploration: float = 0
+    ) -> list[Group]:
         """Play a group of episodes on each seed."""
         self.divide(Learner._make_room, [])
-        work = functools.partial(Learner._rollout, group_size=group_size, progress=progress)
+        work = functools.partial(Learner._rollout, group_size=group_size, progress=progress, exploration=exploration)
         numbered = list(enumerate(seeds))
         # A server's sessions are counted for one process, so the first takes them all.
         shares = [work(self, numbered)] if self.spec.remote else self.divide(work, numbered)
@@ -80,7 +82,7 @@ class Learner:
     def forward_backward(self, batch: Sequence[WeightedSample], loss: LossFunction) -> Counter[str]:
         """Set the gradient, which does not depend on how passes or processes split the batch.
 
-        Returns the weighted loss, the number of `choices`, and the sum over them of each other measure.
+        Returns the weighted losses, and the sum over the sampled tokens of each other measure.
         """
         in_order = sorted(batch, key=lambda each: each.sample.tokens)  # shared prefixes meet
 
@@ -140,15 +142,16 @@ class Learner:
     def _backward(self, batch: Sequence[WeightedSample], loss: LossFunction, scale: float) -> Counter[str]:
         return self._model.memory.fit(lambda: accumulate_gradient(self.policy, batch, loss, scale))
 
-    def _rollout(self, numbered: Sequence[tuple[int, int]], group_size: int, progress: Progress) -> list[Group]:
+    def _rollout(
+        self, numbered: Sequence[tuple[int, int]], group_size: int, progress: Progress, exploration: float
+    ) -> list[Group]:
         """An episode's randomness follows from its place among all groups, whichever process plays it."""
         seeds = [seed for _, seed in numbered for _ in range(group_size)]
         places = [number * group_size + member for number, _ in numbered for member in range(group_size)]
         draws = places if group_size > 1 else None
+        policy = self.policy.exploring(exploration if self.policy.constrains(self.spec) else 0)
         played = [
             Trajectory(rollout.episode, [reply.sample for reply in rollout.replies if reply.sample], rollout.actions)
-            for rollout in play(
-                self.make_env, self.policy, seeds, draws=draws, group_size=group_size, progress=progress
-            )
+            for rollout in play(self.make_env, policy, seeds, draws=draws, group_size=group_size, progress=progress)
         ]
         return [played[start : start + group_size] for start in range(0, len(played), group_size)]

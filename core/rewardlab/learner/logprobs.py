@@ -12,11 +12,9 @@ from rewardlab.model.hidden_states import Query
 from rewardlab.model.network import Network
 from rewardlab.rollout.policies.model import ModelPolicy
 from rewardlab.sampling.distribution import allowed_logits, tempered
-from rewardlab.sampling.grammar import TokenIds
+from rewardlab.sampling.grammar import TokenIds, has_few_options
 from rewardlab.sampling.sample import Sample
 
-# Among more tokens than this, as in free text, an entropy bonus soon turns the model's words to noise.
-FEW_OPTIONS = 2000
 HOST_LOGITS, GPU_LOGITS = 6 * 2**20, 2**26  # how many are held at once
 
 Places = Sequence[tuple[int, TokenIds | None]]  # the chosen token, and those that were allowed
@@ -24,10 +22,6 @@ Places = Sequence[tuple[int, TokenIds | None]]  # the chosen token, and those th
 
 def query_of(sample: Sample) -> Query:
     return Query(sample.tokens[: sample.choices[-1].index], [choice.index - 1 for choice in sample.choices])
-
-
-def has_few_options(allowed: TokenIds | None) -> bool:
-    return allowed is not None and len(allowed) <= FEW_OPTIONS
 
 
 def score(policy: ModelPolicy, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
@@ -67,13 +61,14 @@ def accumulate_gradient(
         for each in batch[part]:
             for at, choice in enumerate(each.sample.choices):
                 ref_logprob = each.ref_logprobs[at] if each.ref_logprobs else choice.logprob
-                rows.append((each.weight, choice.logprob, ref_logprob, each.advantage, has_few_options(choice.allowed)))
+                marks = has_few_options(choice.allowed), each.teaches_format
+                rows.append((each.weight, choice.logprob, ref_logprob, each.advantage, *marks))
         weights, *recorded = torch.tensor(rows, device=entropy.device).T
         measures = loss(TokenScores(logprobs, entropy, *recorded))
-        measures["loss"] = weights * measures["loss"]
+        measures |= {name: weights * values for name, values in measures.items() if name.endswith("loss")}
         (scale * measures["loss"].sum()).backward()
         totals = torch.stack(list(measures.values())).sum(1).tolist()
-        sums.update(dict(zip(measures, totals, strict=True)), choices=len(rows))
+        sums.update(dict(zip(measures, totals, strict=True)))
     return sums
 
 

@@ -10,6 +10,7 @@ from rewardlab.errors import RewardLabError
 from rewardlab.labels import flag
 
 MAX_GRADIENT_NORM = 1.0
+BETAS = 0.9, 0.95  # a run has a few hundred updates at most, so the large gradients of its start must be forgotten soon
 # In float16 small gradients round to zero, so the loss is scaled up: by 2^16 at first, and by half as much
 # after each overflow. After this many updates without one, the scale has doubled.
 FIRST_SCALE_LOG2, UPDATES_PER_DOUBLING = 16, 256
@@ -21,7 +22,7 @@ Outcome = TypeVar("Outcome")
 class Optimiser:
     def __init__(self, weights: Sequence[torch.nn.Parameter], *, scales_loss: bool) -> None:
         self._weights = weights
-        self._adamw = torch.optim.AdamW(weights, weight_decay=0.0, fused=True)
+        self._adamw = torch.optim.AdamW(weights, betas=BETAS, weight_decay=0.0, fused=True)
         self._scales_loss = scales_loss
         self._scale_log2 = float(FIRST_SCALE_LOG2)
 

@@ -68,7 +68,7 @@ def diagnose(columns: Columns) -> Iterator[Note]:
         yield Note(
             "entropy_collapse",
             f"Entropy fell from {entropy.early:.2f} to {entropy.late:.2f}: the model has stopped exploring.",
-            "Raise the entropy bonus, or lower the learning rate.",
+            "Lower the learning rate, or raise exploration or the temperature.",
         )
     if (length := _trend(columns, "mean_n_steps")) and not solved and length.late < 0.5 * length.early:
         yield Note(

@@ -21,6 +21,7 @@ from rewardlab.user_code import watchdog
 # Episodes are yielded in order, so a long one keeps later ones in memory: at most this many batches of them.
 BATCHES_AHEAD = 16
 GROUPS_GRADED_AT_ONCE = 32
+MOST_SHARING = 8  # a group's episodes share their prompts, so it takes more of them to fill a pass
 
 
 def first_observation(make_env: EnvFactory, seed: int) -> Observation:
@@ -159,7 +160,8 @@ def play(
     """
     spec = spec_of(make_env)
     reader, stream = ReplyReader(spec), stream_of(policy)
-    at_once = min(spec.max_open, max(stream.capacity, spec.threads))
+    sharing = 1 if spec.needs_history and spec.max_turns > 1 else min(group_size, MOST_SHARING)
+    at_once = min(spec.max_open, max(stream.capacity * sharing, spec.threads))
     finished: dict[int, Rollout] = {}
     started = yielded = asked = 0
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rewardlab.model.network import Network
-from rewardlab.sampling.grammar import TokenIds
+from rewardlab.sampling.grammar import FEW_OPTIONS, TokenIds
 
 BLOCK = 128  # a draw finds a block of this many tokens first, which spares a running sum over the vocabulary
 HOST_LOGITS_AT_ONCE = 2**21  # so that their copies in float32 stay in a CPU's cache
@@ -48,11 +48,16 @@ def _first_past(masses: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class TokenSampler:
-    """Inverts the distribution function, so that one random number decides a choice on any device."""
+    """Inverts the distribution function, so that one random number decides a choice on any device.
 
-    def __init__(self, network: Network, stop_tokens: Sequence[int], temperature: float) -> None:
+    Among few options, a share `exploration` of the draws is uniform. The log-probability is still the model's own.
+    """
+
+    def __init__(
+        self, network: Network, stop_tokens: Sequence[int], temperature: float, exploration: float = 0
+    ) -> None:
         self._stop_tokens = torch.tensor(stop_tokens, dtype=torch.long, device=network.device)
-        self._temperature = temperature
+        self._temperature, self._exploration = temperature, exploration
 
     def __call__(self, logits: Tensor, uniform: Tensor, columns: Tensor | None = None) -> Tensor:
         """[rows, 3]: the token, its log-probability and whether it ends a turn. float32 holds any id exactly."""
@@ -63,7 +68,10 @@ class TokenSampler:
     def _pick(self, logits: Tensor, uniform: Tensor, columns: Tensor | None) -> Tensor:
         if spare := -logits.shape[1] % BLOCK:
             logits = torch.nn.functional.pad(logits, (0, spare), value=-torch.inf)
-        probabilities = tempered(logits, self._temperature).softmax(-1)
+        probabilities = (logits := tempered(logits, self._temperature)).softmax(-1)
+        if self._exploration:
+            count = (allowed := logits.isfinite()).sum(-1, keepdim=True)
+            probabilities = probabilities.lerp(allowed / count, self._exploration * (count <= FEW_OPTIONS))
         blocks = probabilities.unflatten(1, (-1, BLOCK))
         masses = blocks.sum(-1)
         block, rest = _first_past(masses, uniform[:, None] * masses.sum(-1, keepdim=True))
@@ -71,4 +79,7 @@ class TokenSampler:
         column = block * BLOCK + within
         token = column if columns is None else columns[column]
         ends_turn = (token == self._stop_tokens).any(-1, keepdim=True)
-        return torch.cat([token.float(), probabilities.gather(1, column).log(), ends_turn.float()], dim=1)
+        logprob = (
+            logits.log_softmax(-1).gather(1, column) if self._exploration else probabilities.gather(1, column).log()
+        )
+        return torch.cat([token.float(), logprob, ends_turn.float()], dim=1)

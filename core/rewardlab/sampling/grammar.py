@@ -17,6 +17,12 @@ from rewardlab.files import compact_json
 
 TokenIds = NDArray[np.int64]  # sorted
 
+FEW_OPTIONS = 200  # among more tokens than this, as in free text, a random one is noise
+
+
+def has_few_options(allowed: TokenIds | None) -> bool:
+    return allowed is not None and len(allowed) <= FEW_OPTIONS
+
 
 class Cursor(Protocol):
     """A place in a reply that is being written."""
@@ -85,15 +91,31 @@ def _unpack(bitmask: bytes, size: int) -> TokenIds:
 
 
 class _GuidedCursor:
-    def __init__(self, matcher: llguidance.LLMatcher, size: int) -> None:
+    def __init__(self, matcher: llguidance.LLMatcher, vocabulary: llguidance.LLTokenizer, size: int) -> None:
         self._matcher, self._size = matcher, size
         self._forced: list[int] = []
+        self._vocabulary = vocabulary
 
     def allowed(self) -> TokenIds:
         if self._matcher.is_stopped() or self._matcher.is_accepting():
             return np.array([], dtype=np.int64)
         self._forced = self._forced or self._matcher.compute_ff_tokens()
-        return np.array(self._forced[:1]) if self._forced else _unpack(self._matcher.compute_bitmask(), self._size)
+        if self._forced:
+            return np.array(self._forced[:1])
+        tokens = _unpack(self._matcher.compute_bitmask(), self._size)
+        return self._in_one_spelling(tokens) if has_few_options(tokens) else tokens
+
+    def _in_one_spelling(self, tokens: TokenIds) -> TokenIds:
+        """Of tokens that lead to the same forced text, as `r`, `re` and `refund` do in an enum, keep the usual one."""
+        by_text: dict[bytes, list[int]] = {}
+        for token in tokens.tolist():
+            (after := self._matcher.deep_copy()).consume_token(token)
+            by_text.setdefault(self._vocabulary.decode_bytes([token]) + after.compute_ff_bytes(), []).append(token)
+        kept = []
+        for text, alike in by_text.items():
+            usual = self._vocabulary.tokenize_bytes(text)[:1] if len(alike) > 1 else []
+            kept += usual if set(usual) & set(alike) else alike
+        return np.array(sorted(kept), dtype=np.int64)
 
     def push(self, token: int) -> None:
         self._forced = self._forced[1:]
@@ -113,7 +135,7 @@ class GuidedGrammar:
             raise RewardLabError(f"Cannot decode by the action schema: {self._matcher.get_error()}")
 
     def start(self) -> _GuidedCursor:
-        return _GuidedCursor(self._matcher.deep_copy(), self._size)
+        return _GuidedCursor(self._matcher.deep_copy(), self._vocabulary, self._size)
 
     def encode(self, value: Any) -> list[int] | None:
         cursor, rest, tokens = self.start(), compact_json(value).encode(), []

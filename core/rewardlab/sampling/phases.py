@@ -73,17 +73,25 @@ class Reasoning:
         yield from _forced(self.after)
 
 
+class ReasoningCursor(_PhaseCursor):
+    def __init__(self, reasoning: Reasoning, answer: Grammar | None) -> None:
+        self.is_reasoning = True
+
+        def phases() -> Phase:
+            yield from reasoning.phase()
+            self.is_reasoning = False
+            yield from _following(answer)
+
+        super().__init__(phases())
+
+
 @dataclass(frozen=True)
 class AfterReasoning:
     reasoning: Reasoning
     answer: Grammar | None
 
     def start(self) -> Cursor:
-        def phases() -> Phase:
-            yield from self.reasoning.phase()
-            yield from _following(self.answer)
-
-        return _PhaseCursor(phases())
+        return ReasoningCursor(self.reasoning, self.answer)
 
     def encode(self, value: Any) -> None:
         """An action does not say what reasoning led to it."""

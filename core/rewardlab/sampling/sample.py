@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 
 from rewardlab.errors import RewardLabError
 from rewardlab.sampling.grammar import Grammar, TokenIds
+from rewardlab.sampling.phases import ReasoningCursor
 
 StopReason = Literal["end", "length"]
 
@@ -37,6 +38,7 @@ class Sample:
     prompt_length: int
     choices: list[Choice] = field(default_factory=list)
     stop: StopReason | None = None  # None while it is being written
+    reasoning_length: int = 0  # of the reply's first tokens, with the marks around them
 
     @property
     def prompt(self) -> tuple[int, ...]:
@@ -44,7 +46,11 @@ class Sample:
 
     @property
     def is_constrained(self) -> bool:
-        return any(choice.allowed is not None for choice in self.choices)
+        return any(choice.allowed is not None and choice.index >= self.answer_start for choice in self.choices)
+
+    @property
+    def answer_start(self) -> int:
+        return self.prompt_length + self.reasoning_length
 
     @property
     def reply(self) -> list[int]:
@@ -82,6 +88,7 @@ class Draft:
     def _append(self, token: int) -> None:
         self.sample.tokens.append(token)
         if self._cursor:
+            self.sample.reasoning_length += isinstance(self._cursor, ReasoningCursor) and self._cursor.is_reasoning
             self._cursor.push(token)
 
     def _has_room(self) -> bool:

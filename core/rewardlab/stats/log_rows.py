@@ -7,13 +7,14 @@ from rewardlab.episode import Episode, replies
 from rewardlab.stats.comparison import intervals, summarise
 from rewardlab.stats.scores import REWARD, SUCCESS, mean_or_none, scores_of, worst_reward
 from rewardlab.stats.tasks import Tasks
-from rewardlab.store.folder import TRAINING_LOG, RunFolder, RunRecord
+from rewardlab.store.folder import CHECKPOINT_EVALS, TRAINING_LOG, RunFolder, RunRecord
 from rewardlab.store.logs import LogRow, read_rows, to_number
 
 TRAINING_COLUMNS = (
     *("step", "epoch", "loss", "reward", "reward_std", "kl", "grad_norm", "learning_rate", "wall_time_s"),
     *("entropy", "equal_reward_groups", "tokens", "rollout_s", "update_s", "lost_episodes"),
     *("clip_fraction", "kl_to_start", "mean_reply_tokens", "max_reply_tokens", "cut_replies", "resampled_groups"),
+    "format_loss",
 )
 
 _IN_TRL = {
@@ -35,6 +36,14 @@ def log_history(folder: RunFolder) -> list[dict[str, float]]:
         cells = {theirs: to_number(row.get(ours)) for ours, theirs in _IN_TRL.items()}
         history.append({name: cell for name, cell in cells.items() if cell is not None} | {"step": int(row["step"])})
     return history
+
+
+def as_shares_of(folder: RunFolder, steps: int) -> dict[str, list[LogRow]]:
+    """Give the logs that say how far training had come, for a run of so many steps in all."""
+    return {
+        name: [row | {column: int(row["step"]) / steps} for row in read_rows(folder / name)]
+        for name, column in ((TRAINING_LOG, "epoch"), (CHECKPOINT_EVALS, "fraction_done"))
+    }
 
 
 def _played(episodes: Iterable[Episode]) -> list[Episode]:
@@ -69,12 +78,12 @@ def components_row(step: int, episodes: Sequence[Episode], rate_names: Mapping[s
 
 def checkpoint_row(step: int, episodes: Sequence[Episode], record: RunRecord, baselines: Sequence[Episode]) -> LogRow:
     """A lost episode counts at the worst reward here or in the `baselines`, and so never helps a checkpoint."""
-    rate_names, steps = record.evaluation_rates, record.config.get("steps", 1)
+    rate_names = record.evaluation_rates
     scores = scores_of(episodes, rate_names, Tasks.among([episodes, baselines], seeded=False))
     others = scores_of(baselines, {})
     bounds = intervals(scores, others)
     summary = summarise(scores, [SUCCESS, *rate_names.values()], worst_reward(others))
-    row = {"step": step, "fraction_done": step / steps, "episodes": summary.n, REWARD: summary.mean_reward}
+    row = {"step": step, "episodes": summary.n, REWARD: summary.mean_reward}
     row |= {name: summary[name] for name in (SUCCESS, *rate_names.values())}
     for name in (REWARD, SUCCESS):
         row[f"{name}_ci_low"], row[f"{name}_ci_high"] = bounds.get(name) or (None, None)

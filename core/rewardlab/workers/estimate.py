@@ -41,7 +41,7 @@ def _scaled(config: RunConfig, spec: EnvSpec, earlier: Iterable[RunFolder]) -> E
         with contextlib.suppress(RewardLabError):
             record, status = folder.record(), read_status(folder)
             if status.state == "finished" and not status.job and _is_alike(config, spec, record):
-                done = RunConfig.parse(record.config | {"steps": record.steps_done})
+                done = RunConfig.parse(record.config | {"steps": record.steps_done, "lr_schedule": "linear"})
                 work = [sum(stage.work for stage in stages_of(each, spec)) for each in (config, done)]
                 hardware = f"{record.hardware.get('name')}, {plural(record.hardware.get('threads') or 1, 'thread')}"
                 return Estimate(status.elapsed_s * work[0] / work[1], f"{folder.name} ({hardware})")

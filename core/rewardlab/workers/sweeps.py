@@ -8,7 +8,7 @@ from typing import Any
 
 from rewardlab.config import RunConfig, Settings
 from rewardlab.errors import RewardLabError
-from rewardlab.experiment.sweeps.folder import SWEEP, Sweep, prepare_sweep
+from rewardlab.experiment.sweeps.folder import SWEEP, Sweep, find_sweep, prepare_sweep
 from rewardlab.experiment.sweeps.grid import Grid
 from rewardlab.files import write_atomically
 from rewardlab.hub.transport import time_limits
@@ -122,11 +122,11 @@ def begin_sweep(launch: Launch, grid: Grid, out: Path | None, gpu_memory_gb: int
     return _done_here(launch, sweep, sync_to)
 
 
-def resume_sweep(launch: Launch, sweep: Sweep, named: Mapping[str, Any]) -> Sweep:
+def resume_sweep(launch: Launch, name: str, named: Mapping[str, Any]) -> Sweep:
     """`named` holds the code that the user trusts, and secret options."""
     if others := named.keys() - {"env", "reward", "tools", "options"}:
         raise RewardLabError(f"A sweep resumes with its own settings. Leave out {flag(min(others))}.")
-    if foreign := untrusted_in(sweep, trusted_among(named)):
+    if foreign := untrusted_in(sweep := find_sweep(name), trusted_among(named)):
         flags = f"{flag('env')}, {flag('reward')} or {flag('tools')}"
         raise RewardLabError(f"This sweep uses outside code. If you trust it, name it with {flags}: {foreign[0]}")
     for run in (waiting := left_to_do(sweep)):

@@ -69,7 +69,7 @@ def test_a_bad_option_is_named(options, complaint):
 
 
 def test_random_play_and_the_grammar_both_follow_a_pydantic_schema_and_a_refusal_is_a_violation(tiny_model):
-    for policy in (random_policy(), tiny_policy(tiny_model)):
+    for policy in (random_policy(), tiny_policy(tiny_model, temperature=5)):
         played = episodes(make("Orders", max_turns="1"), policy)
         steps = [episode.steps[0] for episode in played if episode.error is None]
         assert len(steps) == 12 and all(step.parsed_ok for step in steps)

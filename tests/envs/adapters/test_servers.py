@@ -90,7 +90,8 @@ def test_an_episode_that_loses_its_connection_is_replayed_to_where_it_was(served
 def test_one_that_cannot_be_replayed_is_lost_and_never_goes_on_in_a_fresh_session(served):
     server = served(outside.IgnoresSeed, 2)
     played = episodes(env_factory(server.url, {"max_turns": 3, "reset.start": -9}), dropping_once(server), range(4))
-    assert [episode.error for episode in played] == ["Dropped: the connection to the server dropped"] * 2 + [None] * 2
+    first, *others = (episode.error for episode in played)  # which of those shared the drop depends on their pace
+    assert first == "Dropped: the connection to the server dropped" and others.count(None) >= 2
 
 
 def test_a_pause_longer_than_the_ping_time_out_keeps_the_session(served):

@@ -43,6 +43,7 @@ class ModelPolicy:
         self._grammars = Grammars(loaded.tokenizer, loaded.network.vocabulary)
         self._one_of = functools.lru_cache(maxsize=4)(self._listed_replies)
         self._may_constrain = constrained
+        self.exploration = 0.0
         self._rendered = functools.lru_cache(maxsize=KEPT_PROMPTS)(self._render)
 
     def decoding(self, *, constrained: bool, max_tokens: int | None = None) -> "ModelPolicy":
@@ -50,6 +51,11 @@ class ModelPolicy:
         other = copy.copy(self)
         other._may_constrain = constrained
         other._max_tokens = max_tokens or self._max_tokens
+        return other
+
+    def exploring(self, share: float) -> "ModelPolicy":
+        other = copy.copy(self)
+        other.exploration = share
         return other
 
     def constrains(self, spec: EnvSpec) -> bool:
@@ -119,7 +125,9 @@ class _ModelStream:
 
     def __init__(self, policy: ModelPolicy) -> None:
         self._policy, self.capacity = policy, policy.loaded.hardware.most_rows
-        self._pick = TokenSampler(policy.loaded.network, policy.chat.stop_tokens, policy.temperature)
+        self._pick = TokenSampler(
+            policy.loaded.network, policy.chat.stop_tokens, policy.temperature, policy.exploration
+        )
         self._samplers: dict[bool, Sampler] = {}
         self._asked: dict[Request, tuple[int, Prompt]] = {}
         self._refused: list[tuple[int, Reply]] = []

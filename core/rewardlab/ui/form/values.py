@@ -41,13 +41,10 @@ Job = Recipe | CollectConfig | Grid
 
 
 def examples() -> dict[str, dict[str, Any]]:
-    """Name -> its settings. REWARDLAB_ENV puts the owner's own environment first."""
-    found: dict[str, dict[str, Any]] = {
-        name: {"env": name} for name in [os.environ.get("REWARDLAB_ENV"), *BUILT_IN] if name
-    }
-    return found | (
-        {EXAMPLE_TASKS.name: {"tasks": str(EXAMPLE_TASKS), "reward": ["exact"]}} if EXAMPLE_TASKS.is_file() else {}
-    )
+    """Name -> its settings. The quickest to a verdict comes first, unless REWARDLAB_ENV names the owner's own."""
+    own = {name: {"env": name} for name in filter(None, [os.environ.get("REWARDLAB_ENV")])}
+    tasks = {EXAMPLE_TASKS.name: {"tasks": str(EXAMPLE_TASKS), "reward": ["exact"]}} if EXAMPLE_TASKS.is_file() else {}
+    return {**own, **tasks, **{name: {"env": name} for name in BUILT_IN}}
 
 
 class Problems(RewardLabError):

@@ -77,7 +77,6 @@ SPEC = EnvSpec(
         "group_size": 4,
         "updates_per_step": 3,
         "learning_rate": 1e-4,
-        "entropy_bonus": 0.0,
         "eval_episodes": 60,
         "checkpoint_episodes": 24,
         "eval_every_steps": 4,
