@@ -120,3 +120,10 @@ def test_a_new_log_is_listed_and_uploads_of_one_name_are_told_apart(serve, page,
     press(page, "Compare")
     expect(page.locator("#comparison")).to_contain_text("Mean reward changed by +1.000")
     expect(page.locator("#log-charts td").nth(1)).to_have_text("reward")
+
+
+@pytest.mark.long
+def test_the_form_opens_with_the_example_that_is_quickest_to_a_verdict(serve, page):
+    page.goto(serve(REWARDLAB_ENV="")[0])
+    expect(page.locator("#readiness")).to_contain_text("Which team should answer")
+    expect(page.locator("#launch-preview")).to_contain_text("tickets.csv --reward exact")
