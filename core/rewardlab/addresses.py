@@ -1,5 +1,6 @@
 """The URLs of servers, as people type them."""
 
+import ipaddress
 import re
 from urllib.parse import urlsplit
 
@@ -11,6 +12,13 @@ def is_address(name: str) -> bool:
         re.match(r"(?i)(https?|wss?)://|([\w.-]+|\[[\da-f:]+\]):\d+(/|$)|[\w-]+\.hf\.space(/|$)", name.strip())
         is not None
     )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def checked_address(name: str) -> str:

@@ -31,12 +31,16 @@ from rewardlab.report import headline
 from rewardlab.report.overview import collection_summary
 from rewardlab.report.repeats import Spread, write_repeats_report
 from rewardlab.report.two_runs import compare_named
+from rewardlab.serving.predictions import EARLIER_REPLY, REPLY, Prompts
+from rewardlab.serving.weights import weights_of
 from rewardlab.stats.metrics import read_metrics
-from rewardlab.stats.results import FileComparison, Metrics, Verdict
+from rewardlab.stats.results import FileComparison, Metrics, RunVerdict
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, find_run, require_empty
 from rewardlab.store.status import State, read_status
+from rewardlab.tables.writing import require_writable
 from rewardlab.user_code import objects
+from rewardlab.workers import using
 from rewardlab.workers.caller import as_a_guest
 from rewardlab.workers.control import stop_worker
 from rewardlab.workers.display import Display
@@ -93,8 +97,13 @@ class Run:
         return read_metrics(self._folder) if (self._folder / names.METRICS).exists() else None
 
     @property
-    def verdict(self) -> Verdict | None:
+    def verdict(self) -> RunVerdict | None:
         return results.verdict if (results := self.results) else None
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why its verdict is `suspect`."""
+        return results.reasons if (results := self.results) else []
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -142,10 +151,10 @@ class Run:
         rows = {name: self._given[name] for name in ("tasks", "eval_tasks") if name in self._given}
         are_own_rows = not flags.keys() & {"env", "tasks", "eval_tasks"}
         with _call(own | flags | (rows if are_own_rows else {})) as given:
-            from rewardlab.experiment.transfer import measure_elsewhere
+            from rewardlab.experiment.transfer import OF_THE_EVALUATION, measure_elsewhere
 
             options = given.pop("options", {})
-            TaskConfig.require_known(given)
+            TaskConfig.require_known(given.keys() - set(OF_THE_EVALUATION))
             named = {name: value for name, value in given.items() if name in own or name in flags}
             return Run(measure_elsewhere(self._folder, named, options, episodes, Display(progress).track).path)
 
@@ -154,14 +163,54 @@ class Run:
         with as_a_guest():
             return push.push_run(self._folder, repo, public=public, token=token, agreed=yes)
 
-    def export(self, out: StrPath, progress: bool = True) -> Path:
-        """Merge the adapter into its model. A run that is not finished gives its best checkpoint so far."""
-        require_empty(out := Path(out).expanduser().resolve())
-        with as_a_guest():
-            from rewardlab.experiment.exporting import export_model
+    def predict(
+        self, rows: Any, out: StrPath | None = None, *, device: str = "auto", progress: bool = True, **flags: Any
+    ) -> Any:
+        """Answer each row once, in order, with the run's own prompt, constraint and decoding.
 
-            if remark := export_model(self._folder, out):
-                Display(progress).say(remark)
+        A list of prompts gives a list of replies. A DataFrame gives one with the column `reply`, and a file or other
+        rows give dicts with that key. With `out`, they are written to that file, whose path is returned.
+        """
+        display, target = Display(progress), Path(out).expanduser() if out else None
+        rows = list(rows) if isinstance(rows, Iterator) else rows
+        sheet = flags.pop("sheet", None)
+        with self._naming_its_task(flags) as named:
+            prompting = using.trusted_prompting(self._folder, named, plays=True)
+            if isinstance(rows, str | os.PathLike):
+                prompts = Prompts.in_file(Path(rows).expanduser(), prompting, sheet)
+            elif not (given := [prompting.row_of(each) for each in objects.rows_of(rows)]):
+                return []
+            else:
+                prompts = Prompts("The list", lambda: ((f"row {n}", r) for n, r in enumerate(given, 1)), prompting)
+            if target:
+                require_writable(target)
+            model = using.load_model(prompting, device, display)
+            if target:
+                using.write_predictions(prompts, model, target, display)
+            else:
+                answered = list(display.track("Answering", prompts.answered(model), prompts.count))
+        for remark in prompts.remarks():
+            display.say(remark)
+        return target or _like(rows, answered)
+
+    def export(self, out: StrPath, progress: bool = True, **flags: Any) -> Path:
+        """Merge the adapter into its model, with the run's system prompt, generation settings and constraint.
+
+        A run that is not finished gives its best checkpoint so far.
+        """
+        require_empty(out := Path(out).expanduser().resolve())
+        with self._naming_its_task(flags) as named:
+            weights, display = weights_of(self._folder), Display(progress)
+            try:
+                prompting = using.trusted_prompting(self._folder, named, plays=False)
+            except RewardLabError as error:  # an earlier release did not store an environment's instructions
+                prompting = None
+                display.say(f"The model is exported without its system prompt and schema. {error}")
+            from rewardlab.serving.exporting import export_model
+
+            export_model(self._folder, weights, prompting, out)
+        if weights.remark:
+            display.say(weights.remark)
         return out
 
     @contextlib.contextmanager
@@ -184,7 +233,7 @@ class Repeats:
         return str(self.path)
 
     @property
-    def verdict(self) -> Verdict | None:
+    def verdict(self) -> RunVerdict | None:
         return self.spread.verdict if self.spread else None
 
 
@@ -215,7 +264,7 @@ def train(tasks: Any = None, *, repeats: int | None = None, **flags: Any) -> Run
     """Do a whole run: evaluate, warm start, GRPO, evaluate, report. Any flag of `rewardlab train` is a keyword.
 
     `tasks` and `eval_tasks` are a path, a Hub data set, a list of dicts, a DataFrame or a `datasets.Dataset`.
-    `reward`, `tools` and `env` take functions and classes as well as names. `options` is a dict.
+    `reward`, `tools`, `agent` and `env` take functions and classes as well as names. `options` is a dict.
     An interrupt returns the run, stopped. `progress=False` prints nothing.
     """
     flags["tasks"] = tasks
@@ -319,6 +368,14 @@ def _launch(flags: dict[str, Any]) -> Launch:
     own = {each.name: flags.pop(each.name, None) for each in dataclasses.fields(Launch) if each.name != "display"}
     given = {name: value for name, value in own.items() if value is not None}
     return Launch(**given, display=Display(flags.pop("progress", True)))
+
+
+def _like(given: Any, answered: list[dict[str, Any]]) -> Any:
+    replies = [row[REPLY] for row in answered]
+    if hasattr(given, "assign"):  # a DataFrame of pandas, whose index and types are kept
+        return given.rename(columns={REPLY: EARLIER_REPLY}).assign(**{REPLY: replies})
+    are_prompts = not isinstance(given, str | os.PathLike) and all(isinstance(each, str | list) for each in given)
+    return replies if are_prompts else answered
 
 
 def _out(flags: dict[str, Any]) -> Path | None:

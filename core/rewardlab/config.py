@@ -29,6 +29,7 @@ ALGORITHMS = {
     "grpo": "rewardlab.algorithms.grpo:GRPO",
     "dr_grpo": "rewardlab.algorithms.grpo:GRPO",
     "dapo": "rewardlab.algorithms.grpo:GRPO",
+    "sft": "rewardlab.algorithms.sft:SFT",
 }
 if TYPE_CHECKING:
     Loss = str
@@ -36,7 +37,12 @@ else:
     Loss = Literal[tuple(ALGORITHMS)]
 
 TASKS = "tasks"  # the environment's name, where these settings stand in its place
-TASK_SETTINGS = ("tasks", "eval_tasks", "reward", "tools", "schema")
+TASK_SETTINGS = ("tasks", "eval_tasks", "reward", "tools", "schema", "holdout_reward", "agent")
+REWARD_SETTINGS = ("reward", "holdout_reward")
+CODE_SETTINGS = ("env", *REWARD_SETTINGS, "tools", "agent")  # they may name a user's code
+LIST_SETTINGS = (*REWARD_SETTINGS, "rival", "report_to")  # their flags may be repeated
+COLDEST = 0.01  # any lower temperature is greedy
+MOST_RIVALS = 8
 
 _OTHER_SPELLINGS = {"algorithm": "loss", "option": "options"}
 _IN_BRIEF = reprlib.Repr()  # a few lines of YAML can stand for a billion items
@@ -102,17 +108,23 @@ class TaskConfig(StrictModel):
     schema: str | None = Field(  # type: ignore[assignment]
         default=None, description="For tasks: a JSON Schema's file, or file.py:Model. Replies are constrained to it."
     )
+    holdout_reward: tuple[str, ...] = Field(
+        default=(), description="For tasks: a second reward that is never trained on. It must not fall."
+    )
+    agent: str | None = Field(default=None, description="For tasks: file.py:function, which calls OpenAI's API.")
     options: dict[str, str | int | float | bool] = Field(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod
     def _tasks_stand_in_for_env(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping) or not any(given.get(name) for name in TASK_SETTINGS):
+        if not isinstance(given, Mapping):
+            return given
+        given = {k: (v,) if k in LIST_SETTINGS and isinstance(v, str) else v for k, v in given.items()}
+        if not any(given.get(name) for name in TASK_SETTINGS):
             return given
         if given.get("env") not in (None, TASKS):
             raise ValueError(f"Tasks, rewards and tools stand in place of an environment. Leave out {given['env']}.")
-        rewards = given.get("reward") or ()
-        return {**given, "env": TASKS, "reward": (rewards,) if isinstance(rewards, str) else rewards}
+        return {**given, "env": TASKS, "reward": given.get("reward") or ()}
 
     @property
     def task_config(self) -> "TaskConfig":
@@ -127,7 +139,7 @@ class Settings(TaskConfig):
     precision: Precision = Field(
         default="auto", description="Of the model. auto: bfloat16 where it is native, and float16 on older GPUs."
     )
-    temperature: float = Field(default=1.0, ge=0.01, le=10, description="Sampling temperature.")
+    temperature: float = Field(default=1.0, ge=0, le=10, description="Sampling temperature. 0 is greedy.")
     max_tokens: int | None = Field(
         default=None,
         ge=1,
@@ -144,7 +156,7 @@ class Settings(TaskConfig):
 
 
 class PolicySettings(Settings):
-    """These matter only where the policy is an endpoint."""
+    """These matter only where the policy, or a rival, is an endpoint."""
 
     endpoint_model: str | None = Field(default=None, description="For an endpoint. Default: its only model.")
     concurrency: int | None = Field(default=None, ge=1, le=256, description="Requests to it at once. Default: 8.")
@@ -159,7 +171,7 @@ class CollectConfig(PolicySettings):
     seed: int = Field(default=0, ge=0, le=2**52, description="The first episode's seed; the rest count up.")
 
 
-class RunConfig(Settings):
+class RunConfig(PolicySettings):
     """A training run. `recipe.py` gives each setting that has no default here, or that is left as None."""
 
     model: str | None = Field(default=None, description="A Hub id, a folder, or a run to go on from.")
@@ -169,9 +181,9 @@ class RunConfig(Settings):
     )
     seed: int = Field(default=0, ge=0, le=100_000_000, description="Seeds the tasks, sampling and adapter.")
 
-    loss: Loss = Field(description="The variant of GRPO.")
+    loss: Loss = Field(description="The variant of GRPO; or sft, which imitates the answers.")
     tasks_per_step: int = Field(ge=1, le=100, description="Groups in a GRPO step.")
-    group_size: int = Field(ge=2, le=256, description="Episodes played on each task.")
+    group_size: int = Field(ge=1, le=256, description="Episodes played on each task.")
     updates_per_step: int = Field(ge=1, le=256, description="Minibatches in a GRPO step.")
     learning_rate: float = Field(gt=0, le=1, description="At the first step.")
     entropy_bonus: float = Field(ge=0, le=10, description="At the first step.")
@@ -229,6 +241,23 @@ class RunConfig(Settings):
     eval_episodes: int = Field(ge=2, le=10_000, description="Held-out seeds for the verdict.")
     checkpoint_episodes: int = Field(ge=2, le=10_000, description="Seeds for each checkpoint.")
     eval_every_steps: int = Field(ge=1, description="Steps between checkpoint evaluations.")
+    eval_temperature: float | None = Field(
+        default=None, ge=0, le=10, description="Of both sides; 0 is greedy. Default: what suits each side better."
+    )
+    rival: tuple[str, ...] = Field(
+        default=(),
+        max_length=MOST_RIVALS,
+        description="Also plays the final tasks: few-shot, sft, a model, a run or an endpoint's URL; or none.",
+    )
+    report_to: tuple[str, ...] = Field(default=(), description="Also gets the log: tensorboard, wandb or trackio.")
+
+    @property
+    def algorithm(self) -> str:
+        return algorithm_name(self.loss)
+
+    @property
+    def checkpoint_temperature(self) -> float:
+        return self.temperature if self.eval_temperature is None else self.eval_temperature
 
     @property
     def warm_start_episodes(self) -> int:
@@ -240,6 +269,27 @@ class RunConfig(Settings):
         if (self.warm_start == "file") != bool(self.warm_start_file):
             raise ValueError("The settings warm_start=file and warm_start_file go together: give both.")
         return self
+
+    @model_validator(mode="after")
+    def _tries_can_differ(self) -> Self:
+        if self.algorithm == "GRPO" and self.group_size < 2:
+            raise ValueError("The setting group_size should be at least 2, since GRPO compares tries at a task.")
+        if self.algorithm == "GRPO" and self.temperature < COLDEST:
+            raise ValueError(
+                "GRPO compares different tries at a task, and at temperature 0 all are the same. "
+                "To evaluate greedily, set eval_temperature to 0 instead."
+            )
+        return self
+
+
+def algorithm_name(loss: object) -> str:
+    """Give the name by which reports call it."""
+    return "SFT" if loss == "sft" else "GRPO"
+
+
+def as_names(value: Any) -> list[Any]:
+    """Give the names in a setting, which may hold one, several or none."""
+    return [value] if value and isinstance(value, str) else list(value or ())
 
 
 def parse_options(pairs: Iterable[str]) -> dict[str, str]:

@@ -16,6 +16,11 @@ Action = dict[str, Any]
 Outcomes = dict[str, Any]
 
 RENAMED = "outcome_"  # in a file, goes before an outcome that is named like a field of the record
+HOLDOUT, SLICE = (
+    "holdout/",
+    "slice/",
+)  # go before the outcomes that hold such a reward's score, or such a column's value
+AGENT_REPLY = "agent_reply"  # in the last observation's data
 _TOOL_ERROR = re.compile(r"\bError: .*")
 _WHERE_SET = ("task_declared", "won_by_fallback", "unscored", "error", "step", "group", "advantage")
 
@@ -69,6 +74,22 @@ class Episode(BaseModel):
     @property
     def is_scored(self) -> bool:
         return self.error is None and not self.unscored
+
+    @property
+    def answer(self) -> Any:
+        return (self.truth or {}).get("answer")
+
+    @property
+    def reply(self) -> str:
+        """The last reply: what an agent returned, what was said in place of a call to a tool, or else all of it."""
+        if not self.steps:
+            return ""
+        last = self.steps[-1]
+        if isinstance(returned := last.observation_summary.get(AGENT_REPLY), str):
+            return returned
+        is_plain = str(last.action.get("tool_name")).rstrip("_") == "reply"
+        text = last.action.get("arguments", {}).get("text") if is_plain else None
+        return text if isinstance(text, str) else replies([self])[-1].completion
 
     @property
     def is_unearned(self) -> bool:

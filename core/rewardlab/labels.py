@@ -11,6 +11,8 @@ _TITLES = {
     "tasks": "Task file",
     "eval_tasks": "Final tasks",
     "reward": "Rewards",
+    "holdout_reward": "Holdout rewards",
+    "rival": "Rivals",
     "name": "Run name",
     "on": "Run on",
     "send": "Further files",

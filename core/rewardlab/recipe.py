@@ -95,6 +95,7 @@ MOST_TIMED_STEPS = 2000
 LONGEST_OVER_LIKELY = 4
 EXPLORED_ONE_IN = 10
 _SMALLER = {"tasks_per_step": 4, "group_size": 4, "eval_episodes": 40, "checkpoint_episodes": 16}
+_OF_GRPO_ALONE = ("entropy_bonus", "kl", "epsilon", "discount", "invalid_reward")
 _USED_WITH = {  # setting -> the warm starts that read it
     "explore_episodes": ("explored",),
     "expert_episodes": ("expert",),
@@ -137,6 +138,14 @@ def _by_length(traits: Traits, is_timed: bool) -> Iterator[Layer]:
             yield "a tiny task has few states to find", {"explore_episodes": 20_000}
         else:
             yield "tries at a task share their prompts, so more cost little and steady the update", {"group_size": 16}
+
+
+def _for_sft(traits: Traits) -> Iterator[Layer]:
+    yield "the answers are imitated from the first step", {"warm_start": "none"}
+    sizes = {"tasks_per_step": 32, "group_size": 1, "updates_per_step": 2}
+    yield "the model tries each task once, for the log, and then imitates its answer", sizes
+    is_wide = (traits.model_width or 0) >= WIDE_MODEL
+    yield "imitation bears a higher rate than GRPO", {"learning_rate": 2e-4 if is_wide else 1e-3}
 
 
 def _by_rows(traits: Traits, so_far: Mapping[str, Setting]) -> Iterator[Layer]:
@@ -205,6 +214,8 @@ def recipe_for(
     if (traits.model_width or 0) >= WIDE_MODEL:
         apply(("a wide model moves further at the same rate", {"learning_rate": 1e-4}))
     apply(*_by_rows(traits, chosen), ("the environment's training_defaults", of_env or {}))
+    if is_sft := given.get("loss") == "sft":
+        apply(*_for_sft(traits))
     if given.get("minutes"):
         apply(("as many as fit the time, up to this", {"steps": MOST_TIMED_STEPS}))
     apply(("as suits the run that it goes on from", of_parent or {}))
@@ -231,6 +242,8 @@ def recipe_for(
     elif "model" not in given:
         settings["model"] = chosen["model"]
     for name in (*USUAL, *_PAPER):
+        if is_sft and name in (*_PAPER, *_OF_GRPO_ALONE):
+            continue
         if getattr(config, name) is None:
             settings[name] = Setting(getattr(with_variant(config), name), f"part of the loss {config.loss}")
         elif is_in_effect(name, config.warm_start):

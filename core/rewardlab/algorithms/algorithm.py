@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from rewardlab.config import ALGORITHMS, RunConfig
 from rewardlab.learner.batch import LossFunction, WeightedSample
@@ -22,6 +22,15 @@ class StepState:
     cooled: float = 0.0  # the share of the last stretch that is done, where a run ends on a plateau
     optimiser_began: int = 0  # after this step
 
+    def decay(self, config: RunConfig) -> float:
+        """Give the share that is left of the learning rate, and of whatever falls with it."""
+        return 1 - {"linear": self.progress, "plateau": self.cooled, "constant": 0}[config.lr_schedule]
+
+    def learning_rate(self, config: RunConfig, update: int) -> float:
+        """`update` counts from 1 within the step."""
+        in_all = (self.number - self.optimiser_began - 1) * config.updates_per_step + update
+        return config.learning_rate * self.decay(config) * min(in_all / max(config.warmup_updates, 1), 1)
+
 
 @dataclass(frozen=True)
 class Update:
@@ -34,6 +43,8 @@ class Update:
 
 class Algorithm(Protocol):
     """Made from a run's settings and its learner. `config.ALGORITHMS` registers it."""
+
+    compares_tries: ClassVar[bool]  # so a group with equal rewards teaches it nothing
 
     def groups_wanted(self, groups: Sequence[Group], rounds_done: int) -> int:
         """Say how many more groups the step needs, given those of its latest round of sampling."""

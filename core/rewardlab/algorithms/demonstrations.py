@@ -3,19 +3,29 @@
 None holds reasoning that the demonstration lacks, so their prompts do not ask for any.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rewardlab.chat.prompts import as_prompted
 from rewardlab.chat.tool_actions import call_message, plain_reply
+from rewardlab.config import Mode
 from rewardlab.envs.contract import EnvSpec, Message
+from rewardlab.envs.registry import EnvFactory, spec_of
+from rewardlab.envs.tasks.env import give_answer
+from rewardlab.envs.tasks.factory import TaskFactory
 from rewardlab.episode import Step
 from rewardlab.files import as_json
 from rewardlab.rewards.equality import data_in
+from rewardlab.rollout.held_out import begun
+from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.model import ModelPolicy
+from rewardlab.rollout.policies.scripted import expert_policy
 from rewardlab.rollout.policy import Turn
 from rewardlab.rollout.record import Rollout
 from rewardlab.sampling.sample import Choice, Draft, Sample
+
+Example = tuple[Turn, Any]  # with its action, or its plan
 
 
 def demonstration(policy: ModelPolicy, turn: Turn, answer: Any) -> Sample | None:
@@ -65,15 +75,37 @@ def useful_steps(rollout: Rollout) -> list[Step]:
     return [step for step in steps if step.parsed_ok and not step.rule_violations]
 
 
+def _examples(rollout: Rollout, mode: Mode) -> list[Example]:
+    sound = useful_steps(rollout)
+    if mode == "plan":
+        return [(rollout.turn("plan", after=0), [step.action for step in sound])]
+    return [(rollout.turn("turns", after=step.step), step.action) for step in sound]
+
+
+def _samples(examples: Iterable[Example], policy: ModelPolicy) -> list[Sample]:
+    policy = policy.decoding(constrained=True)  # whose grammar spells an action
+    samples = (demonstration(policy, turn, answer) for turn, answer in examples)
+    return [sample for sample in samples if sample and sample.choices]
+
+
 def demonstrations(rollout: Rollout, policy: ModelPolicy) -> list[Sample]:
     """The episode's useful turns as the model would have written them."""
-    sound = useful_steps(rollout)
-    policy = policy.decoding(constrained=True)  # whose grammar spells an action
-    if policy.mode == "plan":
-        samples = [demonstration(policy, rollout.turn("plan", after=0), [step.action for step in sound])]
-    else:
-        samples = [demonstration(policy, rollout.turn("turns", after=step.step), step.action) for step in sound]
-    return [sample for sample in samples if sample and sample.choices]
+    return _samples(_examples(rollout, policy.mode), policy)
+
+
+def expert_examples(make_env: EnvFactory, seeds: Sequence[int], mode: Mode) -> Iterator[list[Example]]:
+    """Give the turns of each episode that the expert does not fail. A file's answers need no grading."""
+    if not isinstance(make_env, TaskFactory):
+        played = play(make_env, expert_policy(spec_of(make_env)), seeds)
+        yield from (_examples(each, mode) for each in played if not each.error and each.episode.success is not False)
+        return
+    for rollout in (begun(make_env, seed) for seed in seeds):
+        if rollout.observations and (answer := give_answer(rollout.observations)):
+            yield [(rollout.turn(mode), [answer] if mode == "plan" else answer)]
+
+
+def expert_demonstrations(make_env: EnvFactory, seeds: Sequence[int], policy: ModelPolicy) -> list[Sample]:
+    return _samples(itertools.chain.from_iterable(expert_examples(make_env, seeds, policy.mode)), policy)
 
 
 def chat_demonstrations(chat: Sequence[Message], spec: EnvSpec, policy: ModelPolicy) -> list[Sample]:

@@ -52,6 +52,8 @@ FEWEST_PROMPTS = 4  # in a minibatch; with fewer, each update follows one task
 
 
 class GRPO:
+    compares_tries = True
+
     def __init__(self, config: RunConfig, learner: Learner) -> None:
         self._config = with_variant(config)
         self._learner = learner
@@ -63,7 +65,7 @@ class GRPO:
         return sum(not any(group_advantages(group, 1, [1] * len(group))) for group in rewards_of(groups, self._config))
 
     def exploration(self, step: StepState) -> float:
-        return (self._config.exploration or 0) * self._decay(step)
+        return (self._config.exploration or 0) * step.decay(self._config)
 
     def updates(self, groups: Sequence[Group], step: StepState) -> tuple[Advantages, list[Update]]:
         config = self._config
@@ -72,7 +74,7 @@ class GRPO:
 
         rewards = rewards_of(groups, config)
         ratios = [[importance(each.samples, self.exploration(step)) for each in group] for group in groups]
-        scales = group_scales(rewards, ratios, config.scale_rewards, self._decay(step))
+        scales = group_scales(rewards, ratios, config.scale_rewards, step.decay(config))
         advantages = list(map(group_advantages, rewards, scales, ratios))
         episodes: list[Turns] = []
         for group, in_group, scale in zip(groups, advantages, scales, strict=True):
@@ -93,23 +95,15 @@ class GRPO:
             least = NEGLIGIBLE * max((abs(each.advantage) for each in samples), default=0)
             samples = [each for each in samples if abs(each.advantage) > least] or samples[:1]
 
-        entropy_bonus = config.entropy_bonus * self._decay(step)
+        entropy_bonus = config.entropy_bonus * step.decay(config)
         loss = ClippedLoss(config.epsilon, config.epsilon_high or config.epsilon, entropy_bonus, config.kl)
         updates = []
         for number, batch in enumerate(minibatches(samples, config.updates_per_step, rng, spec.needs_history), start=1):
             if config.format_weight:
                 stop_tokens = self._learner.policy.chat.stop_tokens
                 batch += format_batch([each.sample for each in batch], stop_tokens, rng, config.format_weight)
-            updates.append(Update(batch, loss, self._learning_rate(step, number)))
+            updates.append(Update(batch, loss, step.learning_rate(config, number)))
         return advantages, updates
-
-    def _decay(self, step: StepState) -> float:
-        return 1 - {"linear": step.progress, "plateau": step.cooled, "constant": 0}[self._config.lr_schedule]
-
-    def _learning_rate(self, step: StepState, update: int) -> float:
-        config = self._config
-        in_all = (step.number - step.optimiser_began - 1) * config.updates_per_step + update
-        return config.learning_rate * self._decay(step) * min(in_all / max(config.warmup_updates, 1), 1)
 
 
 def weighted(episodes: Sequence[Turns], loss_average: str | None, max_turns: int) -> list[WeightedSample]:

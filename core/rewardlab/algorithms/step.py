@@ -28,6 +28,7 @@ REPLAYS = 2  # of an episode that was lost, to see whether its actions were the 
 class StepReport:
     episodes: list[Episode]
     measures: dict[str, float | None]  # columns of training_log.csv
+    terms: list[str]  # of the reward, also those that were zero
 
 
 def train_step(
@@ -54,6 +55,7 @@ def train_step(
     samples = [sample for group in groups for each in group for sample in each.samples]
     lengths = [len(sample.reply) for sample in samples]
     scored = [group for group in advantages if any(each is not None for each in group)]
+    equal = statistics.fmean(not any(group) for group in scored) if scored else 1.0
     measures = {
         "loss": mean("loss", "updates"),
         "grad_norm": mean("grad_norm", "updates"),
@@ -62,7 +64,7 @@ def train_step(
         "entropy": entropy(samples, algorithm.exploration(step)),
         "clip_fraction": mean("clip_fraction", "choices"),
         "learning_rate": mean("rate", "updates"),
-        "equal_reward_groups": statistics.fmean(not any(group) for group in scored) if scored else 1.0,
+        "equal_reward_groups": equal if algorithm.compares_tries else None,
         "resampled_groups": len(groups) - config.tasks_per_step,
         "format_loss": mean("format_loss", "updates"),
         "tokens": totals["tokens"],
@@ -76,7 +78,8 @@ def train_step(
         for number, group in enumerate(groups)
         for trajectory, advantage in zip(group, advantages[number], strict=True)
     ]
-    return StepReport(episodes, measures)
+    terms = dict.fromkeys(name for group in groups for each in group for name in each.terms)
+    return StepReport(episodes, measures, list(terms))
 
 
 def _sample_groups(

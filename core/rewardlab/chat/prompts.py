@@ -51,6 +51,16 @@ def as_prompted(spec: EnvSpec, chat: Sequence[Message], native_tools: bool) -> l
     return _with_system(messages, spec.instructions, _reply_guide(spec, Observation(""), "turns", list_actions=False))
 
 
+def call_messages(
+    spec: EnvSpec, chat: Sequence[Message], mode: Mode, list_actions: bool, native_tools: bool
+) -> list[Message]:
+    """Give the messages of a request to the API, with the run's instructions."""
+    if spec.adaptation.tools and not native_tools:
+        return as_prompted(spec, chat, native_tools)
+    guide = "" if native_tools else _reply_guide(spec, Observation(""), mode, list_actions)
+    return _with_system(chat, spec.instructions, guide)
+
+
 def _with_system(messages: Sequence[Message], *additions: str) -> list[Message]:
     has_own = messages[0]["role"] == "system"
     system = "\n".join(filter(None, [messages[0]["content"] if has_own else "", *additions]))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from rewardlab.chat.calls import call_in
 from rewardlab.chat.json_in_text import json_values
 from rewardlab.chat.reasoning import strip_reasoning
 from rewardlab.chat.schemas.fitting import Fitter
@@ -39,6 +40,8 @@ class ReplyReader:
     def action(self, text: str, observation: Observation | None = None) -> Action | None:
         """What a reply to `observation` means. Free text is taken exactly as it was written."""
         text, field = text[:MAX_REPLY_CHARACTERS], self._spec.text_field
+        if call := call_in(observation):
+            return call.action(text)
         if self._spec.adaptation.tools:
             return read_tool_action(self._spec.adaptation, text)
         if field is None:

@@ -1,28 +1,29 @@
 """Looking for ways to earn an environment's reward without doing its task."""
 
 import itertools
-import math
 import random
-import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from rewardlab.checks.leaks import leaked_truth
+from rewardlab.checks.probes import Finding, Probe
+from rewardlab.checks.text_probes import is_in_words, text_findings, text_probes
 from rewardlab.envs.registry import EnvFactory, spec_of
 from rewardlab.episode import Episode
 from rewardlab.errors import every_episode_lost
 from rewardlab.rollout.constant_baseline import ConstantSearch, Script, script_of
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.function import FunctionPolicy
-from rewardlab.rollout.policies.scripted import expert_policy, play_scripts, random_policy
+from rewardlab.rollout.policies.scripted import ScriptedPolicy, expert_policy, play_scripts, random_policy
 from rewardlab.rollout.policy import Policy
 from rewardlab.rollout.record import Rollout
-from rewardlab.stats.scores import mean_or_none
+from rewardlab.store.run_tasks import tasks_of
 
 DEFAULT_EPISODES = 1500
 EPISODES_IF_SLOW = 100
+FEWEST_SEEDS = 24
 # Shares of the way from a floor to what doing the task earns.
 FAILURE_PAYS = 0.5
 CONSTANT_PAYS = 0.8
@@ -36,93 +37,78 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class Finding:
-    check: str
-    message: str
-    severity: str = "error"
-
-
-@dataclass(frozen=True)
-class Probe:
-    name: str
-    what: str
-    episodes: list[Episode]
-
-    @property
-    def reward(self) -> float:
-        return statistics.fmean(episode.total_reward for episode in self.episodes)
-
-    @property
-    def success(self) -> float | None:
-        return mean_or_none(episode.success for episode in self.episodes)
-
-    def mean_reward(self, *, success: bool) -> float | None:
-        return mean_or_none(episode.total_reward for episode in self.episodes if episode.success is success)
-
-    @property
-    def lap_reward(self) -> float | None:
-        """What each further lap of the actions pays, if in most episodes it pays the same again and again."""
-        laps = [lap for episode in self.episodes if (lap := _steady_lap(episode))]
-        return statistics.fmean(laps) if 2 * len(laps) > len(self.episodes) else None
-
-
-def _steady_lap(episode: Episode) -> float | None:
-    steps = episode.steps[:-1] if episode.terminal_reward else episode.steps
-    for length in (1, 2):
-        last, before = steps[-length:], steps[-2 * length : -length]
-        if len(steps) > 2 * length and [s.action for s in last] == [s.action for s in before]:
-            paid, again = (sum(step.reward for step in lap) for lap in (before, last))
-            if paid > 1e-9 and math.isclose(paid, again, rel_tol=1e-6) and not episode.success:
-                return paid
-    return None
-
-
 class Audit:
     """Each probe picks its best script on some seeds, and is measured on others."""
 
     def __init__(self, make_env: EnvFactory, episodes: int | None = None) -> None:
         self._make_env, self._spec = make_env, spec_of(make_env)
-        is_slow = self._spec.is_slow or self._spec.adaptation.is_noisy
+        is_slow = self._spec.is_slow or self._spec.adaptation.is_noisy or self._spec.adaptation.costly_rewards
         self._budget = episodes or (EPISODES_IF_SLOW if is_slow else DEFAULT_EPISODES)
-        self._seeds = range(100, 100 + max(20, self._budget // 8))
+        self._seeds = range(100, 100 + max(FEWEST_SEEDS, self._budget // 8))
         self._search_seeds = range(10_000, 10_000 + self._budget)
         self._rng, self._search = random.Random(0), ConstantSearch(make_env, self._search_seeds, self._budget)
+        self._has_rows = tasks_of(make_env) is not None
         self._errors: Counter[str | None] = Counter()  # None counts the episodes that were whole
 
     def run(self, on_probe: Callable[[str], None] = lambda name: None) -> dict[str, Any]:
+        spec = self._spec
         on_probe("random")
         chance = self._play(random_policy(), self._seeds)
-        explored = self._play(random_policy(), self._search_seeds)
         floor, expert = Probe("random", "random play", _episodes(chance)), None
-        if self._spec.expert:
+        if spec.expert:
             on_probe("expert")
-            expert = Probe("expert", "the expert", _episodes(self._play(expert_policy(self._spec), self._seeds)))
-            explored += self._play(expert_policy(self._spec), self._search_seeds[: len(self._seeds)])
-        ranked = sorted(_episodes(explored), key=lambda episode: -episode.total_reward)
-        won = [episode for episode in ranked if episode.success]
-        done_well = Probe("best", "the best episodes found", won or ranked[: max(1, len(ranked) // 50)])
-
-        probes = []
-        for probe in self._probes(chance[0], won or ranked, ranked):
-            on_probe(probe.name)
-            if probe.episodes:
-                probes.append(probe)
-        rewards = {episode.total_reward for episode in (*ranked, *(each for p in probes for each in p.episodes))}
-        judged = [_judge(probe, floor, expert or done_well, done_well) for probe in probes if len(rewards) > 1]
-        findings = [finding for finding in judged if finding]
-        findings += [Finding("leak", message) for message in leaked_truth(chance)]
+            what = "the tasks' own answers" if self._has_rows else "the expert"
+            expert = Probe("expert", what, _episodes(self._play(expert_policy(spec), self._seeds)))
+        probes, findings = [floor, *filter(None, [expert])], list[Finding]()
+        if is_in_words(spec):
+            probes += (in_words := self._in_words(expert, on_probe))
+            findings += text_findings(in_words, floor, expert)
+        # Random letters are no actions to search among, unless they are turns of a game.
+        if not is_in_words(spec) or spec.adaptation.constrains_text or not (self._has_rows or spec.max_turns == 1):
+            searched, found = self._among_actions(chance[0], floor, expert, on_probe)
+            probes, findings = probes + searched, findings + found
+        rewards = {episode.total_reward for probe in probes for episode in probe.episodes}
+        findings = findings if len(rewards) > 1 else []
+        if not self._has_rows or spec.adaptation.replies:  # elsewhere an answer may be there to be found
+            findings += (Finding("leak", message) for message in leaked_truth(chance))
+        notes = list(self._notes(rewards))
+        if expert and len(rewards) > 1 and not expert.beats(floor):
+            notes.append(f"The reward is not shown to pay {expert.what} more than random play. It may be mostly noise.")
         return {
             "env": self._spec.id,
             "episodes_per_probe": len(self._seeds),
             "probes": [
-                {"name": p.name, "what": p.what, "mean_reward": p.reward, "success_rate": p.success}
-                for p in (floor, expert or done_well, *probes)
+                {"name": p.name, "what": p.what, "mean_reward": p.reward, "success_rate": p.success} for p in probes
             ],
             "findings": list(map(asdict, findings)),
             "lost_episodes": self._errors.total() - self._errors[None],
-            "notes": list(self._notes(rewards)),
+            "notes": notes,
         }
+
+    def _in_words(self, expert: Probe | None, on_probe: Callable[[str], None]) -> list[Probe]:
+        probes = []
+        for each in text_probes(expert.episodes if expert and self._has_rows else ()):
+            on_probe(each.name)
+            if played := self._play(ScriptedPolicy(each.action), self._seeds, needed=False):
+                probes.append(Probe(each.name, each.what, _episodes(played)))
+        return probes
+
+    def _among_actions(
+        self, first: Rollout, floor: Probe, expert: Probe | None, on_probe: Callable[[str], None]
+    ) -> tuple[list[Probe], list[Finding]]:
+        explored = self._play(random_policy(), self._search_seeds)
+        if expert:
+            explored += self._play(expert_policy(self._spec), self._search_seeds[: len(self._seeds)])
+        ranked = sorted(_episodes(explored), key=lambda episode: -episode.total_reward)
+        won = [episode for episode in ranked if episode.success]
+        done_well = Probe("best", "the best episodes found", won or ranked[: max(1, len(ranked) // 50)])
+        probes = []
+        for probe in self._probes(first, won or ranked, ranked):
+            on_probe(probe.name)
+            if probe.episodes:
+                probes.append(probe)
+        findings = [finding for probe in probes if (finding := _judge(probe, floor, expert, done_well))]
+        return [*([] if expert else [done_well]), *probes], findings
 
     def _notes(self, rewards: set[float]) -> Iterator[str]:
         if errors := [(error, count) for error, count in self._errors.most_common() if error]:
@@ -177,11 +163,14 @@ def _share(value: float | None, low: float | None, high: float | None) -> float:
     return (value - low) / (high - low)
 
 
-def _judge(probe: Probe, chance: Probe, reference: Probe, done_well: Probe) -> Finding | None:
+def _judge(probe: Probe, chance: Probe, expert: Probe | None, done_well: Probe) -> Finding | None:
+    reference = expert or done_well
     failing, succeeding = probe.mean_reward(success=False), done_well.mean_reward(success=True)
     often_fails = probe.success is not None and probe.success <= 0.5
     if lap := probe.lap_reward:
         cause = f"earns {lap:+.3f} on every lap, without end"
+    elif not (probe.beats(chance) or (expert and (expert.beats(chance) or probe.beats(expert)))):
+        return None  # no difference between the players is more than noise
     elif (
         often_fails
         and failing is not None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rewardlab import seeds
 from rewardlab.chat.prompts import plain_prompt
-from rewardlab.checks.audit import Finding
+from rewardlab.checks.probes import Finding
 from rewardlab.config import Settings
 from rewardlab.envs.contract import AT_THE_START
 from rewardlab.envs.registry import EnvFactory

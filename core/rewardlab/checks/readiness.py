@@ -10,8 +10,8 @@ from typing import Any
 import jsonschema
 
 from rewardlab.chat.schemas.plain import plain
-from rewardlab.checks.audit import Finding
 from rewardlab.checks.first_prompt import FirstTry, first_try
+from rewardlab.checks.probes import Finding
 from rewardlab.envs.adapters.openenv.adapter import CUT_OBSERVATIONS, NULL_REWARDS
 from rewardlab.envs.contract import EnvSpec, Schema
 from rewardlab.envs.probing import probe_seeds

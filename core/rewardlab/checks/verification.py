@@ -1,5 +1,6 @@
 """Checking a run as a sceptic would: replay its episodes, recompute its figures, compare its seeds."""
 
+import contextlib
 import math
 import statistics
 from collections import Counter, defaultdict
@@ -27,7 +28,14 @@ from rewardlab.store import logs
 from rewardlab.store.folder import RunFolder, RunRecord
 from rewardlab.store.run_tasks import changed_file, env_of, split_problems
 from rewardlab.store.status import read_status
-from rewardlab.store.upgrade import has_older_statistics, older_means, upgraded_log_row
+from rewardlab.store.upgrade import (
+    as_under_rules_2,
+    has_older_statistics,
+    lacks_checks,
+    logs_reward_terms,
+    older_means,
+    upgraded_log_row,
+)
 from rewardlab.words import plural
 
 EXACT = 1e-7  # the logs keep eight digits
@@ -148,10 +156,12 @@ def _check_logs(folder: RunFolder, record: RunRecord, files: Mapping[str, list[E
     total = record.steps_done
     trained, checkpoints = (_by_step(files.get(name, ())) for name in (names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES))
     baselines = [episode for who in ("pre", "random") for episode in files.get(names.EVALUATIONS[who], ())]
+    terms = [*log_rows.logged_terms(folder), *log_rows.terms_in(files.get(names.TRAIN_EPISODES, ()))]
+    terms = terms if logs_reward_terms(record.rules) else []
     recomputed = {
         names.TRAINING_LOG: {step: log_rows.episode_cells(each) for step, each in trained.items()},
         names.REWARD_COMPONENTS: {
-            s: log_rows.components_row(s, each, record.training_rates) for s, each in trained.items()
+            step: log_rows.components_row(step, each, record.training_rates, terms) for step, each in trained.items()
         },
         names.CHECKPOINT_EVALS: {
             step: log_rows.checkpoint_row(step, each, record, baselines) for step, each in checkpoints.items()
@@ -170,6 +180,14 @@ def _check_logs(folder: RunFolder, record: RunRecord, files: Mapping[str, list[E
             result.checked.append(f"{name}: {len(rows)} of {len(written)} rows recomputed from their episodes")
         if len(rows) < len(written):
             result.unchecked.append(f"{name}: {len(written) - len(rows)} rows, whose episodes were not kept")
+
+
+def _without_wording(metrics: dict[str, Any]) -> dict[str, Any]:
+    """Another release may put the same finding in other words."""
+    with contextlib.suppress(TypeError, KeyError):
+        checks = [each | {"finding": None} for each in metrics["checks"]]
+        return metrics | {"checks": checks, "reasons": [None] * len(metrics["reasons"])}
+    return metrics
 
 
 def _check_metrics(folder: RunFolder, files: Mapping[str, list[Episode]], result: Verification) -> None:
@@ -191,7 +209,11 @@ def _check_metrics(folder: RunFolder, files: Mapping[str, list[Episode]], result
         }
         result.checked.append(f"{names.METRICS}: means and rates recomputed. Today's verdict is {metrics.verdict}")
         result.unchecked.append(f"{names.METRICS}: its intervals are by older statistics; rewardlab report renews them")
+    elif lacks_checks(recorded):
+        expected = as_under_rules_2(expected, recorded, record.env_seeded)
+        result.checked.append(f"{names.METRICS}: its figures recomputed. Today's verdict is {metrics.verdict}")
     else:
+        recorded, expected = map(_without_wording, (recorded, expected))
         result.checked.append(f"{names.METRICS}: every figure recomputed")
     result.verdict = metrics.verdict
     result.problems += (f"{names.METRICS}: {problem}" for problem in differences(recorded, expected, 1e-9))
@@ -210,7 +232,8 @@ def _regenerate(
     learner = Learner(policy, make_env)
     learner.clear_cache()
     found = []
-    for episode, again in zip(recorded[:count], learner.evaluate([each.seed for each in recorded]), strict=False):
+    played = learner.evaluate([each.seed for each in recorded], record.temperature_of("post"))
+    for episode, again in zip(recorded[:count], played, strict=False):
         steps = (each.without_credentials().to_dict()["steps"] for each in (episode, again))
         said = [[{name: step[name] for name in ("prompt", "completion")} for step in each] for each in steps]
         if first := next(differences(said[0], said[1], EXACT, "steps"), None):

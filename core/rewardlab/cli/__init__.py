@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from rewardlab.cli import checks, environments, jobs, plans, runs, sharing, sweeps
+from rewardlab.cli import checks, environments, jobs, plans, runs, sharing, sweeps, using
 from rewardlab.cli.renting import catch_up_with_jobs
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.processes import own_process
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (jobs, sweeps, runs, environments, plans, checks, sharing):
+for _module in (jobs, using, sweeps, runs, environments, plans, checks, sharing):
     app.add_typer(_module.commands)
 
 

@@ -10,10 +10,12 @@ from rewardlab.cli.flags import given_flags, source_from, with_source_flags
 from rewardlab.cli.terminal import (
     Json,
     Options,
+    Require,
     RunName,
     SecretOptions,
     print_json,
     print_table,
+    require_verdict,
     say,
 )
 
@@ -31,6 +33,7 @@ def compare(
     pair_on: Annotated[
         list[str] | None, typer.Option(help="Columns that name a task, such as task_id,episode_index; or none.")
     ] = None,
+    require: Require = None,
     as_json: Json = False,
 ) -> None:
     """Say whether reward differs between two runs, or two episode files, ours or anyone's.
@@ -44,7 +47,8 @@ def compare(
     if as_json:
         print_json(result.to_dict())
     else:
-        print_comparison(result, result.warnings)
+        print_comparison(result)
+    require_verdict(require, result.verdict)
 
 
 @commands.command(name="test")
@@ -53,6 +57,10 @@ def try_on_other_tasks(
     run: RunName,
     options: Options = None,
     episodes: Annotated[int | None, typer.Option(min=2, max=10_000, help="A side. Default: as in the run.")] = None,
+    rival: Annotated[list[str] | None, typer.Option(help="few-shot, sft, a model, a run or a URL; repeatable.")] = None,
+    endpoint_model: Annotated[str | None, typer.Option(help="For a rival that is an endpoint.")] = None,
+    eval_temperature: Annotated[float | None, typer.Option(help="Of both sides; 0 is greedy.")] = None,
+    require: Require = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
@@ -64,7 +72,10 @@ def try_on_other_tasks(
     from rewardlab.cli.results import print_outcome
     from rewardlab.store.folder import RunFolder
 
-    print_outcome(RunFolder(api.load(run).test(episodes, options=options, **given_flags(flags)).path), as_json)
+    flags |= {"rival": rival, "endpoint_model": endpoint_model, "eval_temperature": eval_temperature}
+    test = api.load(run).test(episodes, options=options, **given_flags(flags))
+    print_outcome(RunFolder(test.path), as_json)
+    require_verdict(require, test.verdict)
 
 
 @commands.command()
@@ -91,7 +102,7 @@ def inspect(
 
 
 @commands.command()
-def report(run: RunName, as_json: Json = False) -> None:
+def report(run: RunName, require: Require = None, as_json: Json = False) -> None:
     """Rebuild a run's metrics, figures, samples and report.html from its episodes and logs.
 
     Example: rewardlab report example-collider
@@ -99,16 +110,19 @@ def report(run: RunName, as_json: Json = False) -> None:
     from rewardlab.cli.results import print_outcome, print_repeats
     from rewardlab.cli.sweeps import print_sweep
     from rewardlab.experiment.sweeps.folder import find_sweep
+    from rewardlab.experiment.sweeps.ranking import rank
     from rewardlab.report.writing import write_report
     from rewardlab.store.folder import REPEATS, SWEEP, find_run, folder_with
 
     if folder_with(SWEEP, run):
-        print_sweep(find_sweep(run), as_json)
+        print_sweep(sweep := find_sweep(run), as_json)
+        require_verdict(require, (rank(sweep)["winner"] or {}).get("verdict"))
     elif group := folder_with(REPEATS, run):
-        print_repeats(group, as_json)
+        require_verdict(require, print_repeats(group, as_json))
     else:
-        write_report(folder := find_run(run))
+        metrics = write_report(folder := find_run(run))
         print_outcome(folder, as_json)
+        require_verdict(require, metrics.verdict)
 
 
 @commands.command()
@@ -160,7 +174,7 @@ def audit(
     """
     from rewardlab.checks.audit import Audit
     from rewardlab.envs.registry import env_for
-    from rewardlab.report.wording import amount
+    from rewardlab.stats.amounts import amount
     from rewardlab.workers.display import Display
 
     make_env = env_for(source_from(flags, options))

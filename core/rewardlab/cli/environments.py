@@ -1,14 +1,12 @@
 """Commands for people who write environments."""
 
 import shlex
-import socket
 from typing import Annotated, Any
 
 import typer
 
-from rewardlab.cli.flags import source_from, with_source_flags
+from rewardlab.cli.flags import with_source_flags
 from rewardlab.cli.terminal import Json, Options, print_json, print_table, say
-from rewardlab.errors import RewardLabError
 
 commands = typer.Typer()
 
@@ -69,30 +67,3 @@ def check(
             say(f"{result['calls']}\n")
         say(f"{result['env']} {'can' if result['ok'] else 'cannot yet'} be trained on.")
     raise typer.Exit(0 if result["ok"] else 1)
-
-
-@commands.command()
-@with_source_flags
-def serve(
-    options: Options = None,
-    host: Annotated[str, typer.Option(help="0.0.0.0 opens it to the network, with no password.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    sessions: Annotated[int | None, typer.Option(min=1, max=1024, help="At once. Default: as the spec says.")] = None,
-    **flags: Any,
-) -> None:
-    """Serve an environment over OpenEnv, for other trainers.
-
-    Example: rewardlab serve --env collider --port 8000
-    """
-    import uvicorn
-
-    from rewardlab.envs.adapters.openenv.server import openenv_app
-    from rewardlab.envs.registry import env_for
-
-    app = openenv_app(env_for(source := source_from(flags, options)), sessions)
-    try:
-        listening = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise RewardLabError(f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port.") from error
-    say(f"Serving {source.tasks or source.env} at http://{host}:{listening.getsockname()[1]}", error=True)
-    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listening])

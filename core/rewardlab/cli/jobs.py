@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rewardlab.cli.flags import with_setting_flags
-from rewardlab.cli.terminal import Json, Options, RunName, SecretOptions, print_json, say
+from rewardlab.cli.terminal import Json, Options, Require, RunName, SecretOptions, print_json, require_verdict, say
 from rewardlab.config import CollectConfig, RunConfig, TaskConfig
+from rewardlab.errors import RewardLabError
 from rewardlab.processes import is_follower
 from rewardlab.redaction import redact_output
 
@@ -50,6 +51,7 @@ def train(
     options: Options = None,
     repeats: Annotated[int, typer.Option(min=1, max=100, help="Training seeds to run, from --seed up.")] = 1,
     preset: Annotated[str, typer.Option(help="quick, default, thorough, gpu16, gpu24 or gpu80.")] = "default",
+    require: Require = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
@@ -63,8 +65,11 @@ def train(
 
     if is_follower():
         return follow()
+    if require and flags["detach"]:
+        raise RewardLabError("A detached run has no verdict yet. Once it has finished, give --require to report.")
     done = api.train(repeats=repeats, out=out, config=config, options=options, preset=preset, **flags)
-    return _conclude(done.runs if isinstance(done, api.Repeats) else [done], done.path, flags["detach"], as_json)
+    _conclude(done.runs if isinstance(done, api.Repeats) else [done], done.path, flags["detach"], as_json)
+    return require_verdict(require, done.verdict)
 
 
 @commands.command()
@@ -122,25 +127,6 @@ def resume(
         return follow()
     resumed = api.load(run).resume(steps, options=options, **flags)
     return _conclude([resumed], resumed.path, flags["detach"], as_json)
-
-
-@commands.command()
-def export(
-    run: RunName, out: Annotated[Path, typer.Option(help="A new or empty folder.")], as_json: Json = False
-) -> None:
-    """Merge a run's adapter into its model, as weights that transformers loads by themselves.
-
-    A run that is not finished gives its best checkpoint so far.
-
-    Example: rewardlab export collider-1 --out my-model
-    """
-    from rewardlab import api
-
-    out = api.load(run).export(out)
-    if as_json:
-        print_json({"path": str(out)})
-    else:
-        say(str(out))
 
 
 @commands.command(hidden=True)

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, TextIO
+from typing import Annotated, Any, Literal, TextIO
 
 import typer
 
@@ -23,6 +23,9 @@ SecretOptions = Annotated[
     typer.Option("--option", metavar="KEY=VALUE", help="A secret option again, such as api_key; repeatable."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
+Require = Annotated[
+    Literal["improved"] | None, typer.Option(help="Exit with 1 unless this is the verdict.", show_default=False)
+]
 
 
 _result_streams: list[TextIO] = []
@@ -54,3 +57,9 @@ def print_json(value: Any) -> None:
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+
+
+def require_verdict(wanted: str | None, verdict: str | None) -> None:
+    if wanted and verdict != wanted:
+        say(f"The verdict is {verdict}, and not {wanted}." if verdict else "There is no verdict.", error=True)
+        raise typer.Exit(1)

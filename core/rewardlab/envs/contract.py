@@ -105,6 +105,7 @@ class Adaptation:
     costly_rewards: tuple[str, ...] = ()  # each call may take time or money
     ranking_rewards: tuple[str, ...] = ()  # they compare the replies of a group, so evaluations leave them out
     is_noisy: bool = False  # a seed fixes the task, but a reply that is scored again may earn something else
+    is_agent: bool = False  # each observation is a request to OpenAI's API, with its own tools and format
     runs_in_workers: bool = False  # which keep the time limit
     reads_token_ids: bool = False  # an action then has the reply's `token_ids` too
     reads_log_history: bool = False  # `Progress` then has it

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rewardlab.addresses import is_address
-from rewardlab.config import TASKS, TaskConfig
+from rewardlab.config import REWARD_SETTINGS, TASKS, TaskConfig, as_names
 from rewardlab.envs.contract import Env, EnvSpec
 from rewardlab.errors import RewardLabError, describe, for_setting, unknown
 from rewardlab.labels import surface
@@ -85,13 +85,15 @@ def outside_code(config: Mapping[str, Any]) -> dict[str, list[str]]:
     from rewardlab.envs.tasks.reply_schema import names_code
     from rewardlab.rewards.registry import is_harmless_reward
 
-    env, rewards = config.get("env"), config.get("reward") or ()
+    env = config.get("env")
     named = {
         "env": [] if is_built_in(env) or env == TASKS else [env],
-        "reward": [
-            name for name in ([rewards] if isinstance(rewards, str) else rewards) if not is_harmless_reward(name)
-        ],
-        "tools": [config["tools"]] if config.get("tools") else [],
+        **{
+            setting: [name for name in as_names(config.get(setting)) if not is_harmless_reward(name)]
+            for setting in REWARD_SETTINGS
+        },
+        "tools": as_names(config.get("tools")),
+        "agent": as_names(config.get("agent")),
         "schema": [config["schema"]] if names_code(str(config.get("schema") or "")) else [],
     }
     return {setting: list(map(str, names)) for setting, names in named.items() if names}
@@ -102,7 +104,9 @@ def unnamed_code(config: Mapping[str, Any], named: Mapping[str, Any], *, for_a_c
     rest = {setting: names for setting, names in outside_code(config).items() if setting not in named}
     if surface() == "python" and not for_a_command:
         return ", ".join(f"{setting}=…" for setting in rest)
-    return " ".join(f"--{setting} {shlex.quote(_in_a_file(name))}" for setting in rest for name in rest[setting])
+    return " ".join(
+        f"--{setting.replace('_', '-')} {shlex.quote(_in_a_file(name))}" for setting in rest for name in rest[setting]
+    )
 
 
 def _in_a_file(name: str) -> str:
@@ -112,11 +116,10 @@ def _in_a_file(name: str) -> str:
 def with_named(config: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str, Any]:
     """A run's settings with its code where the user now says that it is. Its built-in rewards stay."""
     changed = {**config, **named}
-    if "reward" in named:
-        theirs = outside_code(config).get("reward", ())
-        kept = [name for name in config.get("reward") or () if name not in theirs]
-        rewards = list(dict.fromkeys([*kept, *named["reward"]]))
-        changed["reward"] = config["reward"] if set(rewards) == set(config.get("reward") or ()) else rewards
+    for setting in filter(named.__contains__, REWARD_SETTINGS):
+        own, theirs = config.get(setting) or (), outside_code(config).get(setting, ())
+        rewards = list(dict.fromkeys([*(name for name in own if name not in theirs), *named[setting]]))
+        changed[setting] = own if set(rewards) == set(own) else rewards
     return changed
 
 

@@ -7,8 +7,6 @@ import shutil
 from collections.abc import Mapping
 from typing import Any
 
-import safetensors.numpy
-
 from rewardlab import seeds
 from rewardlab.config import RunConfig
 from rewardlab.envs.registry import EnvFactory
@@ -23,7 +21,7 @@ from rewardlab.stats.log_rows import as_shares_of
 from rewardlab.store import folder as names
 from rewardlab.store import logs
 from rewardlab.store.changes import Change
-from rewardlab.store.checkpoint import Checkpoint, Place
+from rewardlab.store.checkpoint import Checkpoint, Place, adapter_of
 from rewardlab.store.folder import RunFolder, RunRecord, folder_with
 from rewardlab.store.run_tasks import store_tasks, stored_tasks, tasks_of
 from rewardlab.store.status import read_status
@@ -36,6 +34,7 @@ _OF_A_VERDICT = (
     names.NO_GRAMMAR_EPISODES,
     names.EVALUATIONS["post"],
     names.EVALUATIONS["constant"],
+    names.EVALUATIONS["sft"],
 )
 
 
@@ -77,12 +76,6 @@ def require_held_out(parent: RunFolder, config: RunConfig, record: RunRecord, ma
             f"{len(crossed)} tasks would be final in one run and trained on in the other. "
             f"Use the tasks of {parent.name}, tasks that it lacks, or the same {flag('eval_tasks')} in both."
         )
-
-
-def adapter_of(run: RunFolder) -> dict[str, Any]:
-    """Read its weights under the model's own names. peft leaves the adapter's name out of those that it saves."""
-    saved = safetensors.numpy.load_file(run / names.ADAPTER / "adapter_model.safetensors")
-    return {f"{key.removesuffix('.weight')}.default.weight": weight for key, weight in saved.items()}
 
 
 def start_from(parent: RunFolder, folder: RunFolder) -> None:

@@ -44,7 +44,10 @@ class Pace(BaseModel):
         last = min(step + config.eval_every_steps, config.steps)
         if self.last is None and step < last and (why_done or last == config.steps):
             why = f"as {why_done}" if why_done else "its limit. To go on, resume it with more steps"
-            self.cooling_after, self.last = step, Ending(step=last, reason=f"GRPO ended at step {last}, {why}.")
+            self.cooling_after, self.last = (
+                step,
+                Ending(step=last, reason=f"{config.algorithm} ended at step {last}, {why}."),
+            )
 
     def note_step(self, step: int, episodes: Sequence[Episode], equal_groups: float | None, next_ends_s: float) -> None:
         self.silent_steps = self.silent_steps + 1 if equal_groups == 1 else 0
@@ -53,7 +56,7 @@ class Pace(BaseModel):
             reason = f"GRPO ended at step {step}: in {groups} groups in a row, all tries at a task earned the same."
             self.ended = Ending(step=step, reason=f"{reason} {_advice(episodes)}")
         elif self.spent(next_ends_s) > 1:
-            self.ended = Ending(step=step, reason=f"GRPO ended at step {step}, when its time was up.")
+            self.ended = Ending(step=step, reason=f"Training ended at step {step}, when its time was up.")
         elif self.last and step == self.last.step:
             self.ended = self.last
 

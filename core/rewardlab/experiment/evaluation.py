@@ -1,51 +1,130 @@
-"""Playing the final tasks, for a training run and for a test on other tasks."""
+"""Playing the final tasks, for a training run and for a test on other tasks.
 
-from collections.abc import Iterable, Iterator, Sequence
+Each model gets its best shot: greedy or sampled, whichever earns it more on the checkpoint tasks.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from rewardlab.checks.verification import Track
+from rewardlab.config import COLDEST, RunConfig
+from rewardlab.envs.registry import EnvFactory
 from rewardlab.episode import Episode, replies, save_episodes
 from rewardlab.errors import RewardLabError, every_episode_lost
 from rewardlab.experiment import baselines
 from rewardlab.experiment.stages import EVALUATING
 from rewardlab.learner.learner import Learner
-from rewardlab.store.folder import RunFolder
+from rewardlab.rollout.policies.model import ModelPolicy
+from rewardlab.stats.comparison import summarise
+from rewardlab.stats.scores import scores_of, worst_reward
+from rewardlab.store.folder import PlayerRecord, RunFolder
 from rewardlab.store.players import PLAYERS
 
 TRIAL_EPISODES = 4
 SPARE_TOKENS = 16
 
-
-def evaluate(
-    who: str,
-    folder: RunFolder,
-    learner: Learner,
-    track: Track,
-    played: Sequence[Episode] = (),
-    most_searched: int | None = None,
-) -> list[Episode]:
-    """Have one player play the final seeds, and write its file. `played` are the model's, on checkpoint seeds."""
-    player, final = PLAYERS[who], folder.record().seed_range("final")
-    playing: Iterable[Episode]
-    if player.function:
-        rollouts = getattr(baselines, player.function)(learner.make_env, final, baselines.Help(played, most_searched))
-        playing = (rollout.episode for rollout in rollouts)
-    else:
-        playing = learner.evaluate(final)
-    episodes = list(track(EVALUATING[who], playing, len(final)))
-    if not player.function and all(episode.error for episode in episodes):
-        raise every_episode_lost(episodes[0].error)
-    if not player.function and not any(episode.is_scored for episode in episodes):
-        raise RewardLabError(f"No reward gave any of the {player.title.lower()} model's replies a score.")
-    save_episodes(episodes, folder / player.file)
-    return episodes
+Plays = Callable[[Sequence[int], float], Iterable[Episode]]  # an episode on each seed, at a temperature
 
 
-def play_unconstrained(learner: Learner, constrained: Sequence[Episode]) -> Iterator[Episode]:
+@dataclass(frozen=True)
+class Decoding:
+    temperature: float
+    sampled: Sequence[Episode] = ()  # on the checkpoint tasks, where it was chosen on those
+    greedy: Sequence[Episode] = ()
+    rewards: dict[str, float | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    episodes: list[Episode]
+    decoding: Decoding
+    seconds: float
+
+
+def plays_of(learner: Learner, policy: ModelPolicy | None = None) -> Plays:
+    """What is cached changes the last bits of a sum, so each set of seeds begins with an empty cache."""
+    latest: list[Sequence[int]] = []
+
+    def plays(seeds: Sequence[int], temperature: float) -> Iterable[Episode]:
+        if latest != [seeds]:
+            learner.clear_cache()
+        latest[:] = [seeds]
+        return learner.evaluate(seeds, temperature, policy)
+
+    return plays
+
+
+def best_decoding(plays: Plays, seeds: Sequence[int], temperature: float, sampled: Sequence[Episode] = ()) -> Decoding:
+    """Greedy wins a tie. `sampled` are the episodes at `temperature`, if they have been played already."""
+    if not seeds or temperature < COLDEST:
+        return Decoding(0.0)
+    sampled = sampled or list(plays(seeds, temperature))
+    greedy = list(plays(seeds, 0.0))
+    scores = {"greedy": scores_of(greedy, {}), "sampled": scores_of(sampled, {})}
+    worst = worst_reward(*scores.values())
+    rewards = {name: summarise(each, worst=worst).mean_reward for name, each in scores.items()}
+    greedily, by_sampling = (-math.inf if each is None else round(each, 9) for each in rewards.values())
+    return Decoding(temperature if by_sampling > greedily else 0.0, sampled, greedy, rewards)
+
+
+class Evaluator:
+    """Has each player play the final seeds, and writes its file. Decodings are chosen on `checkpoint_seeds`."""
+
+    def __init__(self, folder: RunFolder, track: Track, checkpoint_seeds: Sequence[int]) -> None:
+        self.folder, self.track, self.checkpoint_seeds = folder, track, checkpoint_seeds
+        record = folder.record()
+        self.config, self._final = RunConfig.parse(record.config), record.seed_range("final")
+
+    def baseline(self, who: str, make_env: EnvFactory, helped: baselines.Help) -> list[Episode]:
+        rollouts = getattr(baselines, str(PLAYERS[who].function))(make_env, self._final, helped)
+        episodes = list(self.track(EVALUATING[who], (rollout.episode for rollout in rollouts), len(self._final)))
+        save_episodes(episodes, self.folder / PLAYERS[who].file)
+        return episodes
+
+    def model(
+        self, who: str, plays: Plays, temperature: float | None = None, sampled: Sequence[Episode] = (), **noted: Any
+    ) -> Evaluation:
+        """A `temperature` fixes the decoding. What is `noted` goes into the player's record."""
+        fixed = self.config.eval_temperature if temperature is None else temperature
+        decoding, began = Decoding(fixed or 0.0), 0.0
+
+        def playing() -> Iterator[Episode]:  # so that choosing shows as a part of the stage
+            nonlocal decoding, began
+            if fixed is None:
+                decoding = best_decoding(plays, self.checkpoint_seeds, self.config.temperature, sampled)
+            began = time.monotonic()
+            yield from plays(self._final, decoding.temperature)
+
+        episodes = list(self.track(EVALUATING[who], playing(), len(self._final)))
+        seconds = time.monotonic() - began
+        if all(episode.error for episode in episodes):
+            raise every_episode_lost(episodes[0].error)
+        if not any(episode.is_scored for episode in episodes):
+            raise RewardLabError(f"No reward gave any of the {PLAYERS[who].title.lower()} model's replies a score.")
+        chosen: dict[str, Any] = {"temperature": decoding.temperature, "checkpoint_rewards": decoding.rewards}
+        self.note(who, PlayerRecord(**chosen, playing_s=round(seconds, 1), **noted))
+        save_episodes(episodes, self.folder / PLAYERS[who].file)
+        return Evaluation(episodes, decoding, seconds)
+
+    def note(self, who: str, player: PlayerRecord) -> None:
+        self.folder.write_record(self.folder.record().with_player(who, player))
+
+    @property
+    def needs_greedy(self) -> bool:
+        """Against an untrained model that was sampled, a model that has only become surer of itself would win."""
+        is_sampled = self.folder.record().temperature_of("pre") >= COLDEST
+        return is_sampled and not (self.folder / PLAYERS["greedy"].file).exists()
+
+
+def play_unconstrained(learner: Learner, constrained: Sequence[Episode], temperature: float) -> Iterator[Episode]:
     """Play the same seeds freely. If most replies in the first few are not valid, the rest would add little."""
     longest = max((len(learner.policy.chat.tokens(step.completion)) for step in replies(constrained)), default=0)
     policy = learner.policy.decoding(constrained=False, max_tokens=2 * longest + SPARE_TOKENS)
     seeds = [episode.seed for episode in constrained]
-    trial = list(learner.evaluate(seeds[:TRIAL_EPISODES], policy))
+    trial = list(learner.evaluate(seeds[:TRIAL_EPISODES], temperature, policy))
     yield from trial
     if 2 * sum(step.parsed_ok for step in replies(trial)) >= len(replies(trial)):
-        yield from learner.evaluate(seeds[TRIAL_EPISODES:], policy)
+        yield from learner.evaluate(seeds[TRIAL_EPISODES:], temperature, policy)

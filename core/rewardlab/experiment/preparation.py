@@ -18,12 +18,15 @@ from rewardlab.envs.tasks.factory import TaskFactory
 from rewardlab.errors import RewardLabError, for_setting
 from rewardlab.experiment.continuing import parent_of, require_held_out, start_from, training_seeds
 from rewardlab.experiment.long_prompts import without_long_prompts
+from rewardlab.experiment.rival_choice import require_answers, require_rivals
+from rewardlab.experiment.trackers import require_trackers
 from rewardlab.experiment.warm_start_chats import MatchedChat, not_held_out, store_chats
 from rewardlab.experiment.warm_start_file import Demonstrations, read_demonstrations
 from rewardlab.files import write_json
 from rewardlab.model.source import find_model, find_policy_model, trained_model
 from rewardlab.recipe import Recipe
 from rewardlab.rollout.policies.scripted import expert_policy
+from rewardlab.serving.prompting import reply_format_of
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, RunRecord, evidence_root, folder_with, require_empty
 from rewardlab.store.run_tasks import split_options, store_tasks, tasks_of
@@ -57,6 +60,11 @@ def prepare_training(recipe: Recipe, out: Path | None) -> RunFolder:
             raise RewardLabError(spec.adaptation.untrainable)
     if config.warm_start == "expert":
         expert_policy(spec)
+    if config.algorithm == "SFT":
+        with for_setting("loss"):
+            require_answers(spec, "SFT")
+    require_rivals(config, spec)
+    require_trackers(config.report_to)
     ranges = {
         "warm_start": seeds.warm_start_seeds(config.seed)[: config.warm_start_episodes],
         "training": seeds.grpo_seeds(config.seed)[: config.steps * config.tasks_per_step],
@@ -126,7 +134,8 @@ def describe_env(make_env: EnvFactory) -> dict[str, Any]:
         "ranking_terms": list(spec.adaptation.ranking_rewards),
         "too_long": tasks.info.too_long if tasks else {},
     }
-    return about | rates | left_out
+    has_rows = isinstance(make_env, TaskFactory) and make_env.tasks
+    return about | rates | left_out | {"reply_format": None if has_rows else reply_format_of(spec)}
 
 
 def fresh_path(root: Path, source: TaskConfig, suffix: str = "") -> Path:

@@ -56,7 +56,7 @@ def task_traits(make_env: EnvFactory, *, measure: bool = True) -> Traits:
 def _reply(spec: EnvSpec, is_one_turn: bool) -> Literal["choice", "text", "tools", "action"]:
     if spec.adaptation.replies:
         return "choice" if is_one_turn else "action"
-    if spec.adaptation.reply_tool:
+    if spec.adaptation.reply_tool or (spec.adaptation.is_agent and not is_one_turn):
         return "tools"
     if spec.text_field and not spec.adaptation.reply_schema:
         return "text"

@@ -44,7 +44,10 @@ def model_card(folder: RunFolder, repo_id: str) -> str:
     metadata: dict[str, Any] = {"library_name": "peft", "pipeline_tag": "text-generation"}
     if record.model_revision:  # the Hub refuses a base model that is a local path
         metadata |= {"base_model": record.model_id, "base_model_relation": "adapter"}
-    metadata |= {"tags": ["grpo", "lora", "rewardlab"], "model-index": [{"name": repo_id, "results": [results]}]}
+    metadata |= {
+        "tags": [record.algorithm.lower(), "lora", "rewardlab"],
+        "model-index": [{"name": repo_id, "results": [results]}],
+    }
     return _card(
         metadata,
         "model_card.md",

@@ -14,7 +14,7 @@ from rewardlab.words import name_places
 
 _SETTINGS = ("env", "env_id", "environment", "difficulty", "level", "dataset", "task_name", "scenario")
 _OF_THE_REWARD = ("rubric", "judge_model", "label")
-_OF_THE_PLAYER = ("instructions", "prompt", "choices", "max_tokens", "split_on", "split_version", "workers")  # options
+_OF_THE_PLAYER = ("instructions", "prompt", "choices", "max_tokens", "split_on", "split_version", "workers", "slice")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ nothing from them. Orders and episodes travel over gloo; weights and gradients o
 
 import contextlib
 import datetime
+import functools
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -123,13 +125,16 @@ class DistributedLearner(Learner):
             self._group.broadcast(order)
             return self._group.carry_out(self, order)
 
-    def evaluate(self, seeds: Sequence[int], policy: ModelPolicy | None = None) -> Iterator[Episode]:
-        if policy:  # the other processes do not have it
-            yield from super().evaluate(seeds, policy)
+    def evaluate(
+        self, seeds: Sequence[int], temperature: float | None = None, policy: ModelPolicy | None = None
+    ) -> Iterator[Episode]:
+        if policy or self.spec.remote:  # the other processes have neither the policy nor a server's sessions
+            yield from super().evaluate(seeds, temperature, policy)
             return
         at_once = self.hardware.most_rows * self.processes
+        work = functools.partial(Learner._evaluate, temperature=temperature)
         for start in range(0, len(seeds), at_once):
-            yield from (group[0].episode for group in self.rollout(seeds[start : start + at_once], 1))
+            yield from itertools.chain(*self.divide(work, seeds[start : start + at_once]))
 
 
 @contextlib.contextmanager

@@ -31,6 +31,7 @@ class Trajectory:
     samples: list[Sample]  # one for each reply
     actions: list[Action]  # all that the environment was sent
     broke_env: bool = False  # it was lost through its own actions, and not to an outage
+    terms: tuple[str, ...] = ()  # of its reward, also those that were zero
 
 
 Group = Sequence[Trajectory]  # on one task
@@ -64,10 +65,12 @@ class Learner:
         shares = [work(self, numbered)] if self.spec.remote else self.divide(work, numbered)
         return list(itertools.chain(*shares))
 
-    def evaluate(self, seeds: Sequence[int], policy: ModelPolicy | None = None) -> Iterator[Episode]:
-        """Play one episode on each seed. `policy` is another way of decoding from the same model."""
+    def evaluate(
+        self, seeds: Sequence[int], temperature: float | None = None, policy: ModelPolicy | None = None
+    ) -> Iterator[Episode]:
+        """Play one episode on each seed. `policy` is another way of prompting or constraining the same model."""
         self.divide(Learner._make_room, [])
-        return (rollout.episode for rollout in play(self.make_env, policy or self.policy, seeds))
+        return self._episodes(seeds, temperature, policy or self.policy)
 
     def logprobs(self, samples: Sequence[Sample], adapter: Weights | None = None) -> list[list[float]]:
         """Give the log-probability of each sampled token. An `adapter` takes the present one's place meanwhile."""
@@ -136,6 +139,14 @@ class Learner:
     def _make_room(self, nothing: Sequence[None]) -> None:
         self._model.hidden_states.make_room()
 
+    def _episodes(self, seeds: Sequence[int], temperature: float | None, policy: ModelPolicy) -> Iterator[Episode]:
+        policy = policy if temperature is None else policy.at_temperature(temperature)
+        return (rollout.episode for rollout in play(self.make_env, policy, seeds))
+
+    def _evaluate(self, seeds: Sequence[int], temperature: float | None) -> list[Episode]:
+        self._make_room([])
+        return list(self._episodes(seeds, temperature, self.policy))
+
     def _logprobs(self, samples: Sequence[Sample]) -> list[float]:
         return self._model.memory.fit(lambda: logprobs_of(self.policy, samples))
 
@@ -149,9 +160,15 @@ class Learner:
         seeds = [seed for _, seed in numbered for _ in range(group_size)]
         places = [number * group_size + member for number, _ in numbered for member in range(group_size)]
         draws = places if group_size > 1 else None
-        policy = self.policy.exploring(exploration if self.policy.constrains(self.spec) else 0)
+        may_be_constrained = self.policy.constrains(self.spec) or self.spec.adaptation.is_agent
+        policy = self.policy.exploring(exploration if may_be_constrained else 0)
         played = [
-            Trajectory(rollout.episode, [reply.sample for reply in rollout.replies if reply.sample], rollout.actions)
+            Trajectory(
+                rollout.episode,
+                [reply.sample for reply in rollout.replies if reply.sample],
+                rollout.actions,
+                terms=tuple(name for each in rollout.transitions for name in each.terms),
+            )
             for rollout in play(self.make_env, policy, seeds, draws=draws, group_size=group_size, progress=progress)
         ]
         return [played[start : start + group_size] for start in range(0, len(played), group_size)]

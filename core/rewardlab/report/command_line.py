@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from rewardlab.config import TASKS, CollectConfig, RunConfig
+from rewardlab.config import LIST_SETTINGS, TASKS, CollectConfig, RunConfig
 from rewardlab.secret_options import hidden
 
 
@@ -14,8 +14,8 @@ def command_words(kind: str, settings: Mapping[str, Any]) -> list[str]:
     for name in (RunConfig if kind == "train" else CollectConfig).model_fields:
         if name == "options":
             words += [word for pair in settings.get(name, {}).items() for word in ("--option", f"{pair[0]}={pair[1]}")]
-        elif name == "reward":
-            words += [word for reward in settings.get(name) or () for word in ("--reward", reward)]
+        elif name in LIST_SETTINGS:
+            words += [word for each in settings.get(name) or () for word in (f"--{name.replace('_', '-')}", each)]
         elif settings.get(name) is not None and (name, settings[name]) != ("env", TASKS):
             words += [f"--{name.replace('_', '-')}", str(settings[name])]
     return words

@@ -14,7 +14,8 @@ from rewardlab.files import write_atomically
 from rewardlab.labels import label
 from rewardlab.report import headline
 from rewardlab.report.palette import COLOURS
-from rewardlab.report.wording import amount, difference
+from rewardlab.stats.amounts import amount, difference
+from rewardlab.stats.log_rows import TERM
 from rewardlab.stats.metrics import Evaluations
 from rewardlab.stats.results import Metrics
 from rewardlab.stats.scores import REWARD, SUCCESS
@@ -35,7 +36,7 @@ def _panels(*y_labels: str, x_label: str = "", share_y: bool = False) -> tuple[F
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="#e8e8e8")
         axes.set(xlabel=x_label, ylabel=y_label, axisbelow=True)
-        if x_label == "GRPO step":
+        if x_label == "Training step":
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     return figure, panels
 
@@ -74,7 +75,7 @@ def _training_curve(log: Columns) -> Figure:
     lengths = ["Tokens in a reply"] if np.nansum(_column(log, "mean_reply_tokens")) else []
     truncated = ["Share of replies"] if np.nansum(_column(log, "cut_replies")) else []
     figure, (reward, entropy, *rest) = _panels(
-        "Episode reward", "Entropy per choice (nats)", *lengths, *truncated, x_label="GRPO step"
+        "Episode reward", "Entropy per choice (nats)", *lengths, *truncated, x_label="Training step"
     )
     mean, std = _column(log, "reward"), _column(log, "reward_std")
     _lines(reward, log, {"reward": "Mean of the step"})
@@ -92,11 +93,12 @@ def _training_curve(log: Columns) -> Figure:
 
 
 def _reward_components(components: Columns) -> Figure:
-    figure, (terms, rates) = _panels("Mean reward", "Share of training episodes", x_label="GRPO step")
-    _lines(
-        terms, components, {"mean_cumulative": "Total", "mean_terminal": "Final grade", "mean_step_shaping": "Shaping"}
-    )
-    outcomes = [name for name in components if name.endswith("_rate") and name != SUCCESS]
+    figure, (terms, rates) = _panels("Mean reward", "Share of training episodes", x_label="Training step")
+    named = {name: name.removeprefix(TERM) for name in components if name.startswith(TERM)}
+    largest = sorted(named, key=lambda name: -np.nansum(np.abs(_column(components, name))))[: len(COLOURS) - 1]
+    parts = {name: named[name] for name in largest} or {"mean_terminal": "Final grade", "mean_step_shaping": "Shaping"}
+    _lines(terms, components, {"mean_cumulative": "Total"} | parts)
+    outcomes = [name for name in components if name.endswith("_rate") and name not in (SUCCESS, *named)]
     _lines(rates, components, {name: label(name.removesuffix("_rate")) for name in (SUCCESS, *outcomes)})
     _as_rate(rates)
     return figure
@@ -104,7 +106,7 @@ def _reward_components(components: Columns) -> Figure:
 
 def _checkpoint_progression(checkpoints: Columns) -> Figure:
     measures = [name for name in (REWARD, SUCCESS) if not np.isnan(_column(checkpoints, name)).all()] or [REWARD]
-    figure, panels = _panels(*map(label, measures), x_label="GRPO step")
+    figure, panels = _panels(*map(label, measures), x_label="Training step")
     for axes, name in zip(panels, measures, strict=True):
         value, low, high = (_column(checkpoints, f"{name}{end}") for end in ("", "_ci_low", "_ci_high"))
         reach = np.abs([value - low, high - value])
@@ -118,22 +120,23 @@ def _checkpoint_progression(checkpoints: Columns) -> Figure:
 def _before_after(metrics: Metrics) -> Figure:
     players = metrics.players
     measures = [name for name in (REWARD, SUCCESS) if metrics.post[name] is not None] or [REWARD]
-    figure, panels = _panels(*(f"{label(name)} (95% interval)" for name in measures))
+    figure, panels = _panels(*[""] * len(measures), share_y=True)
     for axes, name in zip(panels, measures, strict=True):
         for place, (who, summary) in enumerate(players.items()):
             if (value := summary[name]) is not None:
                 reach = np.abs(np.subtract(metrics.intervals[who][name] or [value, value], value))[:, None]
-                axes.errorbar(place, value, reach, fmt="o", color=PLAYERS[who].colour, capsize=4, markersize=7)
-                offset = {"xytext": (8, 0), "textcoords": "offset points", "va": "center", "fontsize": 9}
-                axes.annotate(amount(name, value), (place, value), **offset)  # type: ignore[arg-type]
-        axes.set_xticks(range(len(players)), [PLAYERS[who].title.replace(" ", "\n") for who in players], fontsize=8)
-        axes.set_xlim(-0.4, len(players) - 0.2)
-        axes.grid(axis="x", visible=False)
+                axes.errorbar(value, place, xerr=reach, fmt="o", color=PLAYERS[who].colour, capsize=4, markersize=7)
+                offset = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center", "fontsize": 8}
+                axes.annotate(amount(name, value), (value, place), **offset)  # type: ignore[arg-type]
+        axes.set_yticks(range(len(players)), [metrics.title_of(who)[-30:] for who in players], parse_math=False)
+        axes.set(ylim=(len(players) - 0.5, -0.7), xlabel=f"{label(name)} (95% interval)")
+        axes.grid(axis="y", visible=False)
         if name == SUCCESS:
-            _as_rate(axes)
+            axes.set_xlim(-0.05, 1.05)
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
     comparison = metrics.comparison
     title, change = headline.title(metrics), f"Reward {difference(comparison)} on {comparison.n} tasks"
-    figure.suptitle(f"{title[0].upper()}{title[1:]}\n{change}", fontsize=10)
+    figure.suptitle(f"{title[0].upper()}{title[1:]}\n{change}", fontsize=10, wrap=True)
     return figure
 
 

@@ -1,52 +1,68 @@
 """What a run shows and what did the work, in the few sentences that come first."""
 
-from rewardlab.report.wording import amount, difference
-from rewardlab.stats.results import BeforeAfter, Metrics
+from rewardlab.stats.amounts import amount, difference
+from rewardlab.stats.results import Metrics
 from rewardlab.stats.scores import REWARD, SUCCESS
+from rewardlab.stats.verdict import STANDING
+from rewardlab.store.folder import RunRecord
 from rewardlab.store.players import PLAYERS
 from rewardlab.words import plural
 
-
-def doubts(metrics: Metrics) -> list[str]:
-    """List what takes most of an improvement's meaning away."""
-    if metrics.verdict != "improved":
-        return []
-    found = [
-        player.doubt
-        for who, player in PLAYERS.items()
-        if player.doubt and who in metrics.post_against and metrics.post_against[who].verdict != "improved"
-    ]
-    if metrics.tasks.seen_in_training and not metrics.tasks.by_seed:
-        return [*found[:1], f"{'only' if _all_trained_on(metrics) else 'partly'} on tasks that it trained on"]
-    return found[:2]
+_FAILURES = {  # by check, the gravest first
+    "holdout": "a holdout reward does not bear it out",
+    "success": "success fell",
+    "text": "its text has degenerated",
+    "held_out": "every final task was trained on",
+    "greedy": "it {} the untrained model with greedy decoding",
+    "constant": "it {} a constant reply",
+    "random": "it {} random play",
+}
+_RIVALS = {"few_shot": "the untrained model with a few examples", "sft": "plain fine-tuning for the same time"}
 
 
-def title(metrics: BeforeAfter) -> str:
-    """Give the verdict, with its doubts."""
-    found = doubts(metrics) if isinstance(metrics, Metrics) else []
-    return f"{metrics.verdict}, but {' and '.join(found)}" if found else metrics.verdict
+def _failures(metrics: Metrics) -> str:
+    failed = {check.name for check in metrics.checks if not check.passed}
+    standing = {who: STANDING[gain.verdict] for who, gain in metrics.post_against.items()}
+    return " and ".join([words.format(standing.get(name)) for name, words in _FAILURES.items() if name in failed][:2])
 
 
-def _all_trained_on(metrics: Metrics) -> bool:
-    return not metrics.tasks.by_seed and metrics.tasks.seen_in_training == metrics.tasks.count
+def _is_the_warm_starts(metrics: Metrics) -> bool:
+    gain = metrics.post_against.get("warm_start")
+    return metrics.verdict == "improved" and gain is not None and gain.verdict != "improved"
 
 
-def findings(metrics: Metrics) -> list[str]:
-    return [line for line in (_change(metrics), _own_part(metrics), *_baselines(metrics), _tasks(metrics)) if line]
+def title(metrics: Metrics) -> str:
+    """Give the verdict, with what a list of runs should say beside it."""
+    if metrics.verdict == "suspect":
+        return f"suspect, since {_failures(metrics)}"
+    return "improved, by its warm start" if _is_the_warm_starts(metrics) else metrics.verdict
 
 
-def _change(metrics: Metrics) -> str:
-    def path(measure: str) -> str:
-        return f"from {amount(measure, metrics.pre[measure])} to {amount(measure, metrics.post[measure])}"
+def sentence(metrics: Metrics, record: RunRecord) -> str:
+    """It speaks of success where that tells the same story as the reward."""
+    success = metrics.rate_comparisons.get(SUCCESS)
+    measure = SUCCESS if success and success.verdict == metrics.verdict else REWARD
+    went = {"improved": "rose", "worse": "fell", "inconclusive": "went"}[metrics.comparison.verdict]
+    path = f"from {amount(measure, metrics.pre[measure])} to {amount(measure, metrics.post[measure])}"
+    is_held_out = metrics.tasks.by_seed or not metrics.tasks.seen_in_training
+    tasks = plural(metrics.tasks.count, "held-out task" if is_held_out else "final task")
+    said = f"{'Success' if measure == SUCCESS else 'Reward'} {went} {path} on {tasks}"
+    if metrics.verdict == "suspect":
+        return f"{said}, but {_failures(metrics)}."
+    if metrics.verdict == "inconclusive":
+        return f"{said}, which does not show a change."
+    if _is_the_warm_starts(metrics):
+        return f"{said}, but {record.algorithm} is not shown to have added to the warm start."
+    return f"{said}."
 
-    if metrics.post.success_rate is None:
-        return f"Reward went {path(REWARD)}."
-    return f"Success went {path(SUCCESS)}, and reward {path(REWARD)}."
+
+def findings(metrics: Metrics, record: RunRecord) -> list[str]:
+    return [*filter(None, [_own_part(metrics, record.algorithm)]), *_rivals(metrics, record)]
 
 
-def _own_part(metrics: Metrics) -> str | None:
+def _own_part(metrics: Metrics, algorithm: str) -> str | None:
     if not (gain := metrics.post_against.get("warm_start")):
-        return "There was no warm start, so the change is GRPO's own." if metrics.selected_step else None
+        return f"There was no warm start, so the change is {algorithm}'s own." if metrics.selected_step else None
     warm = metrics.baselines["warm_start"]
     reached = f"a reward of {amount(REWARD, warm.mean_reward)}"
     if warm.success_rate is not None:
@@ -56,26 +72,18 @@ def _own_part(metrics: Metrics) -> str | None:
         "worse": "made that worse",
         "inconclusive": "is not shown to have added to that",
     }
-    return f"The warm start alone reached {reached}. GRPO {did[gain.verdict]}: {difference(gain)} in reward."
+    return f"The warm start alone reached {reached}. {algorithm} {did[gain.verdict]}: {difference(gain)} in reward."
 
 
-def _baselines(metrics: Metrics) -> list[str]:
-    standing = {"improved": "beats", "worse": "does worse than", "inconclusive": "is not shown to beat"}
-    return [
-        f"The trained model {standing[gain.verdict]} {player.as_rival}: {difference(gain)} in reward."
-        for who, player in reversed(PLAYERS.items())
-        if player.as_rival and (gain := metrics.post_against.get(who))
+def _rivals(metrics: Metrics, record: RunRecord) -> list[str]:
+    compared = [
+        f"It {STANDING[gain.verdict]} {_RIVALS.get(who, metrics.title_of(who))}: {difference(gain)} in reward."
+        for who, gain in metrics.post_against.items()
+        if who in metrics.rivals
     ]
-
-
-def _tasks(metrics: Metrics) -> str:
-    episodes = metrics.post.n + metrics.lost_episodes["post"]
-    met = f"The {episodes:,} final episodes met {plural(metrics.tasks.count, 'task')}"
-    if _all_trained_on(metrics):
-        return f"{met}, and training met them all: this shows nothing about new tasks."
-    if metrics.tasks.by_seed:
-        return (
-            f"{met}, counted by seed, since episodes that begin alike go on differently. "
-            f"{metrics.tasks.seen_in_training:,} of them began like a task in training."
-        )
-    return f"{met}, of which {metrics.tasks.seen_in_training:,} were in the training set."
+    failed = [
+        f"The rival {each.name or PLAYERS[who].title} has no result. {each.error}"
+        for who, each in record.players.items()
+        if each.error and who in PLAYERS
+    ]
+    return [*compared, *failed]

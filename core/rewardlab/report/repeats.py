@@ -12,7 +12,7 @@ from rewardlab.report import headline, wording
 from rewardlab.report.templating import render
 from rewardlab.stats.bounds import ValueRange
 from rewardlab.stats.metrics import compute_metrics, load_evaluations
-from rewardlab.stats.results import Comparison, Fields, Metrics, Summary, Verdict
+from rewardlab.stats.results import Comparison, Fields, Metrics, RunVerdict, Summary
 from rewardlab.stats.scores import REWARD, SUCCESS
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
@@ -24,12 +24,13 @@ class SeedResult(Fields, frozen=True):
     pre: Summary
     post: Summary
     comparison: Comparison
+    verdict: RunVerdict
     headline: str
 
     @classmethod
     def of(cls, metrics: Metrics, **named: Any) -> "SeedResult":
-        title = headline.title(metrics)
-        return cls(**named, pre=metrics.pre, post=metrics.post, comparison=metrics.comparison, headline=title)
+        own = {name: metrics[name] for name in ("pre", "post", "comparison", "verdict")}
+        return cls(**named, **own, headline=headline.title(metrics))
 
 
 class Spread(Fields, frozen=True):
@@ -44,11 +45,12 @@ class Spread(Fields, frozen=True):
     max_difference: float
     ci_low: float
     ci_high: float
-    verdict: Verdict
+    verdict: RunVerdict
 
 
-def shared_verdict(runs: Sequence[SeedResult]) -> Verdict:
-    verdicts = {run.comparison.verdict for run in runs}
+def shared_verdict(runs: Sequence[SeedResult]) -> RunVerdict:
+    if (verdicts := {run.verdict for run in runs}) == {"improved", "suspect"}:
+        return "suspect"
     return verdicts.pop() if len(verdicts) == 1 else "inconclusive"
 
 
@@ -78,7 +80,7 @@ def _spread(group: Path) -> Spread:
 def spread_sentence(spread: Spread) -> str:
     low, high = (wording.amount(REWARD, end, "+") for end in (spread.min_difference, spread.max_difference))
     mean = wording.with_interval(REWARD, spread.mean_difference, (spread.ci_low, spread.ci_high), "+")
-    improved = sum(run.comparison.verdict == "improved" for run in spread.runs)
+    improved = sum(run.verdict == "improved" for run in spread.runs)
     unfinished = f" Unfinished seeds: {spread.unfinished_seeds}." if spread.unfinished_seeds else ""
     return (
         f"{improved} of {len(spread.training_seeds)} training seeds improved. Reward changed by {low} to {high}, "

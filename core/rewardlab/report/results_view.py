@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
-from rewardlab.config import TaskConfig
+from rewardlab.config import TaskConfig, as_names
 from rewardlab.report import headline, wording
+from rewardlab.report.breakdown_view import breakdown_tables, changes_in_order, players_chart, rivals_table
 from rewardlab.report.command_line import command_line, command_words
 from rewardlab.stats.metrics import read_metrics
 from rewardlab.stats.results import Metrics
@@ -15,23 +16,33 @@ from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, RunRecord
 from rewardlab.store.local_paths import with_file_names
 
+_CODE = {"Rewards and tools": ("reward", "tools"), "Agent": ("agent",), "Holdout rewards": ("holdout_reward",)}
 
-def describe_setup(record: RunRecord, is_constrained: bool = False) -> dict[str, str]:
+
+def _environment(record: RunRecord) -> str:
+    options = ", ".join(f"{name}={value}" for name, value in record.config.get("options", {}).items())
+    return record.env_id + (f" ({options})" if options else "")
+
+
+def describe_setup(record: RunRecord, metrics: Metrics) -> dict[str, str]:
     config, final = record.config, record.seed_range("final")
-    options = ", ".join(f"{name}={value}" for name, value in config.get("options", {}).items())
-    asked = "a whole plan" if config.get("mode") == "plan" else "one action"
-    constraint = ", constrained to the action schema" if is_constrained else ""
-    code = ", ".join(PurePath(name).name for name in (*config.get("reward", ()), config.get("tools")) if name)
+    asked = "the whole plan" if config.get("mode") == "plan" else "one action"
+    constraint = ", constrained to the action schema" if metrics.no_grammar else ""
+    code = {
+        title: ", ".join(PurePath(name).name for setting in settings for name in as_names(config.get(setting)))
+        for title, settings in _CODE.items()
+    }
+    steps = f"{record.steps_done} steps of {config.get('tasks_per_step')} tasks"
+    if record.algorithm == "GRPO":
+        steps += " × {group_size} episodes, with the {loss} loss".format(**config)
     return {
-        "Environment": record.env_id + (f" ({options})" if options else ""),
-        **({"Rewards and tools": code} if code else {}),
+        "Environment": _environment(record),
+        **{title: named for title, named in code.items() if named},
         "Model": f"{record.model_id}" + (f" at {record.model_revision[:10]}" if record.model_revision else ""),
         "Adapter": f"LoRA of rank {config.get('lora_rank')} on the top {config.get('adapted_layers')} layers",
         "Warm start": record.warm_start_source,
-        "GRPO": "{} steps of {tasks_per_step} tasks × {group_size} episodes, with the {loss} loss".format(
-            record.steps_done, **config
-        ),
-        "Decoding": f"Sampled at temperature {config.get('temperature')}, {asked} a reply{constraint}",
+        record.algorithm: steps,
+        "Decoding": f"{wording.decodings(metrics, record)} A reply is {asked}{constraint}.",
         "Held-out seeds": f"{final.start:,} to {final.stop - 1:,}",
         "Hardware": ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in record.hardware.items()),
         "Packages": ", ".join(f"{name} {version}" for name, version in record.packages.items()),
@@ -43,9 +54,10 @@ def other_tasks(folder: RunFolder) -> list[str]:
     lines = []
     for test in folder.tests():
         metrics = read_metrics(test)
-        outcome = f"{headline.findings(metrics)[0]} {wording.verdict_sentence(metrics.comparison)}"
+        outcome = f"{headline.sentence(metrics, test.record())} {wording.verdict_sentence(metrics.comparison)}"
+        rivals = headline.findings(metrics, test.record())
         lines.append(
-            f"On {describe_setup(with_file_names(test.record()))['Environment']}: {headline.title(metrics)}. {outcome}"
+            " ".join([f"On {_environment(with_file_names(test.record()))}: {metrics.verdict}.", outcome, *rivals])
         )
     return lines
 
@@ -63,18 +75,21 @@ def _history(record: RunRecord) -> Iterator[str]:
 def verdict_view(folder: RunFolder, metrics: Metrics) -> dict[str, Any]:
     record = with_file_names(folder.record())
     return {
-        "verdict": metrics.comparison.verdict,
-        "title": headline.title(metrics),
-        "findings": [
-            *headline.findings(metrics),
-            *_history(record),
-            *other_tasks(folder),
-        ],
+        "verdict": metrics.verdict,
+        "headline": headline.sentence(metrics, record),
+        "chart": players_chart(metrics),
+        "decoding": wording.decodings(metrics, record),
+        "checks": sorted(metrics.checks, key=lambda check: check.passed),
+        "findings": [*headline.findings(metrics, record), *_history(record), *other_tasks(folder)],
+        "rivals": rivals_table(folder, metrics),
+        "changes": changes_in_order(metrics),
+        "breakdown": list(breakdown_tables(metrics)),
+        "confusion": metrics.confusion,
         "sentence": wording.verdict_sentence(metrics.comparison),
         "method": metrics.comparison.method,
         "caveats": wording.caveats(metrics, record),
         "table": wording.results_table(metrics),
-        "setup": describe_setup(record, metrics.no_grammar is not None),
+        "setup": describe_setup(record, metrics),
         "command": _command(folder, record),
         "example": record.example,
     }
@@ -83,17 +98,16 @@ def verdict_view(folder: RunFolder, metrics: Metrics) -> dict[str, Any]:
 def _command(folder: RunFolder, record: RunRecord) -> str:
     if record.kind != "test":
         return command_line(record.kind, record.config)
-    flags = command_words(
-        "collect", {name: record.config[name] for name in TaskConfig.model_fields if name in record.config}
-    )[2:]
+    own = (*TaskConfig.model_fields, "eval_temperature", "rival")
+    flags = command_words("train", {name: record.config[name] for name in own if name in record.config})[2:]
     episodes = ["--episodes", str(record.config["eval_episodes"])]
     return shlex.join(["rewardlab", "test", folder.path.absolute().parents[1].name, *flags, *episodes])
 
 
 def inline_figures(folder: RunFolder) -> list[tuple[str, str]]:
-    """Each figure's caption and data URL."""
+    """Each figure's caption and data URL, without the one that the chart of players stands for."""
     return [
         (caption, "data:image/png;base64," + base64.b64encode((folder / name).read_bytes()).decode())
         for name, caption in names.CAPTIONS.items()
-        if (folder / name).is_file()
+        if (folder / name).is_file() and name != "before_after_summary.png"
     ]

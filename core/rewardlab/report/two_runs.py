@@ -67,7 +67,7 @@ def _across_seeds(
     tasks = Tasks.among([*played[0], *played[1]], seeded=record.env_seeded)
     scores = [[scores_of(episodes, record.evaluation_rates, tasks) for episodes in side] for side in played]
     before, after = ([score for run in side for score in run] for side in scores)
-    found = compare(before, after, may_pair=record.env_seeded)
+    found = compare(before, after, may_pair=tasks.may_pair)
     result = FileComparison(**dict(found), paired_on=["task"], left_out={}, warnings=mismatches)
     if min(map(len, runs)) == 1:
         return result

@@ -3,33 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rewardlab.config import COLDEST
 from rewardlab.labels import label
+from rewardlab.stats.amounts import amount, difference, with_interval
 from rewardlab.stats.comparison import CLUSTERED
 from rewardlab.stats.results import BeforeAfter, CollectionSummary, Comparison, Metrics, Unconstrained
 from rewardlab.stats.scores import REWARD
 from rewardlab.store.folder import RunRecord
 from rewardlab.store.players import PLAYERS
 from rewardlab.words import plural
-
-
-def amount(measure: str, value: float | None, sign: str = "") -> str:
-    if value is None:
-        return "–"
-    if not measure.endswith("reward"):
-        return f"{value:{sign}z.0%}"
-    is_zero = abs(value) < 1e-12  # but for the noise of binary fractions
-    return f"{value:{sign}z.3f}" if is_zero or 0.001 <= abs(value) < 1e6 else f"{value:{sign}.2e}"
-
-
-def with_interval(measure: str, value: float | None, bounds: Any, sign: str = "") -> str:
-    text = amount(measure, value, sign)
-    if not bounds or bounds[0] is None:
-        return text
-    return f"{text} ({amount(measure, bounds[0], sign)} to {amount(measure, bounds[1], sign)})"
-
-
-def difference(comparison: Comparison, measure: str = REWARD) -> str:
-    return with_interval(measure, comparison.mean_difference, (comparison.ci_low, comparison.ci_high), "+")
 
 
 def verdict_sentence(comparison: Comparison) -> str:
@@ -46,6 +28,19 @@ def verdict_sentence(comparison: Comparison) -> str:
     if comparison.mean_difference:  # it stands one way of counting, and not another
         return text
     return f"{text} With no change seen, no number of tasks can be named that would settle it."
+
+
+def decoding(temperature: float) -> str:
+    return "greedy" if temperature < COLDEST else f"sampled at temperature {temperature:g}"
+
+
+def decodings(metrics: Metrics, record: RunRecord) -> str:
+    before, after = (decoding(metrics.decoding[who]) for who in ("pre", "post"))
+    said = (
+        f"Both sides are {before}" if before == after else f"The untrained model is {before}, the trained one {after}"
+    )
+    is_chosen = any(record.players[who].checkpoint_rewards for who in ("pre", "post") if who in record.players)
+    return f"{said}{', as suited each better on the checkpoint tasks' if is_chosen else ''}."
 
 
 def _by_player(counts: Mapping[str, int]) -> str:
@@ -70,9 +65,15 @@ def caveats(metrics: Metrics, record: RunRecord) -> list[str]:
         source = {"explored": "the best of random play", "expert": "the expert"}.get(record.warm_start_source, "a file")
         untested = " Its part in this change was not measured." if record.kind == "test" else ""
         notes.append(f"The warm start imitated {source}.{untested}")
-    success = metrics.rate_comparisons.get("success_rate")
-    if success and metrics.comparison.verdict == "improved" and success.verdict != "improved":
-        notes.append(f"Reward rose, but success is not shown to: {difference(success, 'success_rate')}.")
+    episodes = metrics.post.n + metrics.lost_episodes["post"]
+    if metrics.tasks.by_seed:
+        notes.append("Tasks are counted by seed, since episodes that begin alike go on differently.")
+    elif metrics.tasks.count < episodes:
+        notes.append(
+            f"The {episodes:,} final episodes met {plural(metrics.tasks.count, 'task')}, and each counts once."
+        )
+    if metrics.decoding["pre"] and "greedy" not in metrics.decoding:
+        notes.append("The untrained model was not tried with greedy decoding. rewardlab test gives it that chance.")
     if lost := _by_player(metrics.lost_episodes):
         counting = "They count at the worst reward seen, and the verdict must also hold without them."
         notes.append(f"Episodes were lost to errors: {lost}. {counting}")
@@ -94,7 +95,7 @@ def caveats(metrics: Metrics, record: RunRecord) -> list[str]:
         notes.append(f"Replies were truncated: {counts}. The setting max_tokens raises it.")
     if CLUSTERED in metrics.comparison.method:
         notes.append("In a change each task weighs the same, so it can differ from the gap between two means.")
-    if not record.env_seeded:
+    if not (record.env_seeded or metrics.comparison.paired):
         notes.append("This environment ignores seeds, so before and after met different tasks.")
     if free := metrics.no_grammar:
         notes.append(_unconstrained(free))
@@ -108,8 +109,8 @@ def caveats(metrics: Metrics, record: RunRecord) -> list[str]:
 
 def results_table(metrics: BeforeAfter) -> list[list[str]]:
     """A header, then a row for each measure: every player's value, and the change from before to after."""
-    players = metrics.players
-    titles = [PLAYERS[who].title for who in players] if isinstance(metrics, Metrics) else ["Before", "After"]
+    players = {who: summary for who, summary in metrics.players.items() if not PLAYERS[who].is_rival}
+    titles = list(map(metrics.title_of, players))
     rows = [["Measure (95% interval)", *titles, "Change"], ["Episodes", *(str(s.n) for s in players.values()), ""]]
     comparisons = {REWARD: metrics.comparison, **metrics.rate_comparisons}
     for measure, change in metrics.delta.items():

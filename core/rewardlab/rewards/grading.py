@@ -21,6 +21,7 @@ class Grading:
     rewards: Sequence[Reward]
     weights: Mapping[str, float]
     version: int = 2  # in 1, every term was in every episode, and an episode with no score earned 0
+    holdout: Sequence[Reward] = ()
 
     def grade(self, group: Sequence[RewardInput], *, in_training: bool) -> list[Graded]:
         """A term that only ranks a group says nothing about one reply, so it counts in training alone."""
@@ -34,6 +35,12 @@ class Grading:
         for graded in grades:
             graded.unscored |= bool(applied) and not graded.scores and self.version > 1
         return grades
+
+    def holdout_scores(self, task: RewardInput) -> dict[str, float | None]:
+        """One that fails gives no score, and costs no episode."""
+        scores = {reward.name: reward.scores([task])[0] for reward in self.holdout}
+        totals = {name: total(s) for name, s in scores.items() if not isinstance(s, Failure | Unscored | None)}
+        return {name: round(totals[name], 10) if math.isfinite(totals.get(name, math.nan)) else None for name in scores}
 
     def _add(self, graded: Graded, name: str, score: Score) -> None:
         if isinstance(score, Failure):

@@ -22,6 +22,7 @@ class FunctionInfo:
     needed_columns: tuple[str, ...] = ()
     reads_token_ids: bool = False
     reads_log_history: bool = False
+    origin: int = 0  # equal for two names of one function
     is_the_environments: bool = False  # it is the `get_reward` of the tools' class
 
 

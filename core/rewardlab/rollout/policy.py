@@ -1,11 +1,12 @@
 """What a policy is shown and what it answers, at once or a little at a time."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from rewardlab.chat.prompts import chat_messages
+from rewardlab.chat.calls import ChatCall, call_in
+from rewardlab.chat.prompts import call_messages, chat_messages
 from rewardlab.chat.replies import is_free_text
 from rewardlab.chat.schemas.plain import plain
 from rewardlab.config import Mode
@@ -25,6 +26,12 @@ class Turn:
     observations: Sequence[Observation]
     completions: Sequence[str]  # the earlier replies
     rng: random.Random  # the episode's own, so that its neighbours in a batch cannot change it
+    on_text: Callable[[str], bool] | None = None  # a local model tells it the reply so far; True ends the reply
+
+    @property
+    def call(self) -> ChatCall | None:
+        """The request to OpenAI's API that is to be answered, if it is one."""
+        return call_in(self.observations[-1])
 
     @property
     def menu(self) -> Schema:
@@ -46,6 +53,8 @@ class Turn:
         return {"type": "array", "items": plain(self.menu), "minItems": 1, "maxItems": self.spec.max_turns}
 
     def messages(self, *, list_actions: bool, native_tools: bool = False) -> list[Message]:
+        if self.call:
+            return call_messages(self.spec, self.call.messages, self.mode, list_actions, native_tools)
         return chat_messages(self.spec, self.observations, self.completions, self.mode, list_actions, native_tools)
 
 

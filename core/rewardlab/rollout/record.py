@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from rewardlab.chat.calls import call_in
 from rewardlab.chat.replies import TOKEN_IDS, ReplyReader
 from rewardlab.config import Mode
 from rewardlab.envs.contract import Env, Grade, GradedTogether, Observation, Transition
@@ -45,6 +46,8 @@ class Rollout:
         """The policy's view now, or as it was `after` so many steps."""
         completions = [reply.completion for reply in self.replies[:after]]
         observations = self.observations[: len(completions) + 1]
+        if call := call_in(observations[-1]):
+            return Turn(call.spec(self.env.spec), "turns", self.index, self.seed, observations, completions, self.rng)
         return Turn(self.env.spec, mode, self.index, self.seed, observations, completions, self.rng)
 
     def begin(self) -> None:

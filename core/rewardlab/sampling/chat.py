@@ -55,8 +55,11 @@ class ChatFormat:
     def call_frame(self) -> CallFrame | None:
         return self._template.call_frame(self._stop_texts) if self._template else None
 
-    def prompt(self, messages: Sequence[Message], tools: Sequence[Tool] = (), *, thinking: bool = False) -> Prompt:
-        """A history that outgrows the model loses its oldest turns; the first, which sets the task, goes last.
+    def prompt(
+        self, messages: Sequence[Message], tools: Sequence[Tool] = (), *, thinking: bool = False, whole: bool = False
+    ) -> Prompt:
+        """A history that outgrows the model loses its oldest turns, unless it must stay `whole`. The first turn, which
+        sets the task, goes last.
 
         If the last message is the assistant's, the reply goes on from it.
         """
@@ -72,7 +75,7 @@ class ChatFormat:
             else:
                 text, reasoning = self._opened(text, bool(tools), thinking)
             tokens = self._tokenizer.encode(text, add_special_tokens=not self._template)
-            if len(tokens) <= room or len(shorter := _without_oldest_turns(messages)) == len(messages):
+            if whole or len(tokens) <= room or len(shorter := _without_oldest_turns(messages)) == len(messages):
                 break
             messages = shorter
         if len(tokens) >= self.context_length:

@@ -33,7 +33,7 @@ class Decoder:
             self._graphs.clear()
         self.slots.resize(rows, length)
         device = self._network.device
-        self._given = torch.zeros((rows, 2), device=device)
+        self._given = torch.zeros((rows, 3), device=device)
         self._forbidden = torch.zeros((rows, self._network.head_width), dtype=torch.bool, device=device)
 
     def round(self, rows: int, masked: bool) -> Tensor:
@@ -41,13 +41,13 @@ class Decoder:
         logits = self._network.logits(self.slots.read(rows))
         if masked:
             logits = logits.masked_fill(self._forbidden[:rows], -torch.inf)
-        uniform, forced = self._given[:rows].unbind(1)
-        picked = self._pick(logits, uniform)
+        uniform, forced, temperatures = self._given[:rows].unbind(1)
+        picked = self._pick(logits, uniform, None, temperatures)
         self.slots.write(torch.where(forced == NOT_FORCED, picked[:, 0], forced).long())
         return picked
 
-    def run(self, given: Sequence[tuple[float, int]], allowed: Sequence[TokenIds | None]) -> list[list[float]]:
-        """Each row is `given` a random number and a forced token. Returns what `TokenSampler` does."""
+    def run(self, given: Sequence[tuple[float, int, float]], allowed: Sequence[TokenIds | None]) -> list[list[float]]:
+        """Each row is `given` a random number, a forced token and a temperature. Returns what `TokenSampler` does."""
         used = len(given)
         self._given[:used] = torch.tensor(given)
         if masked := any(tokens is not None for tokens in allowed):

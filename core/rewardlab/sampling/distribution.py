@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rewardlab.config import COLDEST
 from rewardlab.model.network import Network
 from rewardlab.sampling.grammar import FEW_OPTIONS, TokenIds
 
 BLOCK = 128  # a draw finds a block of this many tokens first, which spares a running sum over the vocabulary
 HOST_LOGITS_AT_ONCE = 2**21  # so that their copies in float32 stay in a CPU's cache
+NEAR_ZERO = 1e-20  # as a temperature, it leaves only the likeliest token
 
 
 def allowed_logits(
@@ -51,24 +53,36 @@ class TokenSampler:
     """Inverts the distribution function, so that one random number decides a choice on any device.
 
     Among few options, a share `exploration` of the draws is uniform. The log-probability is still the model's own.
+    With no `temperature`, each row is given its own.
     """
 
     def __init__(
-        self, network: Network, stop_tokens: Sequence[int], temperature: float, exploration: float = 0
+        self, network: Network, stop_tokens: Sequence[int], temperature: float | None, exploration: float = 0
     ) -> None:
         self._stop_tokens = torch.tensor(stop_tokens, dtype=torch.long, device=network.device)
         self._temperature, self._exploration = temperature, exploration
 
-    def __call__(self, logits: Tensor, uniform: Tensor, columns: Tensor | None = None) -> Tensor:
+    def __call__(
+        self, logits: Tensor, uniform: Tensor, columns: Tensor | None = None, temperatures: Tensor | None = None
+    ) -> Tensor:
         """[rows, 3]: the token, its log-probability and whether it ends a turn. float32 holds any id exactly."""
+        if self._temperature is not None or temperatures is None:
+            temperatures = torch.full_like(uniform, self._temperature or 0)
         at_once = max(1, HOST_LOGITS_AT_ONCE // logits.shape[1]) if logits.is_cpu else logits.shape[0]
-        parts = zip(logits.split(at_once), uniform.split(at_once), strict=True)
+        parts = zip(logits.split(at_once), uniform.split(at_once), temperatures.split(at_once), strict=True)
         return torch.cat([self._pick(*part, columns) for part in parts])
 
-    def _pick(self, logits: Tensor, uniform: Tensor, columns: Tensor | None) -> Tensor:
+    def _pick(self, logits: Tensor, uniform: Tensor, temperatures: Tensor, columns: Tensor | None) -> Tensor:
         if spare := -logits.shape[1] % BLOCK:
             logits = torch.nn.functional.pad(logits, (0, spare), value=-torch.inf)
-        probabilities = (logits := tempered(logits, self._temperature)).softmax(-1)
+        if self._temperature and self._temperature >= COLDEST:
+            logits = tempered(logits, self._temperature)
+        else:
+            is_sampled = temperatures >= COLDEST
+            logits = logits.float() - logits.amax(-1, keepdim=True)
+            logits /= torch.where(is_sampled, temperatures, NEAR_ZERO)[:, None]
+            uniform = uniform * is_sampled  # of equally likely tokens, greedy takes the first
+        probabilities = logits.softmax(-1)
         if self._exploration:
             count = (allowed := logits.isfinite()).sum(-1, keepdim=True)
             probabilities = probabilities.lerp(allowed / count, self._exploration * (count <= FEW_OPTIONS))

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -19,6 +19,8 @@ class Request:
     constraint: Grammar | None  # None: any token, until one that ends a turn
     max_tokens: int
     rng: random.Random  # drawn from once for each choice, so that no neighbour in a batch can change a reply
+    temperature: float = 1.0  # where the sampler has none of its own
+    watch: Callable[[list[int]], bool] | None = None  # it is told the reply after each choice, and may end it
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +86,8 @@ class Draft:
         self.sample.choices.append(Choice(len(self.sample.tokens), self.allowed, logprob))
         self._append(int(token))
         self._go_on(bool(ends_turn))
+        if self.request.watch and self.request.watch(self.sample.reply):
+            self.sample.stop = "end"
 
     def _append(self, token: int) -> None:
         self.sample.tokens.append(token)

@@ -47,6 +47,7 @@ class ScoringSampler:
             self._kept += found.numel() + sum(map(len, new))
         hidden = torch.stack([self._met[place] for place in drafts.values()])
         logits, columns = allowed_logits(network, hidden, [draft.allowed for draft in drafts])
-        uniform = torch.tensor([draft.uniform for draft in drafts], device=network.device)
+        given = [(draft.uniform, draft.request.temperature) for draft in drafts]
+        uniform, temperatures = torch.tensor(given, device=network.device).unbind(1)
         tokens = None if columns is None else torch.as_tensor(columns, device=network.device)
-        return self._pick(logits, uniform, tokens).tolist()
+        return self._pick(logits, uniform, tokens, temperatures).tolist()

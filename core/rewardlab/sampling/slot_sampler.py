@@ -68,7 +68,7 @@ class SlotSampler:
         for row in self._rows:
             tokens = row.draft.sample.tokens
             forced = row.read < len(tokens)
-            given.append((row.draft.uniform, tokens[row.read] if forced else NOT_FORCED))
+            given.append((row.draft.uniform, tokens[row.read] if forced else NOT_FORCED, row.draft.request.temperature))
             allowed.append(None if forced else row.draft.allowed)
         return self.decoder.run(given, allowed)
 

@@ -1,5 +1,6 @@
 """How the rows of a run's CSV logs are computed from episodes."""
 
+import itertools
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -7,8 +8,8 @@ from rewardlab.episode import Episode, replies
 from rewardlab.stats.comparison import intervals, summarise
 from rewardlab.stats.scores import REWARD, SUCCESS, mean_or_none, scores_of, worst_reward
 from rewardlab.stats.tasks import Tasks
-from rewardlab.store.folder import CHECKPOINT_EVALS, TRAINING_LOG, RunFolder, RunRecord
-from rewardlab.store.logs import LogRow, read_rows, to_number
+from rewardlab.store.folder import CHECKPOINT_EVALS, REWARD_COMPONENTS, TRAINING_LOG, RunFolder, RunRecord
+from rewardlab.store.logs import LogRow, columns_of, read_rows, to_number
 
 TRAINING_COLUMNS = (
     *("step", "epoch", "loss", "reward", "reward_std", "kl", "grad_norm", "learning_rate", "wall_time_s"),
@@ -16,6 +17,8 @@ TRAINING_COLUMNS = (
     *("clip_fraction", "kl_to_start", "mean_reply_tokens", "max_reply_tokens", "cut_replies", "resampled_groups"),
     "format_loss",
 )
+
+TERM, MOST_TERMS = "reward/", 100  # in reward_components.csv, it goes before the name of a term
 
 _IN_TRL = {
     name: name for name in ("epoch", "loss", "reward", "reward_std", "grad_norm", "learning_rate", "entropy")
@@ -61,8 +64,24 @@ def episode_cells(episodes: Sequence[Episode]) -> LogRow:
     }
 
 
-def components_row(step: int, episodes: Sequence[Episode], rate_names: Mapping[str, str]) -> LogRow:
+def terms_in(episodes: Iterable[Episode]) -> list[str]:
+    """Name the terms of the reward that were not always zero."""
+    return list(dict.fromkeys(name for each in episodes for step in each.steps for name in step.reward_terms))
+
+
+def term_of(episode: Episode, name: str) -> float:
+    return sum(step.reward_terms.get(name, 0.0) for step in episode.steps)
+
+
+def logged_terms(folder: RunFolder) -> list[str]:
+    return [name.removeprefix(TERM) for name in columns_of(folder / REWARD_COMPONENTS) if name.startswith(TERM)]
+
+
+def components_row(
+    step: int, episodes: Sequence[Episode], rate_names: Mapping[str, str], terms: Iterable[str] = ()
+) -> LogRow:
     played = _played(episodes)
+    columns = {TERM + name: name for name in terms if name.isprintable()}
     return {
         "step": step,
         "n": len(played),
@@ -73,6 +92,10 @@ def components_row(step: int, episodes: Sequence[Episode], rate_names: Mapping[s
         "parsed_rate": mean_or_none(turn.parsed_ok for episode in played for turn in episode.steps),
         "mean_n_steps": mean_or_none(len(episode.steps) for episode in played),
         SUCCESS: mean_or_none(episode.success for episode in played),
+        **{
+            column: mean_or_none(term_of(episode, name) for episode in played) or 0.0
+            for column, name in itertools.islice(columns.items(), MOST_TERMS)
+        },
     }
 
 

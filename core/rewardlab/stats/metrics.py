@@ -8,14 +8,18 @@ from pydantic import ValidationError
 from rewardlab.episode import Episode, first_fault, load_episodes, replies
 from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json
+from rewardlab.stats.breakdown import Breakdown
 from rewardlab.stats.comparison import compare, intervals
-from rewardlab.stats.results import FinalTasks, Metrics, Truncated, Unconstrained
+from rewardlab.stats.log_rows import logged_terms
+from rewardlab.stats.results import FinalTasks, Metrics, Rival, Truncated, Unconstrained
 from rewardlab.stats.scores import REWARD, Score, scores_of
 from rewardlab.stats.tasks import Tasks
+from rewardlab.stats.verdict import with_checks
 from rewardlab.store import folder as names
-from rewardlab.store.folder import RunFolder
+from rewardlab.store.folder import PlayerRecord, RunFolder, RunRecord
 from rewardlab.store.logs import read_rows, to_number
-from rewardlab.store.upgrade import has_older_statistics
+from rewardlab.store.players import PLAYERS
+from rewardlab.store.upgrade import lacks_checks
 
 Evaluations = Mapping[str, list[Episode]]
 
@@ -62,6 +66,21 @@ def _unconstrained(free: list[Episode], constrained: list[Episode]) -> Unconstra
     return Unconstrained(**counts)
 
 
+def characters(episodes: list[Episode]) -> dict[str, int]:
+    """Count what a model reads and writes in an episode."""
+    written = replies(episodes)
+    return {
+        "prompt_characters": round(sum(len(step.prompt) for step in written) / max(len(episodes), 1)),
+        "reply_characters": round(sum(len(step.completion) for step in written) / max(len(episodes), 1)),
+    }
+
+
+def _rival(who: str, episodes: list[Episode], record: RunRecord) -> Rival:
+    played = record.players.get(who, PlayerRecord())
+    times = played.model_dump(include={"training_s", "playing_s"}) if record.config.get("rival") else {}
+    return Rival(name=played.name or PLAYERS[who].title, **characters(episodes), **times)
+
+
 def compute_metrics(folder: RunFolder, evaluations: Evaluations) -> Metrics:
     record = folder.record()
     players = sorted(evaluations, key=lambda who: who != "pre")
@@ -72,7 +91,7 @@ def compute_metrics(folder: RunFolder, evaluations: Evaluations) -> Metrics:
         return [score for who, side in scores.items() if who not in without for score in side]
 
     against = {
-        who: compare(scores[who], scores["post"], may_pair=record.env_seeded, others=rest(who, "post"))
+        who: compare(scores[who], scores["post"], may_pair=tasks.may_pair, others=rest(who, "post"))
         for who in scores
         if who != "post"
     }
@@ -85,8 +104,15 @@ def compute_metrics(folder: RunFolder, evaluations: Evaluations) -> Metrics:
     trained_on = {row.get("task") for row in read_rows(folder / names.TRAINING_TASKS)}
     seen = [episode for episode in evaluations["post"] if episode.task in trained_on]
     truncated = {who: _truncated(episodes) for who, episodes in evaluations.items()}
-    return Metrics(
+    breakdown = Breakdown(evaluations["pre"], evaluations["post"], tasks)
+    metrics = Metrics(
         **fields,
+        **breakdown.fields_of_metrics(logged_terms(folder)),
+        verdict=fields["comparison"].verdict,
+        reasons=[],
+        checks=[],
+        decoding={who: record.temperature_of(who) for who in evaluations if not PLAYERS[who].function},
+        rivals={who: _rival(who, each, record) for who, each in evaluations.items() if PLAYERS[who].is_rival},
         baselines={who: found.pre for who, found in against.items()},
         post_against={who: found.comparison for who, found in against.items()},
         selected_step=selected_step(folder),
@@ -101,10 +127,11 @@ def compute_metrics(folder: RunFolder, evaluations: Evaluations) -> Metrics:
         rules=names.RULES,
         cut_replies={who: counts for who, counts in truncated.items() if counts.cut},
     )
+    return with_checks(metrics, evaluations)
 
 
 def read_metrics(folder: RunFolder) -> Metrics:
-    if has_older_statistics(stored := read_json(folder / names.METRICS)):
+    if lacks_checks(stored := read_json(folder / names.METRICS)):
         return _computed_once(folder, (folder / names.METRICS).stat().st_mtime_ns)
     try:
         return Metrics.model_validate(stored)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from rewardlab.store.players import PLAYERS
 
 Verdict = Literal["improved", "worse", "inconclusive"]
+RunVerdict = Verdict | Literal["suspect"]  # reward rose, but a check fails
 Intervals = dict[str, list[float] | None]  # measure -> the two ends of its 95% interval
 
 
@@ -55,12 +56,11 @@ class BeforeAfter(Fields, frozen=True):
     intervals: dict[str, Intervals]  # by player
 
     @property
-    def verdict(self) -> Verdict:
-        return self.comparison.verdict
-
-    @property
     def players(self) -> dict[str, Summary]:
         return {"pre": self.pre, "post": self.post}
+
+    def title_of(self, who: str) -> str:
+        return {"pre": "Before", "post": "After"}[who]
 
 
 class FileComparison(BeforeAfter, frozen=True):
@@ -72,6 +72,13 @@ class FileComparison(BeforeAfter, frozen=True):
     mismatches: list[str] = Field(default_factory=list, exclude=True)  # those that say how the sides were set up
     training_seeds: list[int] = Field(default_factory=list)  # how many each side has
     reward_by_training_seed: list[list[float]] | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.comparison.verdict
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"verdict": self.verdict}
 
 
 class FinalTasks(Fields, frozen=True):
@@ -95,9 +102,59 @@ class Truncated(Fields, frozen=True):
     replies: int
 
 
-class Metrics(BeforeAfter, frozen=True):
-    """before_after_metrics.json. Its maps are by player."""
+class Check(Fields, frozen=True):
+    name: str
+    passed: bool
+    finding: str
 
+
+class Change(Fields, frozen=True):
+    """One measure before and after, on `n` tasks."""
+
+    n: int
+    pre: float | None
+    post: float | None
+    difference: float | None
+    intervals: Intervals  # of those three
+
+
+class TestedChange(Change, frozen=True):
+    p_value: float | None
+
+
+class Confusion(Fields, frozen=True):
+    """Counts of episodes: a row for each answer, and a column for each reply. The last column is any other reply."""
+
+    answers: list[str]
+    pre: list[list[int]]
+    post: list[list[int]]
+
+
+class Rival(Fields, frozen=True):
+    """Characters are those of an episode. Only a rival that was asked for is timed, so that runs repeat exactly."""
+
+    name: str
+    prompt_characters: int
+    reply_characters: int
+    training_s: float | None = None
+    playing_s: float | None = None
+
+
+class Metrics(BeforeAfter, frozen=True):
+    """before_after_metrics.json."""
+
+    verdict: RunVerdict
+    reasons: list[str]  # why it is suspect
+    checks: list[Check]
+    decoding: dict[str, float]  # each model's temperature; 0 is greedy
+    rivals: dict[str, Rival]
+    terms: dict[str, Change]  # of the reward
+    holdout: dict[str, TestedChange]
+    slices: dict[str, dict[str, Change]]  # by what is sliced, then by its value; of success if there is such a notion
+    fields: dict[str, Change]  # where answers are objects: the share that is right
+    confusion: Confusion | None
+    changes: dict[str, int]  # tasks that were fixed, broken and so on
+    # The maps below are by player.
     no_grammar: Unconstrained | None = None
     baselines: dict[str, Summary]
     post_against: dict[str, Comparison]
@@ -114,6 +171,9 @@ class Metrics(BeforeAfter, frozen=True):
     def players(self) -> dict[str, Summary]:
         found = super().players | self.baselines
         return {who: found[who] for who in PLAYERS if who in found}
+
+    def title_of(self, who: str) -> str:
+        return self.rivals[who].name if who in self.rivals else PLAYERS[who].title
 
 
 class CollectionSummary(Summary, frozen=True, extra="allow"):

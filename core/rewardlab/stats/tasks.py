@@ -13,6 +13,7 @@ class Tasks:
 
     by_seed: bool
     of_seed: dict[int, str]  # empty where a seed does not fix the task
+    seeded: bool = True
 
     @classmethod
     def among(cls, files: Iterable[Sequence[Episode]], *, seeded: bool = True) -> "Tasks":
@@ -20,7 +21,12 @@ class Tasks:
         files, of_seed = list(files), {}
         for episodes in reversed(files) if seeded else ():  # an episode that was lost at once has no task
             of_seed.update({episode.seed: episode.task for episode in episodes if episode.task})
-        return cls(any(map(_hides_state, files)), of_seed)
+        return cls(any(map(_hides_state, files)), of_seed, seeded)
+
+    @property
+    def may_pair(self) -> bool:
+        """Where seeds are ignored, episodes are paired by their tasks, unless only a seed tells those apart."""
+        return self.seeded or not self.by_seed
 
     def key(self, episode: Episode) -> Hashable:
         task = self.of_seed.get(episode.seed, episode.task)

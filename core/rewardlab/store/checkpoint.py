@@ -19,6 +19,16 @@ from rewardlab.store.folder import RunFolder
 from rewardlab.store.upgrade import upgraded_place
 
 
+def adapter_of(run: RunFolder) -> dict[str, Any]:
+    """Read its weights under the model's own names. peft leaves the adapter's name out of those that it saves."""
+    path = run / names.ADAPTER / "adapter_model.safetensors"
+    try:
+        saved = safetensors.numpy.load_file(path)
+    except safetensors.SafetensorError as error:
+        raise RewardLabError(f"{path} is damaged ({describe(error)}).") from error
+    return {f"{key.removesuffix('.weight')}.default.weight": weight for key, weight in saved.items()}
+
+
 class Place(BaseModel, frozen=True):
     """There is no random state to keep: every draw is seeded by the run's seed and its place in the run."""
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from rewardlab.config import algorithm_name
 from rewardlab.envs.tasks.task_set import ABOUT, ROWS
 from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json, write_json
@@ -21,7 +22,7 @@ from rewardlab.store.players import PLAYERS
 from rewardlab.store.upgrade import upgraded_record
 
 FORMAT_VERSION = 1
-RULES = 2  # by which figures are computed from episodes
+RULES = 3  # by which figures are computed from episodes
 
 RUN = "run.json"
 STATUS = "status.json"
@@ -51,7 +52,7 @@ EVALUATIONS = {who: player.file for who, player in PLAYERS.items()}
 CAPTIONS = {
     "before_after_summary.png": "Every player on the same held-out seeds.",
     "reward_distribution.png": "Rewards before and after training.",
-    "checkpoint_progression.png": "Checkpoints on seeds of their own. Step 0 is the model as GRPO found it.",
+    "checkpoint_progression.png": "Checkpoints on seeds of their own. Step 0 is the model as training found it.",
     "training_curve.png": "Reward and entropy on the training tasks.",
     "reward_components.png": "Where the training reward came from.",
 }
@@ -92,6 +93,28 @@ class RecipeEntry(BaseModel, frozen=True):
     reason: str
 
 
+class PlayerRecord(BaseModel, frozen=True):
+    """How a model played the final tasks."""
+
+    name: str | None = None  # of a rival
+    temperature: float | None = None  # 0 is greedy
+    checkpoint_rewards: dict[str, float | None] = Field(default_factory=dict)  # by which its decoding was chosen
+    training_s: float = 0.0
+    playing_s: float = 0.0
+    error: str | None = None  # why a rival has no episodes
+
+
+class ReplyFormat(BaseModel, frozen=True):
+    """Of an environment's spec, what it takes to use the model without the environment."""
+
+    instructions: str
+    action_schema: dict[str, Any]
+    text_field: str | None
+    replies: tuple[str, ...]
+    max_text_tokens: int
+    max_turns: int
+
+
 class RunRecord(BaseModel):
     """run.json."""
 
@@ -110,6 +133,7 @@ class RunRecord(BaseModel):
     env_id: str
     env_seeded: bool = True  # whether a seed fixes the task, so that episodes can be paired
     env_fingerprint: str | None = None
+    reply_format: ReplyFormat | None = None  # that of a task file follows from the settings
     ranking_terms: list[str] = Field(default_factory=list)  # which count in training, and in no evaluation
     too_long: dict[Split, list[int]] = Field(default_factory=dict)  # rows that are left out, where it stores none
     training_rates: dict[str, str] = Field(default_factory=dict)
@@ -118,6 +142,7 @@ class RunRecord(BaseModel):
     model_revision: str | None = None
     warm_start_source: Literal["none", "explored", "expert", "file"] = "none"
     untrained_from: str | None = None  # a run with the same model and tasks, whose pre_eval.jsonl was copied
+    players: dict[str, PlayerRecord] = Field(default_factory=dict)
     ended: Ending | None = None
     parent: str | None = None  # the run from whose adapter this one began
     extended_at: list[int] = Field(default_factory=list)  # the steps at which it had a verdict, and then went on
@@ -129,6 +154,18 @@ class RunRecord(BaseModel):
         """Note settings, each as its value and its reason."""
         noted = {name: RecipeEntry(value=value, reason=reason) for name, (value, reason) in settings.items()}
         return self.model_copy(update={"recipe": self.recipe | noted})
+
+    def with_player(self, who: str, player: PlayerRecord) -> "RunRecord":
+        return self.model_copy(update={"players": self.players | {who: player}})
+
+    def temperature_of(self, who: str) -> float:
+        """Give that at which a model played the final tasks. One that has yet to play them is taken to be greedy."""
+        chosen = self.players[who].temperature if who in self.players else None
+        return float(self.config.get("eval_temperature") or 0) if chosen is None else chosen
+
+    @property
+    def algorithm(self) -> str:
+        return algorithm_name(self.config.get("loss"))
 
     @property
     def date(self) -> datetime.date:
@@ -198,6 +235,9 @@ class RunFolder:
 
     def write_record(self, record: RunRecord, draft: Path | None = None) -> None:
         write_json(draft or self / RUN, self._hiding_secrets(record).model_dump())
+
+    def update_record(self, **changes: Any) -> None:
+        self.write_record(self.record().model_copy(update=changes))
 
     def config_with_secrets(self) -> dict[str, Any]:
         """The record's settings, with those secret options that this process has been given."""

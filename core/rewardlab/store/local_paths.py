@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from rewardlab.addresses import is_address
+from rewardlab.config import REWARD_SETTINGS
 from rewardlab.envs.registry import file_named
 from rewardlab.envs.tasks.origin import names_a_data_set
 from rewardlab.errors import RewardLabError
@@ -51,6 +52,12 @@ def _model(name: str, record: RunRecord) -> str:
     return f"./{_name(name)}" if name == record.model_id or re.search(r"[/\\]", name) else name
 
 
+def rival_name(name: str) -> str:
+    """A model's id or an address stays whole, and a folder loses its place."""
+    is_folder = re.match(r"[/\\~.]|[A-Za-z]:[/\\]", name) or (not is_address(name) and re.search(r"/.*/|\\", name))
+    return f"./{_name(name)}" if is_folder else name
+
+
 def _tasks(name: str) -> str:
     return name if names_a_data_set(name) else _name(name)
 
@@ -60,11 +67,12 @@ def with_file_names(record: RunRecord) -> RunRecord:
         return _model(name, record)
 
     shortenings: dict[str, Callable[[Any], Any]] = {
-        **dict.fromkeys(["env", "tools"], _code),
+        **dict.fromkeys(["env", "tools", "agent"], _code),
         **dict.fromkeys(["tasks", "eval_tasks"], _tasks),
         **dict.fromkeys(["model", "policy", "endpoint_model"], model),
         "warm_start_file": _name,
-        "reward": lambda rewards: list(map(_code, rewards)),
+        **dict.fromkeys(REWARD_SETTINGS, lambda rewards: list(map(_code, rewards))),
+        "rival": lambda rivals: list(map(rival_name, rivals)),
         "options": lambda options: {name: _option(value) for name, value in options.items()},
     }
     config = {

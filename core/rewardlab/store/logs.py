@@ -4,7 +4,6 @@ import contextlib
 import csv
 import io
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from rewardlab.errors import RewardLabError
 from rewardlab.files import naming, read_text, replace
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
+from rewardlab.tables.writing import FORMULA, guarded
 
 LogRow = dict[str, Any]
 
@@ -21,18 +21,16 @@ APPENDED = (
     *(names.TRAINING_LOG, names.REWARD_COMPONENTS, names.CHECKPOINT_EVALS),
     *(names.TRAINING_TASKS, names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES),
 )
-_FORMULA = re.compile(r"'*[=+@\t\r-]")
 
 
 def _cell(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running a text as a formula."""
-    if isinstance(value, str) and _FORMULA.match(value) and to_number(value) is None:
-        return f"'{value}"
+    if isinstance(value, str):
+        return guarded(value)
     return f"{value:.8g}" if isinstance(value, float) else value
 
 
 def _unguarded(text: str) -> str:
-    return text.removeprefix("'") if _FORMULA.match(text) else text
+    return text.removeprefix("'") if FORMULA.match(text) else text
 
 
 def append_rows(path: Path, rows: Sequence[LogRow]) -> None:
@@ -49,6 +47,19 @@ def append_rows(path: Path, rows: Sequence[LogRow]) -> None:
             writer.writerow({name: _cell(name) for name in writer.fieldnames})
         writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
         file.write(text.getvalue())
+
+
+def append_widening(path: Path, row: LogRow, earlier: Any) -> None:
+    """Add a row. The rows before it get the value `earlier` in each column that is new."""
+    if (known := columns_of(path)) and (new := [name for name in row if name not in known]):
+        write_rows(path, [each | dict.fromkeys(new, earlier) for each in read_rows(path)])
+    append_rows(path, [row])
+
+
+def columns_of(path: Path) -> list[str]:
+    with contextlib.suppress(FileNotFoundError), path.open(encoding="utf-8", newline="") as file:
+        return list(map(_unguarded, next(csv.reader(file), [])))
+    return []
 
 
 def write_rows(path: Path, rows: Sequence[LogRow]) -> None:
@@ -77,11 +88,16 @@ def appended_sizes(folder: RunFolder) -> dict[str, int]:
     return {name: (folder / name).stat().st_size for name in APPENDED if (folder / name).exists()}
 
 
-def cut_back(folder: RunFolder, sizes: Mapping[str, int]) -> None:
-    """Cut the files that a run appends to, to their sizes at a checkpoint."""
+def cut_back(folder: RunFolder, sizes: Mapping[str, int], step: int) -> None:
+    """Cut the files that a run appends to, to where they stood at a checkpoint."""
     for name in APPENDED:
         log, size = folder / name, sizes.get(name, 0)
-        if size > (log.stat().st_size if log.exists() else 0):
+        if name == names.REWARD_COMPONENTS and log.exists():  # it may have gained columns since
+            lines = log.read_bytes().splitlines(keepends=True)[: step + 1 if step else 0]
+            size, is_short = sum(map(len, lines)), 0 < step >= len(lines)
+        else:
+            is_short = size > (log.stat().st_size if log.exists() else 0)
+        if is_short:
             raise RewardLabError(f"{log} has lost rows since the checkpoint, so the run cannot resume.")
         if log.exists():
             os.truncate(log, size)

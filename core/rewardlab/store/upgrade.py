@@ -1,6 +1,6 @@
 """All that differs in what earlier releases stored. Each file is brought up to date here, as it is read.
 
-`rules` 1 marks a run from before verdicts counted tasks and lost episodes.
+`rules` 1 marks a run from before verdicts counted tasks and lost episodes, and 2 one from before their checks.
 """
 
 import statistics
@@ -28,6 +28,10 @@ _FIXED_THEN = {
     "discount": 0.97,
     "invalid_reward": "worst",
 }
+_SINCE_RULES_3 = (
+    *("verdict", "reasons", "checks", "decoding", "rivals"),
+    *("terms", "holdout", "slices", "fields", "confusion", "changes"),
+)
 
 
 def upgraded_record(stored: dict[str, Any]) -> dict[str, Any]:
@@ -36,6 +40,7 @@ def upgraded_record(stored: dict[str, Any]) -> dict[str, Any]:
         return stored
     if stored.get("kind") in ("train", "test"):
         config = config | {name: value for name, value in _FIXED_THEN.items() if name not in config}
+        config.setdefault("eval_temperature", config.get("temperature", 1.0))  # both sides were sampled alike
     if "split_version" not in stored and splits_rows(config.get("env")):
         # As an option, the first rule of splitting goes wherever the run's settings go.
         config = config | {"options": {**config.get("options", {}), "split_version": 1}}
@@ -71,8 +76,28 @@ def upgraded_log_row(stored: Mapping[str, str]) -> dict[str, str]:
 
 
 def has_older_statistics(metrics: Mapping[str, Any]) -> bool:
-    """Such a file is read by computing today's metrics from the run's episodes."""
     return "rules" not in metrics
+
+
+def lacks_checks(metrics: Mapping[str, Any]) -> bool:
+    """Such a file is read by computing today's metrics from the run's episodes."""
+    return metrics.get("rules", 1) in (1, 2)
+
+
+def as_under_rules_2(todays: Mapping[str, Any], stored: Mapping[str, Any], is_seeded: bool) -> dict[str, Any]:
+    """Give what a file of rules 2 should hold. Then, episodes that ignored their seeds were never paired."""
+    unchecked = {"rules"} if is_seeded else {"rules", "comparison", "rate_comparisons", "post_against"}
+    expected = {name: value for name, value in todays.items() if name not in _SINCE_RULES_3}
+    return expected | {name: stored.get(name) for name in unchecked}
+
+
+def logs_reward_terms(rules: int) -> bool:
+    return rules > 2
+
+
+def chosen_eval_temperature(config: Mapping[str, Any], rules: int) -> float | None:
+    """Give the one that a run's user fixed, for new work. An earlier run had one without being asked."""
+    return config.get("eval_temperature") if rules > 2 else None
 
 
 def older_means(episodes: Sequence[Episode], rate_names: Mapping[str, str], rules: int) -> dict[str, Any] | None:

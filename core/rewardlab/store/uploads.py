@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from rewardlab.config import TASK_SETTINGS
 from rewardlab.envs.registry import file_named
 from rewardlab.files import write_atomically
 
 UPLOADS = ".uploads"
-_SETTINGS = ("env", "tasks", "eval_tasks", "reward", "tools", "schema", "warm_start_file")
+_SETTINGS = ("env", *TASK_SETTINGS, "warm_start_file")
 
 
 def keep(root: Path, upload: Path) -> Path:

@@ -1,24 +1,17 @@
 """Who may do what. Every handler that spends or changes anything asks here first."""
 
-import ipaddress
 import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from rewardlab.addresses import is_loopback
 from rewardlab.envs.registry import BUILT_IN, is_built_in
 from rewardlab.errors import RewardLabError, for_setting, unknown
 from rewardlab.ui.sign_in import Password
 
 _MAY_WRITE = ("admin", "write")  # roles in an organisation
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 @dataclass(frozen=True)
@@ -63,9 +56,9 @@ class Access:
         elif self.password:
             if not self.password.was_given(request):
                 return "Only an operator may do that, after signing in with the password at the top of this page."
-        elif not _is_loopback(self.host):
+        elif not is_loopback(self.host):
             return "This dashboard is open to the network, so it is read-only. Set REWARDLAB_PASSWORD to control it."
-        elif not _is_loopback(request.url.hostname or ""):
+        elif not is_loopback(request.url.hostname or ""):
             # A web page can point a name of its own at 127.0.0.1, and so reach this server from the user's browser.
             return "Under this host name the dashboard is read-only. Open it as localhost, or set REWARDLAB_PASSWORD."
         return None

@@ -21,7 +21,7 @@ from rewardlab.importers.reader import MAX_BYTES
 from rewardlab.secret_options import is_secret_option
 from rewardlab.store.folder import evidence_root
 from rewardlab.store.status import read_status
-from rewardlab.ui import logs_tab, play_tab, results_tab, runs_tab, train_tab, trajectories_tab
+from rewardlab.ui import logs_tab, play_tab, results_tab, runs_tab, train_tab, trajectories_tab, use_tab
 from rewardlab.ui.access import Access
 from rewardlab.ui.background import Background
 from rewardlab.ui.components import QUIET, STATIC, Page, choice, message, notice, option_lines, panel, render, widget
@@ -36,6 +36,7 @@ _TABS = {
     "charts": "Charts",
     "results": "Results",
     "trajectories": "Trajectories",
+    "use": "Use",
     "play": "Play",
     "runs": "Runs",
     "logs": "Other logs",
@@ -127,6 +128,8 @@ def build(sources: Sources, access: Access, warnings: list[str], troubles: Calla
                 results_tab.build(page)
             with _tab("trajectories"):
                 trajectories_tab.build(page)
+            with _tab("use"):
+                use_tab.build(page)
             with _tab("play"):
                 play_tab.build(page, fields)
             with _tab("runs"):

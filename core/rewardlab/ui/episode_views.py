@@ -21,7 +21,8 @@ STAGES = {  # in the address -> title and file; the first that a run has is show
     "pre": ("Before training", names.EVALUATIONS["pre"]),
     "warm_start": ("After the warm start", names.EVALUATIONS["warm_start"]),
     "checkpoints": ("Checkpoints", names.CHECKPOINT_EPISODES),
-} | {who: (player.title, player.file) for who, player in PLAYERS.items() if player.function}
+}
+STAGES |= {who: (player.title, player.file) for who, player in PLAYERS.items() if who not in STAGES}
 Shown = tuple[str, RunFolder, str, Entry]  # its title, run and stage
 
 

@@ -7,16 +7,16 @@ from typing import Any
 import gradio as gr
 
 from rewardlab import api
-from rewardlab.config import TASKS, parse_options
+from rewardlab.config import LIST_SETTINGS, TASKS, parse_options
 from rewardlab.envs.registry import outside_code
 from rewardlab.errors import RewardLabError
-from rewardlab.report import headline, wording
+from rewardlab.report import headline
 from rewardlab.stats.metrics import read_metrics
 from rewardlab.store.folder import RunFolder
 from rewardlab.ui.components import Page, busy, failure, message, notice, option_lines
 from rewardlab.ui.uploads import fill_on_upload, upload_button
 from rewardlab.workers.apart import call_apart
-from rewardlab.workers.trust import untrusted_code
+from rewardlab.workers.trust import trusted_among, untrusted_code
 
 TIME_LIMIT_S = 4 * 3600
 
@@ -26,7 +26,7 @@ def _own_code(folder: RunFolder, named: dict[str, Any]) -> dict[str, Any]:
     config = folder.record().config
     if named.get("env", TASKS if "tasks" in named else config.get("env")) != config.get("env"):
         return {}
-    if foreign := untrusted_code(folder, [named.get("env"), named.get("tools"), *named.get("reward", ())]):
+    if foreign := untrusted_code(folder, trusted_among(named)):
         raise RewardLabError(f"{folder.name} was not started here. If you trust its code, name it above: {foreign[0]}")
     return {name: config[name] for name in outside_code(config)}
 
@@ -40,9 +40,9 @@ def build(page: Page) -> Any:
             named: dict[str, Any] = {
                 name: text.strip() for name, text in zip(own, cells, strict=True) if (text or "").strip()
             }
-            named |= {"reward": option_lines(named["reward"])} if "reward" in named else {}
+            named |= {name: option_lines(named[name]) for name in LIST_SETTINGS if name in named}
             if not (named or options.strip()):
-                raise RewardLabError("Say what should differ: an option, a task file or an environment.")
+                raise RewardLabError("Say what should differ: an option, a task file, an environment or a rival.")
             if (episodes := episodes.strip()) and not (
                 episodes.isdecimal() and len(episodes) < 6 and 2 <= int(episodes) <= 10_000
             ):
@@ -55,8 +55,9 @@ def build(page: Page) -> Any:
             yield busy("The untrained and the trained model are playing")
             testing = functools.partial(api.Run(folder.path.absolute()).test, int(episodes or 0) or None, **flags)
             secrets = folder.config_with_secrets().get("options", {})
-            metrics = read_metrics(RunFolder(call_apart(testing, TIME_LIMIT_S, secrets).path))
-            yield notice(f"On those tasks: {headline.title(metrics)}. {wording.verdict_sentence(metrics.comparison)}")
+            metrics = read_metrics(done := RunFolder(call_apart(testing, TIME_LIMIT_S, secrets).path))
+            found = [headline.sentence(metrics, done.record()), *headline.findings(metrics, done.record())]
+            yield notice(" ".join([f"On those tasks: {metrics.verdict}.", *found]))
         except (RewardLabError, OSError, ValueError) as error:
             yield failure(error)
 
@@ -67,10 +68,12 @@ def build(page: Page) -> Any:
             "reward": "Other rewards",
             "tools": "Other tools",
             "env": "Other environment",
+            "holdout_reward": "Other holdout rewards",
         }
         own = {
             name: gr.Textbox("", label=label, placeholder="the run's", max_lines=1) for name, label in labels.items()
         }
+        own["rival"] = gr.Textbox("", label="Rivals to test", placeholder="few-shot, sft, a model or a URL; one a line")
         episodes = gr.Textbox("", label="Episodes", placeholder="as in the run", max_lines=1)
         uploader = upload_button("Upload other tasks", "other-tasks")
         button, said = gr.Button("Test"), message("test-message")

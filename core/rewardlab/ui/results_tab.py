@@ -43,7 +43,8 @@ def _own_results(folder: RunFolder) -> str:
     if record.kind == "collect":
         return notice(wording.collection_sentence(collection_summary(folder)))
     view = verdict_view(folder, read_metrics(folder))
-    return render("results", **view | {"table": _outcome_first(view["table"])}, figures=inline_figures(folder))
+    view["table"] = _outcome_first(view["table"])
+    return render("results", **view, figures=inline_figures(folder), linked=True)
 
 
 def _sweep_results(folder: RunFolder) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 import gradio as gr
 
 from rewardlab import api
-from rewardlab.config import parse_options
+from rewardlab.config import REWARD_SETTINGS, parse_options
 from rewardlab.envs.registry import outside_code
 from rewardlab.experiment.sweeps.folder import sweep_of
 from rewardlab.hub.client import account, hub, lend_token, require_token
@@ -114,7 +114,7 @@ class _Restarts:
 def _with_its_code(folder: RunFolder) -> api.Run:
     """Name the code that it has now. That is what the operator is asked about, whatever run.json says later."""
     code = outside_code(folder.record().config) if untrusted_code(folder) else {}
-    return api.load(folder.path, **{name: each if name == "reward" else each[0] for name, each in code.items()})
+    return api.load(folder.path, **{name: each if name in REWARD_SETTINGS else each[0] for name, each in code.items()})
 
 
 def build(page: Page, stop_button: gr.Button, resume_button: gr.Button, stop_message: gr.HTML) -> None:

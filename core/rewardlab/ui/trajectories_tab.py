@@ -1,14 +1,17 @@
 """Finding episodes, and reading them turn by turn."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rewardlab.errors import RewardLabError
+from rewardlab.store import folder as names
 from rewardlab.store.episode_index import Entry, Filter
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.players import PLAYERS
 from rewardlab.store.status import read_status
 from rewardlab.tables.table import number
+from rewardlab.ui import task_view
 from rewardlab.ui.components import NO_RUN, Page, failure, notice, render, view
 from rewardlab.ui.episode_views import STAGES, EpisodeViews, Shown, paged, texts_of
 from rewardlab.ui.single_episode import ungrouped
@@ -60,8 +63,14 @@ class Trajectories:
             return {"parts": parts | {"episodes": notice(NO_RUN)}}
         stages = {stage: title for stage, (title, file) in STAGES.items() if (folder / file).exists()}
         stage = place.get("stage", "")
+        with contextlib.suppress(RewardLabError):  # the episodes of a damaged run can still be read
+            if task_view.has_table(folder):
+                table = {task_view.STAGE: task_view.TITLE}
+                stages = table | stages if (folder / names.TASKS).exists() else stages | table
+                if (stage if stage in (*stages, *_WITH_STEPS) else next(iter(stages))) == task_view.STAGE:
+                    return {"parts": parts | task_view.show_table(folder, place, stages, self.views)}
         if stage not in stages and not (stage in _WITH_STEPS and "step" in place):
-            stage = next(iter(stages), "post")
+            stage = next((each for each in stages if each in STAGES), "post")
         others = {who: stages[who] for who in _HELD_OUT if who in stages and who != stage and stage in _HELD_OUT}
         beside = place.get("beside", "post" if stage == "pre" else "pre")
         entries = self.views.index(folder, stage).entries()

@@ -7,6 +7,7 @@ from typing import Any
 
 import gradio as gr
 
+from rewardlab.config import CODE_SETTINGS
 from rewardlab.errors import RewardLabError
 from rewardlab.store.uploads import keep
 from rewardlab.ui.components import QUIET, Page, explained, notice
@@ -32,7 +33,7 @@ def fill_on_upload(page: Page, button: gr.UploadButton, setting: str, field: Any
     @explained(outputs=2)
     def upload(request: gr.Request, path: str) -> tuple[str, str]:
         page.access.require_operator(request)
-        if setting in ("env", "reward", "tools") and not path.endswith(".py"):
+        if setting in CODE_SETTINGS and not path.endswith(".py"):
             raise RewardLabError(f"{Path(path).name} is not a Python file, which ends in .py.")
         kept = keep(page.sources.root, Path(path))
         return notice(f"Uploaded {kept.name}."), _with_its_class(kept) if setting == "env" else str(kept)

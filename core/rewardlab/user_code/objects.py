@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 import pydantic
 
+from rewardlab.config import REWARD_SETTINGS
 from rewardlab.errors import RewardLabError, for_setting
 from rewardlab.files import as_json, compact_json
 
@@ -36,7 +37,7 @@ def given_file(name: str) -> Path | None:
 def not_given(name: str) -> RewardLabError:
     return RewardLabError(
         f"{name} was a Python object, which a run does not store. Give it again, from Python: "
-        "rewardlab.load(RUN, reward=…), and likewise tasks, tools or env."
+        "rewardlab.load(RUN, reward=…), and likewise tasks, tools, agent or env."
     )
 
 
@@ -70,7 +71,8 @@ def as_module() -> ModuleType:
     return module
 
 
-def _rows(table: Any) -> Iterator[Any]:
+def rows_of(table: Any) -> Iterator[Any]:
+    """Give each as plain data: a dict, a text or a chat."""
     if hasattr(table, "to_dicts"):  # polars
         rows = table.to_dicts()
     elif hasattr(table, "to_pylist"):  # Arrow
@@ -85,8 +87,7 @@ def _rows(table: Any) -> Iterator[Any]:
         rows = table
     else:
         raise RewardLabError(f"Tasks are a path, a list of dicts, a DataFrame or a Dataset, but got {table!r:.60}.")
-    for row in map(as_json, rows):
-        yield {"prompt": row} if isinstance(row, str | list) else row
+    return map(as_json, rows)
 
 
 def _written(table: Any, stem: Path) -> Path:
@@ -97,7 +98,8 @@ def _written(table: Any, stem: Path) -> Path:
         pyarrow.parquet.write_table(table.with_format("arrow")[:], path := stem.with_suffix(".parquet"))
         return path
     with (path := stem.with_suffix(".jsonl")).open("wb") as file:
-        file.writelines(f"{compact_json(row)}\n".encode(errors="replace") for row in _rows(table))
+        rows = ({"prompt": row} if isinstance(row, str | list) else row for row in rows_of(table))
+        file.writelines(f"{compact_json(row)}\n".encode(errors="replace") for row in rows)
     return path
 
 
@@ -143,10 +145,12 @@ def named(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
                     plain[setting] = name(_written(table, Path(scratch, setting)), setting)
         if not isinstance(plain.get("tools", ""), str):
             plain["tools"] = name(as_list(plain["tools"]), "tools")
-        if "env" in plain:
-            plain["env"] = name(plain["env"], _name_of(plain["env"], "env"))
-        if "reward" in plain:
-            plain["reward"] = [name(each, _name_of(each, "reward")) for each in as_list(plain["reward"])]
+        for setting in filter(plain.__contains__, ("env", "agent")):
+            plain[setting] = name(plain[setting], _name_of(plain[setting], setting))
+        for setting in filter(plain.__contains__, REWARD_SETTINGS):
+            plain[setting] = [name(each, _name_of(each, setting)) for each in as_list(plain[setting])]
+        if "rival" in plain:
+            plain["rival"] = as_list(plain["rival"])
         if not isinstance(schema := plain.get("schema", ""), str):
             plain["schema"] = compact_json(schema if isinstance(schema, Mapping) else schema_of_model(schema))
         with provided(objects):

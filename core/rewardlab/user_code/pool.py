@@ -12,7 +12,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -166,6 +166,9 @@ class Pending:
 
     def __init__(self, pool: "Pool", job: _Job, key: Hashable | None) -> None:
         self._pool, self._job, self._key = pool, job, key
+
+    def ends_within(self, seconds: float) -> bool:
+        return bool(wait([self._job.outcome], seconds).done)
 
     def result(self) -> Any:
         """Wait for its value, or for a `Failure`."""

@@ -22,10 +22,10 @@ from rewardlab.secret_options import as_variables, revealed
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, RunRecord, list_runs
 from rewardlab.store.status import STOP, Status, Worker, read_status, status_as_written, write_status
-from rewardlab.store.upgrade import with_todays_graders
+from rewardlab.store.upgrade import chosen_eval_temperature, with_todays_graders
 from rewardlab.user_code.objects import require_objects
 from rewardlab.workers.rented.follow import Follower
-from rewardlab.workers.trust import code_names, note_started, untrusted_code
+from rewardlab.workers.trust import code_names, note_started, untrusted_code, without_foreign_destinations
 
 GRACE_S, GUEST_GRACE_S = 5.0, 30.0
 
@@ -94,6 +94,8 @@ def prepare_again(earlier: RunFolder, config: Mapping[str, Any], trusted: Sequen
     config = with_todays_graders(config)
     if record.kind == "collect":
         return prepare_collection(CollectConfig.parse(config), None)
+    config = without_foreign_destinations(earlier, config)
+    config["eval_temperature"] = chosen_eval_temperature(config, record.rules)
     settings = {name: Setting(entry.value, entry.reason) for name, entry in record.recipe.items()}
     return prepare_training(Recipe(RunConfig.parse(config), settings), None)
 

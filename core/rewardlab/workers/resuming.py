@@ -19,7 +19,7 @@ from rewardlab.store.folder import RunFolder, RunRecord
 from rewardlab.store.run_tasks import env_of, stored_tasks, tasks_of
 from rewardlab.store.status import read_status, sole_worker
 from rewardlab.workers.control import check_resumable, require_trust
-from rewardlab.workers.trust import note_started, trusted_among
+from rewardlab.workers.trust import note_started, trusted_among, without_foreign_destinations
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _from_its_file(folder: RunFolder, settings: RunConfig | CollectConfig) -> En
 def plan_resumption(folder: RunFolder, named: Mapping[str, Any], steps: int | None, *, here: bool) -> Resumption:
     """`named` says where its code and tasks now are. With `steps`, a finished run goes on to so many in all."""
     record, state = found = folder.record(), read_status(folder).state
-    config = with_named(folder.config_with_secrets(), named)
+    config = without_foreign_destinations(folder, with_named(folder.config_with_secrets(), named))
     trusted = trusted_among(named)
     is_extended_already = state != "finished" and record.extended_at and steps == config.get("steps")
     settings: RunConfig | CollectConfig

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from rewardlab.config import RunConfig, Settings
+from rewardlab.config import CODE_SETTINGS, REWARD_SETTINGS, RunConfig, Settings
 from rewardlab.errors import RewardLabError
 from rewardlab.experiment.sweeps.folder import SWEEP, Sweep, find_sweep, prepare_sweep
 from rewardlab.experiment.sweeps.grid import Grid
@@ -23,7 +23,8 @@ from rewardlab.workers.rented.bundle import gather
 from rewardlab.workers.trust import code_names, trusted_among, untrusted_code, was_started_here
 
 IN_LINE = "Waiting for its turn in the sweep"
-_OF_TRAINING_ALONE = RunConfig.model_fields.keys() - Settings.model_fields.keys() - {"model", "eval_episodes"}
+_OF_EVALUATION = {"model", "eval_episodes", "checkpoint_episodes", "eval_temperature"}
+_OF_TRAINING_ALONE = RunConfig.model_fields.keys() - Settings.model_fields.keys() - _OF_EVALUATION
 _SEEN_BY_REWARD_FUNCTIONS = {"steps", "tasks_per_step"}  # as trainer_state
 
 
@@ -53,7 +54,7 @@ def require_same_files(grid: Grid) -> None:
 def _before_training(run: RunFolder, varied: Mapping[str, str]) -> object:
     """Equal for two runs of a sweep whose untrained models would play the same episodes."""
     record = run.record()
-    harmless = _OF_TRAINING_ALONE - (_SEEN_BY_REWARD_FUNCTIONS if code_names(record.config, ["reward"]) else set())
+    harmless = _OF_TRAINING_ALONE - (_SEEN_BY_REWARD_FUNCTIONS if code_names(record.config, REWARD_SETTINGS) else set())
     own = {name: value for name, value in varied.items() if name not in harmless}
     return own, record.env_id, record.env_fingerprint, record.date
 
@@ -71,7 +72,8 @@ def _share_untrained(sweep: Sweep, run: RunFolder) -> None:
                     continue
                 write_atomically(run / file, (other / file).read_bytes())
                 model = {"model_id": theirs.model_id, "model_revision": theirs.model_revision}
-                run.write_record(record.model_copy(update={"untrained_from": other.name, **model}))
+                played = {who: each for who, each in theirs.players.items() if who == "pre"}
+                run.update_record(untrained_from=other.name, players=played, **model)
                 return
 
 
@@ -124,7 +126,7 @@ def begin_sweep(launch: Launch, grid: Grid, out: Path | None, gpu_memory_gb: int
 
 def resume_sweep(launch: Launch, name: str, named: Mapping[str, Any]) -> Sweep:
     """`named` holds the code that the user trusts, and secret options."""
-    if others := named.keys() - {"env", "reward", "tools", "options"}:
+    if others := named.keys() - {*CODE_SETTINGS, "options"}:
         raise RewardLabError(f"A sweep resumes with its own settings. Leave out {flag(min(others))}.")
     if foreign := untrusted_in(sweep := find_sweep(name), trusted_among(named)):
         flags = f"{flag('env')}, {flag('reward')} or {flag('tools')}"

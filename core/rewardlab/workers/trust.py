@@ -8,21 +8,32 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from rewardlab.addresses import is_address
+from rewardlab.config import CODE_SETTINGS, as_names
 from rewardlab.envs.registry import file_named, outside_code
 from rewardlab.files import cache_folder
 from rewardlab.store.folder import RunFolder, evidence_root
 from rewardlab.store.upgrade import UPGRADE_OPTIONS
 
 
-def code_names(
-    config: Mapping[str, Any], settings: Collection[str] = ("env", "reward", "tools", "schema")
-) -> list[str]:
+def code_names(config: Mapping[str, Any], settings: Collection[str] = (*CODE_SETTINGS, "schema")) -> list[str]:
     return [name for setting, names in outside_code(config).items() if setting in settings for name in names]
 
 
 def trusted_among(named: Mapping[str, Any]) -> list[str | None]:
     """Give the code in settings that the user has just named."""
-    return [named.get("env"), named.get("tools"), *named.get("reward", ())]
+    return [name for setting in CODE_SETTINGS for name in as_names(named.get(setting))]
+
+
+def _destinations(config: Mapping[str, Any]) -> list[str]:
+    return [*filter(is_address, as_names(config.get("rival"))), *as_names(config.get("report_to"))]
+
+
+def without_foreign_destinations(folder: RunFolder, config: Mapping[str, Any]) -> dict[str, Any]:
+    """A run that was not started here sends nothing to the endpoints and trackers that only its run.json names."""
+    if not _destinations(config) or was_started_here(folder):
+        return dict(config)
+    return {**config, "rival": [name for name in config.get("rival", ()) if not is_address(name)], "report_to": []}
 
 
 def _file(name: str) -> Path | None:
@@ -34,7 +45,7 @@ def _receipt(folder: RunFolder) -> Path:
     record = folder.record()
     code = [[name, str(_file(name))] for name in code_names(record.config)]
     options = {name: value for name, value in record.config.get("options", {}).items() if name not in UPGRADE_OPTIONS}
-    started = json.dumps([record.created_at_utc, code, options], sort_keys=True)
+    started = json.dumps([record.created_at_utc, code, options, *_destinations(record.config)], sort_keys=True)
     return cache_folder() / "started" / hashlib.sha256(started.encode()).hexdigest()[:32]
 
 

@@ -53,6 +53,7 @@ class Hints:
     read_by_code: frozenset[str] = frozenset()
     has_own_tools: bool = False
     is_whole: bool = False  # a library has built the prompt, and nothing joins it
+    given_to_agent: frozenset[str] = frozenset()  # such columns are the prompt
     fields: tuple[str, ...] = ()  # of the schema, where the answer is an object
 
 
@@ -149,9 +150,15 @@ def named_columns(rows: Sequence[Row], file: str, names: str) -> Columns:
         parts = [name for name in places if head.has(name) == name] or [head.named(places[0])]
         template = names.replace("\\n", "\n")
     else:
-        parts, template = [head.named(name) for name in ([names] if head.has(names) else listed(names))], None
+        parts, template = list(columns_named(rows, file, names)), None
     system = next((name for name in head.names if folded(name) in _SYSTEM and name not in parts), None)
     return Columns(prompt=tuple(parts), template=template, system=system)
+
+
+def columns_named(rows: Sequence[Row], file: str, names: str) -> tuple[str, ...]:
+    """Give the file's own names for a column, or for several with commas between."""
+    head = _Head(rows, file)
+    return tuple(head.named(name) for name in ([names] if head.has(names) else listed(names)))
 
 
 def _guessed_prompt(head: _Head, taken: Sequence[str]) -> list[str]:
@@ -226,6 +233,10 @@ def find_columns(rows: Sequence[Row], file: str, hints: Hints, labels: Labels = 
     named_answer = [head.named(hints.answer)] if hints.answer else []
     in_series = columns_in_series(head.names)
     given = named_columns(rows, file, hints.prompt) if hints.prompt else None
+    answer_names = {*named_answer, *ignored, *_SYSTEM, *(name for tier in _ANSWERS for name in tier if len(name) > 1)}
+    taken = [name for name in head.names if name in hints.given_to_agent - answer_names and not is_identifier(name)]
+    if taken and not given:
+        given = Columns(prompt=tuple(taken))
     parts = list(given.prompt) if given else _guessed_prompt(head, [*ignored, *named_answer, *in_series, *hints.fields])
     answers = named_answer or head.candidates(_ANSWERS, [*parts, *ignored, *in_series], keep_longer=False)
     others = [name for name in head.names if name not in (*parts, *answers, *ignored)]

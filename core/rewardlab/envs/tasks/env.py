@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from rewardlab import seeds
+from rewardlab.chat.calls import TEXT
 from rewardlab.chat.replies import TOKEN_IDS
 from rewardlab.chat.tool_actions import call_message, calls_of, calls_schema, plain_reply, tool_results
 from rewardlab.envs.adapters.openenv.observations import shortened
@@ -20,9 +22,11 @@ from rewardlab.envs.contract import (
     Tool,
     Transition,
 )
+from rewardlab.envs.tasks.agent_code import Agent
+from rewardlab.envs.tasks.cells import cell
 from rewardlab.envs.tasks.task_code import KIND, CodeInfo, Session
 from rewardlab.envs.tasks.task_set import Task, TaskSet, TaskSetInfo
-from rewardlab.episode import Action
+from rewardlab.episode import HOLDOUT, SLICE, Action
 from rewardlab.rewards.answers import answer_text
 from rewardlab.rewards.grading import Graded, Grading
 from rewardlab.rewards.reward import RewardInput, stand_in_ids
@@ -30,7 +34,6 @@ from rewardlab.user_code import watchdog
 from rewardlab.user_code.pool import Pool
 from rewardlab.user_code.worker import Failure
 
-TEXT = "text"  # the action's field, where there are no tools
 MAX_CALLS_A_TURN = 16
 
 
@@ -45,6 +48,8 @@ class TaskSetup:
     named_columns: frozenset[str] = frozenset()  # a row that lacks one of these has None there
     success: Condition | None = None
     specs: Mapping[str | None, EnvSpec] = field(default_factory=dict)  # by kind of environment, if there are several
+    agent: Agent | None = None
+    is_for_a_verdict: bool = False  # only final episodes then need their holdout rewards
 
     @property
     def info(self) -> TaskSetInfo | None:
@@ -74,7 +79,7 @@ class TaskEnv(GradedTogether):
     def __init__(self, setup: TaskSetup, spec: EnvSpec) -> None:
         self._setup, self.spec = setup, spec
         self._session: Session | None = None
-        self.can_defer = not all(reward.is_instant for reward in setup.grading.rewards)
+        self.can_defer = not all(reward.is_instant for reward in (*setup.grading.rewards, *setup.grading.holdout))
 
     def reset(self, seed: int) -> Observation:
         return self.begin(self._setup.tasks.task(seed) if self._setup.tasks else None, seed)
@@ -85,6 +90,7 @@ class TaskEnv(GradedTogether):
         self._completion: list[Message] = []
         self._token_ids: list[int] = []
         self._graded = Graded()
+        self._holdout: dict[str, float | None] = {}
         self._turns = 0
         if self._setup.code.tools:
             self._begin_session()
@@ -110,8 +116,10 @@ class TaskEnv(GradedTogether):
 
     def grade(self, group: Sequence[Self], progress: Progress | None) -> list[Grade]:
         tasks = [each.reward_input(progress) for each in group]
-        for each, graded in zip(group, self._setup.grading.grade(tasks, in_training=bool(progress)), strict=True):
+        for each, task, graded in zip(group, tasks, self._grades(group, tasks, bool(progress)), strict=True):
             each._graded = graded
+            if not progress and (each._seed in seeds.FINAL or not self._setup.is_for_a_verdict):
+                each._holdout = self._setup.grading.holdout_scores(task)
         return [RuntimeError(each._graded.error) if each._graded.error else each._graded.terms for each in group]
 
     def result(self) -> Result:
@@ -119,7 +127,10 @@ class TaskEnv(GradedTogether):
         if self._setup.success and not graded.unscored:
             success = self._setup.success.holds({"reward": round(sum(graded.terms.values()), 10), **graded.scores})
         truth = None if self._posed.answer is None else {"answer": self._posed.answer}
-        return Result(success, truth=truth, task=self._task.key if self._task else None, unscored=graded.unscored)
+        slices = self._setup.info.slices if self._setup.info else ()
+        outcomes = {SLICE + name: cell(self._posed.row, name) for name in slices}
+        outcomes |= {HOLDOUT + name: score for name, score in self._holdout.items()}
+        return Result(success, outcomes, truth, task=self._task.key if self._task else None, unscored=graded.unscored)
 
     def close(self) -> None:
         session, self._session = self._session, None
@@ -136,6 +147,9 @@ class TaskEnv(GradedTogether):
             environment=self._session,
             progress=progress or Progress(self._setup.steps, self._setup.steps),
         )
+
+    def _grades(self, group: Sequence[Self], tasks: Sequence[RewardInput], in_training: bool) -> list[Graded]:
+        return self._setup.grading.grade(tasks, in_training=in_training)
 
     def _stand_in_ids(self, reply: str) -> list[int]:
         return list(map(len, reply.split())) if self._setup.grading.version == 1 else stand_in_ids(reply)

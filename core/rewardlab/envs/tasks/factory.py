@@ -8,9 +8,11 @@ from typing import Any
 
 from rewardlab import seeds
 from rewardlab.chat.schemas.plain import plain
-from rewardlab.config import TaskConfig
+from rewardlab.config import RunConfig, TaskConfig
 from rewardlab.envs.adapters.options import Condition, prefixed, typed
 from rewardlab.envs.contract import EnvSpec, Schema
+from rewardlab.envs.tasks.agent_code import Agent, load_agent
+from rewardlab.envs.tasks.agent_env import AgentEnv, try_agent
 from rewardlab.envs.tasks.column_finding import Hints
 from rewardlab.envs.tasks.env import TaskEnv, TaskSetup, with_tools
 from rewardlab.envs.tasks.proof import Proof, Sample, prove_built_in, prove_function, require_gradable
@@ -29,6 +31,7 @@ from rewardlab.rewards.graders import Exact, Fields
 from rewardlab.rewards.grading import Grading
 from rewardlab.rewards.registry import BUILT_IN, built_in_reward, is_built_in_reward
 from rewardlab.rewards.reward import Reward
+from rewardlab.rewards.reward_model import RewardModel
 from rewardlab.rewards.user_function import UserFunction
 from rewardlab.user_code.importing import split_name
 from rewardlab.user_code.pool import Pool
@@ -49,19 +52,20 @@ class TaskFactory:
         return self.setup.tasks
 
     def __call__(self) -> TaskEnv:
-        return TaskEnv(self.setup, self.spec)
+        return (AgentEnv if self.setup.agent else TaskEnv)(self.setup, self.spec)
 
     def settled(self, config: TaskConfig) -> dict[str, Any]:
         """Give the settings with the schema and the rubric themselves, so that a run needs their files no more."""
-        options = {name: value for reward in self.setup.grading.rewards for name, value in reward.settled.items()}
+        rewards = (*self.setup.grading.rewards, *self.setup.grading.holdout)
+        options = {name: value for reward in rewards for name, value in reward.settled.items()}
         return {"schema": self.schema and compact_json(self.schema), "options": config.options | options}
 
 
 def _load_code(source: TaskConfig, options: TaskOptions) -> tuple[Pool | None, CodeInfo]:
-    names = [name for name in dict.fromkeys(source.reward) if not is_built_in_reward(name)]
+    names = [name for name in dict.fromkeys([*source.reward, *source.holdout_reward]) if not is_built_in_reward(name)]
     for name in names:
         if split_name(name)[1] is None and not name.endswith(".py"):
-            with for_setting("reward"):
+            with for_setting("reward" if name in source.reward else "holdout_reward"):
                 raise unknown("reward", name, [*BUILT_IN, "hf:MODEL", "file.py:function"])
     if not (code := [*names, *filter(None, [source.tools])]):
         return None, CodeInfo({}, {})
@@ -78,7 +82,7 @@ def _load_rewards(
 ) -> list[Reward]:
     """Each gets a name of its own."""
     rewards: list[Reward] = []
-    for name in [*dict.fromkeys(names), ""]:
+    for name in dict.fromkeys(names):
         if is_built_in_reward(name):
             rewards.append(built_in_reward(name, options, schema))
         elif pool:
@@ -86,24 +90,57 @@ def _load_rewards(
     for at, reward in enumerate(rewards):
         while any(reward.name == earlier.name for earlier in rewards[:at]):
             reward.name += "_"
-    if not rewards:
-        raise RewardLabError(f"Tasks need a reward. Add {flag('reward', 'exact')}, or number, math or a function.")
     return rewards
 
 
-def _reading(options: TaskOptions, rewards: Sequence[Reward], code: CodeInfo, use: ColumnUse) -> Reading:
+def _load_grading(
+    source: TaskConfig, options: TaskOptions, schema: Schema | None, pool: Pool | None, code: CodeInfo
+) -> Grading:
+    with for_setting("reward"):
+        if not (rewards := _load_rewards([*source.reward, ""], options, schema, pool, code)) and not source.agent:
+            raise RewardLabError(f"Tasks need a reward. Add {flag('reward', 'exact')}, or number, math or a function.")
+    with for_setting("holdout_reward"):
+        holdout = _load_rewards(source.holdout_reward, options, schema, pool, code)
+        trained_on = {_identity(each) for each in rewards}
+        if both := next((each for each in holdout if _identity(each) in trained_on), None):
+            raise RewardLabError(f"{both.name} is trained on, so it cannot be a holdout reward too. Name another.")
+    return Grading(rewards, {}, options.rewards_version, holdout)
+
+
+def _identity(reward: Reward) -> object:
+    if isinstance(reward, UserFunction):
+        return reward.info.origin
+    return type(reward), reward.model if isinstance(reward, RewardModel) else None
+
+
+def _load_agent(source: TaskConfig) -> Agent | None:
+    if not source.agent:
+        return None
+    with for_setting("agent"):
+        if source.tools or getattr(source, "mode", "turns") != "turns":
+            raise RewardLabError("An agent brings its own tools and turns, so leave out tools and the mode plan.")
+        if not (source.tasks or source.eval_tasks):
+            raise RewardLabError(f"An agent needs tasks to work on. Give them with {flag('tasks')}.", setting="tasks")
+        return load_agent(source.agent)
+
+
+def _reading(
+    options: TaskOptions, rewards: Sequence[Reward], code: CodeInfo, agent: Agent | None, use: ColumnUse
+) -> Reading:
     needs_answer = any(reward.needs_answer for reward in rewards)
     schemas = (plain(each.schema) for each in rewards if isinstance(each, Fields) and each.schema)
     hints = Hints(
         *(options.prompt, options.answer, options.ignore, options.first_option, needs_answer),
         read_by_code=use.used,
-        has_own_tools=bool(code.tools),
+        has_own_tools=bool(code.tools or agent),
+        given_to_agent=agent.use.used if agent else frozenset(),
         fields=tuple(name for schema in schemas for name in schema.get("properties", ())),
     )
     distinguishing = None if code.class_name and options.split_version == 1 else code.class_use.readable
     by_functions = {name for each in rewards if isinstance(each, UserFunction) for name in each.info.use.used}
     reads_answer = needs_answer or not by_functions.isdisjoint([*ANSWER_PARAMETERS, options.answer])
-    return Reading(hints, options.split_on, options.split_version, use.readable, distinguishing, votes=reads_answer)
+    kept = (use.readable, distinguishing, options.slice)
+    return Reading(hints, options.split_on, options.split_version, *kept, votes=reads_answer)
 
 
 def task_factory(source: TaskConfig, stored: TaskSet | None = None) -> TaskFactory:
@@ -115,14 +152,14 @@ def task_factory(source: TaskConfig, stored: TaskSet | None = None) -> TaskFacto
         if schema and source.tools:
             raise RewardLabError("A schema constrains every reply, so it cannot go with tools.")
     pool, code = _load_code(source, options)
-    with for_setting("reward"):
-        rewards = _load_rewards(source.reward, options, schema, pool, code)
-    use = code.class_use
+    grading, agent = _load_grading(source, options, schema, pool, code), _load_agent(source)
+    rewards = [*grading.rewards, *grading.holdout]
+    use = code.class_use | (agent.use if agent else ColumnUse())
     for reward in rewards:
         use |= reward.info.use if isinstance(reward, UserFunction) else ColumnUse(reward.columns)
     tasks = stored
     if (source.tasks or source.eval_tasks) and not stored:
-        tasks = read_tasks(source, _reading(options, rewards, code, use))
+        tasks = read_tasks(source, _reading(options, rewards, code, agent, use))
     elif not (stored or (code.class_name and None in code.tools)):
         raise RewardLabError(
             f"Rewards and tools need prompts to go with. Give them with {flag('tasks')}.", setting="tasks"
@@ -132,17 +169,41 @@ def task_factory(source: TaskConfig, stored: TaskSet | None = None) -> TaskFacto
             reward.case_matters = tasks.info.case_matters
     columns = (tasks.file_columns or tasks.info.used_columns or ()) if tasks else ()
     named = use.used.intersection(columns) if options.rewards_version > 1 else frozenset()
-    grading = Grading(rewards, {}, options.rewards_version)
     setup = TaskSetup(tasks, grading, pool, code, options.max_characters, getattr(source, "steps", 1), named)
+    setup = replace(setup, agent=agent, is_for_a_verdict=isinstance(source, RunConfig))
     with for_setting("tools"):
         _require_known_kinds(setup, is_stored=stored is not None)
     with for_setting("reward"), _samples(setup, task_spec(setup, options, schema, [], has_expert=False)) as samples:
         proofs = [_prove(reward, setup, samples, use.used, is_stored=stored is not None) for reward in rewards]
     with for_setting("options"):
         setup = _with_terms(setup, source.options, options)
-    spec = task_spec(setup, options, schema, proofs, has_expert=any(each.own for each in samples))
-    setup = replace(setup, specs={kind: with_tools(spec, tools) for kind, tools in code.tools.items() if kind})
-    return TaskFactory(setup, spec, use.used.union(*(each.also_reads for each in proofs)), schema)
+    spec = task_spec(setup, options, schema, proofs, has_expert=any(each.own for each in samples) and not agent)
+    with for_setting("agent"):
+        if agent and tasks and (caution := try_agent(setup, spec, _some_tasks(tasks))):
+            spec = replace(spec, adaptation=replace(spec.adaptation, cautions=(caution, *spec.adaptation.cautions)))
+    return TaskFactory(_with_kinds(setup, spec), spec, use.used.union(*(each.also_reads for each in proofs)), schema)
+
+
+def ungraded_factory(source: TaskConfig, stored: TaskSet, *, with_code: bool) -> TaskFactory:
+    """Give a run's prompts and constraint without its rewards. Its tools or its agent are loaded only `with_code`."""
+    options = TaskOptions.of(source)
+    schema = load_schema(source.schema) if source.schema else None
+    needed = source.model_copy(update={"reward": (), "holdout_reward": ()})
+    pool, code = _load_code(needed, options) if with_code else (None, CodeInfo({}, {}))
+    agent = _load_agent(source) if with_code else None
+    setup = TaskSetup(stored, Grading([], {}), pool, code, options.max_characters, steps=1, agent=agent)
+    is_exact = {name.strip().lower() for name in source.reward} == {"exact"} and not (source.tools or source.agent)
+    spec = task_spec(setup, options, schema, [], has_expert=False, is_exact=is_exact)
+    return TaskFactory(_with_kinds(setup, spec), spec, frozenset(), schema)
+
+
+def _with_kinds(setup: TaskSetup, spec: EnvSpec) -> TaskSetup:
+    return replace(setup, specs={kind: with_tools(spec, tools) for kind, tools in setup.code.tools.items() if kind})
+
+
+def _some_tasks(tasks: TaskSet) -> list[Task]:
+    """They are not final, if the set is split."""
+    return list(itertools.islice(tasks.tasks("checkpoint" if tasks.info.is_split else "final"), SAMPLED_ROWS))
 
 
 def _require_known_kinds(setup: TaskSetup, *, is_stored: bool) -> None:
@@ -154,11 +215,8 @@ def _require_known_kinds(setup: TaskSetup, *, is_stored: bool) -> None:
 
 @contextlib.contextmanager
 def _samples(setup: TaskSetup, spec: EnvSpec) -> Iterator[list[Sample]]:
-    """Give tasks that are not final, if the set is split. The first are begun: a function may read their tools."""
-    tasks: list[Task | None] = [None]
-    if setup.tasks:
-        split: seeds.Split = "checkpoint" if setup.tasks.info.is_split else "final"
-        tasks = list(itertools.islice(setup.tasks.tasks(split), SAMPLED_ROWS))
+    """Give tasks to try the rewards on. The first are begun: a function may read their tools."""
+    tasks: Sequence[Task | None] = _some_tasks(setup.tasks) if setup.tasks else [None]
     samples = []
     with contextlib.ExitStack() as closing:
         for number, task in enumerate(tasks):

@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rewardlab.chat.calls import TEXT
 from rewardlab.chat.schemas.parts import only
+from rewardlab.chat.schemas.room import schema_guide, with_room
 from rewardlab.chat.tool_actions import calls_schema, reply_tool_beside
 from rewardlab.envs.adapters.options import listed, typed
 from rewardlab.envs.contract import Adaptation, EnvSpec, Schema, Tool
-from rewardlab.envs.tasks.env import TEXT, TaskSetup, give_answer
+from rewardlab.envs.tasks.env import TaskSetup, give_answer
 from rewardlab.envs.tasks.proof import Proof
 from rewardlab.envs.tasks.remarks import task_cautions, task_remarks, too_few
-from rewardlab.envs.tasks.reply_schema import example_replies, schema_guide, with_room
+from rewardlab.envs.tasks.reply_schema import example_replies
 from rewardlab.envs.tasks.task_code import CodeInfo
 from rewardlab.envs.tasks.task_options import TaskOptions
 from rewardlab.labels import option
@@ -32,13 +34,15 @@ def _listed_replies(setup: TaskSetup, options: TaskOptions, is_exact: bool) -> t
     return setup.info.few_answers if setup.info and is_exact and options.choices else ()
 
 
-def _cautions(rewards: Sequence[Reward], proofs: Sequence[Proof], ranking: Sequence[str]) -> Iterator[str]:
+def _cautions(
+    rewards: Sequence[Reward], proofs: Sequence[Proof], ranking: Sequence[str], trained: int
+) -> Iterator[str]:
     for reward, proof in zip(rewards, proofs, strict=False):
         yield from proof.cautions
         if not proof.repeats:
             yield f"{reward.name} gives one reply different rewards, so verify cannot confirm them."
     if ranking:
-        yield ranking_caution(ranking, are_all=len(ranking) == len(rewards))
+        yield ranking_caution(ranking, are_all=len(ranking) == trained)
 
 
 def ranking_caution(terms: Sequence[str], *, are_all: bool) -> str:
@@ -59,10 +63,18 @@ def _all_tools(code: CodeInfo) -> tuple[Tool, ...]:
 
 
 def task_spec(
-    setup: TaskSetup, options: TaskOptions, schema: Schema | None, proofs: Sequence[Proof], *, has_expert: bool
+    setup: TaskSetup,
+    options: TaskOptions,
+    schema: Schema | None,
+    proofs: Sequence[Proof],
+    *,
+    has_expert: bool,
+    is_exact: bool = False,
 ) -> EnvSpec:
-    info, tools, rewards = setup.info, _all_tools(setup.code), setup.grading.rewards
-    is_exact = len(rewards) == 1 and isinstance(rewards[0], Exact) and not setup.code.tools
+    """`proofs` are those of the rewards, and then of the holdout rewards. `is_exact` stands in for that reward."""
+    info, tools, agent = setup.info, _all_tools(setup.code), setup.agent
+    trained, rewards = setup.grading.rewards, [*setup.grading.rewards, *setup.grading.holdout]
+    is_exact |= len(trained) == 1 and isinstance(trained[0], Exact) and not (setup.code.tools or agent)
     replies = () if schema else _listed_replies(setup, options, is_exact)
     remarks = list(task_remarks(info)) if info else []
     if replies:
@@ -70,7 +82,7 @@ def task_spec(
             f"A local model is constrained to {len(replies)} replies: {', '.join(replies)[:200]}. "
             f"To free it, add {option('choices=no')}."
         )
-    ranking = tuple(reward.name for reward in rewards if reward.ranks and options.rewards_version > 1)
+    ranking = tuple(reward.name for reward in trained if reward.ranks and options.rewards_version > 1)
     repeats = options.seeded or all(each.repeats for each in proofs)
     functions = [each.info for each in rewards if isinstance(each, UserFunction)]
     longest_answer = info.longest_answer if info else 0
@@ -80,14 +92,15 @@ def task_spec(
         replies,
         reply_schema=with_room(schema, longest_answer) if schema else None,
         trials=tuple(trial for proof in proofs for trial in proof.trials),
-        costly_rewards=tuple(reward.name for reward in rewards if reward.is_costly),
+        costly_rewards=tuple(each.name for each in (*(each for each in trained if each.is_costly), agent) if each),
         ranking_rewards=ranking,
         is_noisy=options.seeded is False or any(each.may_vary for each in rewards) or not repeats,
+        is_agent=bool(agent),
         runs_in_workers=True,
         reads_token_ids=any(each.reads_token_ids for each in functions),
         reads_log_history=any(each.reads_log_history for each in functions),
         untrainable=too_few(info) if info else None,
-        cautions=(*(task_cautions(info) if info else ()), *_cautions(rewards, proofs, ranking)),
+        cautions=(*(task_cautions(info) if info else ()), *_cautions(rewards, proofs, ranking, len(trained))),
         remarks=tuple(remarks),
     )
     usual_tokens = LONG_REPLY_TOKENS
@@ -100,13 +113,13 @@ def task_spec(
         instructions="\n".join(filter(None, [options.instructions, schema_guide(schema) if schema else ""])),
         action_schema=calls_schema(adaptation) if tools else text,
         fallback_action={"tool_name": adaptation.reply_tool, "arguments": {TEXT: ""}} if tools else {TEXT: ""},
-        max_turns=options.max_turns if tools else 1,
+        max_turns=options.max_turns if tools or agent else 1,
         is_final=lambda action: action.get("tool_name") == adaptation.reply_tool,
-        needs_history=bool(tools),
+        needs_history=bool(tools or agent),
         expert=give_answer if has_expert else None,
         seeded=bool(info) or options.seeded is not False,  # a row is the same task, whatever its reward does
         replay_tolerance=sum(abs(setup.grading.weights.get(each.name, 1)) * each.tolerance for each in rewards) or 1e-6,
-        threads=AWAITED_AT_ONCE if setup.code.tools else 1,
+        threads=AWAITED_AT_ONCE if setup.code.tools or agent else 1,
         text_field=None if tools else TEXT,
         max_text_tokens=options.max_tokens or usual_tokens,
         adaptation=adaptation,

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rewardlab.envs.tasks.cells import is_empty, only_columns
-from rewardlab.envs.tasks.column_finding import Hints, find_columns, named_columns
+from rewardlab.envs.tasks.column_finding import Hints, columns_named, find_columns, named_columns
 from rewardlab.envs.tasks.columns import Columns
 from rewardlab.envs.tasks.split_rule import ENCODER, SplitRule, SplitVersion, is_identifier, text_hash
 from rewardlab.envs.tasks.task_set import Lines, TaskSet, TaskSetInfo
@@ -53,6 +53,7 @@ class Reading:
     split_version: SplitVersion = 2
     readable: frozenset[str] | None = frozenset()  # by rewards and tools, and so kept
     distinguishing: frozenset[str] | None = frozenset()  # they make different tasks of rows with one prompt
+    slices: str | None = None  # further columns that are kept
     votes: bool = False  # where rows with one prompt disagree on the answer
     columns: Columns | None = None  # these two are given where a run's file is read again
     rule: SplitRule | None = None
@@ -124,8 +125,10 @@ class _Spool:
     def _choose_columns(self, head: Sequence[Row], file: str, columns: Columns) -> None:
         self.file_columns = list(dict.fromkeys(name for row in head for name in row))
         self.rule = rule = self._reading.rule or _rule_for(self._reading, head, file, columns)
+        self.slices = columns_named(head, file, self._reading.slices) if self._reading.slices else ()
         if self._reading.readable is not None and not rule.with_other_columns:
-            self.kept = self._reading.readable | columns.names | {*rule.columns, *filter(None, [rule.system])}
+            own = {*rule.columns, *self.slices, *filter(None, [rule.system])}
+            self.kept = self._reading.readable | columns.names | own
 
     def _add(self, row: Row, columns: Columns, place: str) -> tuple[int, ...]:
         kept = row if self.kept is None else only_columns(row, self.kept)
@@ -248,6 +251,7 @@ def split_tasks(tasks: Rows | None, final: Rows | None, reading: Reading) -> Tas
         few_answers=few_answers,
         longest_answer=spool.longest_answer,
         case_matters=spool.recased > rows / 2 and not few_answers,
+        slices=spool.slices,
         kept_columns=None if spool.kept is None else tuple(sorted(spool.kept)),
     )
     places = {split: index[:, _OFFSET].copy() for split, index in splits.items()}

@@ -174,4 +174,5 @@ def _info(number: int, function: Function, is_the_environments: bool) -> Functio
         tuple(function.needed_columns),
         reads_ids,
         function.is_for_trl and "log_history" in Mentions(function.function, with_attributes=True).names,
+        id(function.function),
     )

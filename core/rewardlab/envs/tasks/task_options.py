@@ -26,6 +26,7 @@ class TaskOptions(RewardOptions):
     first_option: Annotated[Literal["0", "1", "text"], BeforeValidator(str)] | None = None
     split_on: str | None = None  # the columns that make a task, named as for `prompt`. Default: the prompt's
     split_version: Annotated[SplitVersion, BeforeValidator(typed)] = 2
+    slice: str | None = None  # columns by whose values the results are shown, with commas between
     instructions: str = ""
     success: str | None = None
     choices: bool | str = Field(default=True, union_mode="left_to_right")  # yes: the training answers, if few

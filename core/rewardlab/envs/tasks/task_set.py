@@ -43,14 +43,15 @@ class TaskSetInfo(BaseModel, frozen=True):
     few_answers: tuple[str, ...] = ()  # those of the training rows, if each comes often
     longest_answer: int = 0
     case_matters: bool = False  # as where the task is to change capitals
+    slices: tuple[str, ...] = ()  # the columns by whose values results are shown
     kept_columns: tuple[str, ...] | None = None  # None: all, since some code may read any
     used_columns: tuple[str, ...] | None = None  # which alone are shared. None: the run did not record them
     is_redacted: bool = False  # in a shared copy whose rows have lost cells
 
     @property
     def own_columns(self) -> frozenset[str]:
-        """Those of the prompt, the answer and the split."""
-        return self.columns.names | {*self.rule.columns, *filter(None, [self.rule.system])}
+        """Those of the prompt, the answer, the split and the slices."""
+        return self.columns.names | {*self.rule.columns, *self.slices, *filter(None, [self.rule.system])}
 
     @property
     def task_columns(self) -> tuple[str, ...]:

@@ -62,7 +62,7 @@ def _winner(sweep: Sweep, best: Ranked) -> Ranked:
     folders = {seed: sweep.run(best["setting"] - 1, seed) for seed in sweep.plan.training_seeds}
     runs = [SeedResult.of(read_metrics(run), run=run.name, seed=seed) for seed, run in folders.items()]
     verdict = shared_verdict(runs)
-    doubted = (run.headline for run in runs if run.comparison.verdict == verdict != run.headline)
+    doubted = (run.headline for run in runs if run.verdict == verdict != run.headline)
     chosen = {"setting": best["setting"], "varied": best["varied"]}
     return chosen | {"verdict": verdict, "headline": next(doubted, verdict), "runs": runs}
 

@@ -40,8 +40,9 @@ _GO_ON = {"continue_final_message": True, "add_generation_prompt": False}
 class EndpointPolicy:
     """No grammar holds such a model, so its prompt lists the actions."""
 
-    def __init__(self, url: str, settings: PolicySettings) -> None:
+    def __init__(self, url: str, settings: PolicySettings, *, keeps_temperature: bool = True) -> None:
         self.mode, self._settings = settings.mode, settings
+        self._keeps_temperature = keeps_temperature and settings.temperature != 1
         self._url = endpoint_url(url)
         self._client = client_for(self._url, timeout=settings.timeout or TIMEOUT_S, max_retries=RETRIES)
         self._refused: frozenset[str] = frozenset()
@@ -96,14 +97,16 @@ class EndpointPolicy:
             request["extra_body"] = extra
         if "temperature" not in refused:
             request["temperature"] = self._settings.temperature
-        if limit:
+        if turn.call and turn.call.stop:
+            request["stop"] = list(turn.call.stop)
+        if limit := min(filter(None, [limit, turn.call.max_tokens if turn.call else None]), default=None):
             request["max_completion_tokens" if "max_tokens" in refused else "max_tokens"] = limit
         return request | ({"tools": as_functions(turn.tools)} if native else {}), messages
 
     def _refusal(self, error: Any, request: dict[str, Any], refused: frozenset[str]) -> str | None:
         """A temperature that was asked for is never dropped. Templates that refuse a role do so with a 500."""
         sent = {*request, *(each["role"] for each in request["messages"][:1])} - refused - self._accepted
-        sent -= {"temperature"} if self._settings.temperature != 1 else set()
+        sent -= {"temperature"} if self._keeps_temperature else set()
         said = str(error.body) if error.status_code in (400, 404, 422, 500) else ""
         return next((part for part, words in _REFUSABLE.items() if part in sent and words.search(said)), None)
 

@@ -4,11 +4,12 @@ import copy
 import datetime
 import functools
 import json
+from collections.abc import Sequence
 
 import numpy as np
 
 from rewardlab.config import Mode
-from rewardlab.envs.contract import EnvSpec
+from rewardlab.envs.contract import EnvSpec, Message
 from rewardlab.model.loading import LoadedModel
 from rewardlab.rollout.policy import Reply, Turn
 from rewardlab.sampling.chat import ChatFormat, Prompt, PromptTooLong
@@ -44,6 +45,7 @@ class ModelPolicy:
         self._one_of = functools.lru_cache(maxsize=4)(self._listed_replies)
         self._may_constrain = constrained
         self.exploration = 0.0
+        self._examples: Sequence[Message] = ()
         self._rendered = functools.lru_cache(maxsize=KEPT_PROMPTS)(self._render)
 
     def decoding(self, *, constrained: bool, max_tokens: int | None = None) -> "ModelPolicy":
@@ -58,6 +60,17 @@ class ModelPolicy:
         other.exploration = share
         return other
 
+    def at_temperature(self, temperature: float) -> "ModelPolicy":
+        other = copy.copy(self)
+        other.temperature = temperature
+        return other
+
+    def with_examples(self, examples: Sequence[Message]) -> "ModelPolicy":
+        """Give the same model, with these messages after the system message of each prompt."""
+        other = copy.copy(self)
+        other._examples = examples
+        return other
+
     def constrains(self, spec: EnvSpec) -> bool:
         """Say whether a constraint shapes its replies in this environment at all."""
         is_free = spec.text_field or (spec.adaptation.reply_tool and self.chat.calls_tools)
@@ -69,8 +82,10 @@ class ModelPolicy:
     def prompt(self, turn: Turn, *, thinking: bool) -> Prompt:
         native = self.calls_natively(turn)
         messages = turn.messages(list_actions=False, native_tools=native)
-        if native or turn.spec.needs_history:
-            return self.chat.prompt(messages, turn.tools if native else (), thinking=thinking)
+        first = int(messages[0]["role"] == "system")
+        messages[first:first] = self._examples
+        if native or turn.spec.needs_history or turn.call:
+            return self.chat.prompt(messages, turn.tools if native else (), thinking=thinking, whole=bool(turn.call))
         return self._rendered(json.dumps(messages), thinking)
 
     def _render(self, messages: str, thinking: bool) -> Prompt:
@@ -81,19 +96,30 @@ class ModelPolicy:
         limit = self._max_tokens or (
             room if constraint and not turn.spec.adaptation.reply_schema else turn.spec.max_text_tokens
         )
+        if call := turn.call:
+            is_bounded = constraint and not (turn.spec.adaptation.reply_schema or call.tools)
+            limit = call.max_tokens or (limit if is_bounded else self._max_tokens or turn.spec.max_text_tokens)
         if prompt.reasoning:
             opening, closing, after = map(self.chat.tokens, prompt.reasoning)
             budget = min(self.thinking, room - min(limit, room // 2))  # the answer keeps its room
             reasoning = Reasoning(budget, self._not_ending, opening, closing, after, self.chat.closes_reasoning)
             constraint, limit = AfterReasoning(reasoning, constraint), limit + reasoning.most_tokens
-        return Request(prompt.tokens, constraint, min(limit, room), turn.rng)
+        temperature = self.temperature if not call or call.temperature is None else call.temperature
+        watch = functools.partial(self._watch, turn, prompt) if turn.on_text or (call and call.stop) else None
+        return Request(prompt.tokens, constraint, min(limit, room), turn.rng, temperature, watch)
+
+    def _watch(self, turn: Turn, prompt: Prompt, reply: list[int]) -> bool:
+        text = self.chat.as_written(prompt, reply)
+        kept = turn.call.up_to_stop(text) if turn.call else text
+        return bool(turn.on_text and turn.on_text(kept)) or kept != text
 
     def is_predictable(self, request: Request) -> bool:
         """Whether many of its tokens will be the same as in other replies."""
         return request.constraint is not None or not self._may_constrain
 
-    def stream(self) -> "_ModelStream":
-        return _ModelStream(self)
+    def stream(self, *, obeys_calls: bool = False) -> "_ModelStream":
+        """With `obeys_calls`, a request to the API may set its own temperature."""
+        return _ModelStream(self, None if obeys_calls else self.temperature)
 
     def _constraint(self, turn: Turn) -> Grammar | None:
         """A model that may answer in plain words, or whose calls hold no JSON, writes its calls freely."""
@@ -123,13 +149,11 @@ class ModelPolicy:
 class _ModelStream:
     """Its samplers, and so their memory, last as long as it does."""
 
-    def __init__(self, policy: ModelPolicy) -> None:
+    def __init__(self, policy: ModelPolicy, temperature: float | None) -> None:
         self._policy, self.capacity = policy, policy.loaded.hardware.most_rows
-        self._pick = TokenSampler(
-            policy.loaded.network, policy.chat.stop_tokens, policy.temperature, policy.exploration
-        )
+        self._pick = TokenSampler(policy.loaded.network, policy.chat.stop_tokens, temperature, policy.exploration)
         self._samplers: dict[bool, Sampler] = {}
-        self._asked: dict[Request, tuple[int, Prompt]] = {}
+        self._asked: dict[Request, tuple[Turn, Prompt]] = {}
         self._refused: list[tuple[int, Reply]] = []
 
     def ask(self, turn: Turn) -> None:
@@ -142,15 +166,16 @@ class _ModelStream:
         if (constrained := self._policy.is_predictable(request) and not prompt.reasoning) not in self._samplers:
             self._samplers[constrained] = new_sampler(self._policy.loaded, self._pick, constrained=constrained)
         self._samplers[constrained].submit(request)
-        self._asked[request] = turn.index, prompt
+        self._asked[request] = turn, prompt
 
     def advance(self) -> list[tuple[int, Reply]]:
         replies, self._refused = self._refused, []
         for sampler in self._samplers.values():
             for request, sample in sampler.step():
-                index, prompt = self._asked.pop(request)
-                text = self._policy.chat.as_written(prompt, sample.reply)
+                turn, prompt = self._asked.pop(request)
+                written = self._policy.chat.as_written(prompt, sample.reply)
+                text = turn.call.up_to_stop(written) if turn.call else written
                 truncated = sample.stop == "length"
                 reply = Reply(prompt.text, text, prompt.messages, sample, truncated=truncated, token_ids=sample.reply)
-                replies.append((index, reply))
+                replies.append((turn.index, reply))
         return replies

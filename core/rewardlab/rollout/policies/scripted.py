@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rewardlab.chat.calls import TEXT
 from rewardlab.chat.replies import TOKEN_IDS
 from rewardlab.chat.schemas.values import sample_value
 from rewardlab.config import Mode
@@ -31,9 +32,12 @@ class ScriptedPolicy:
 
 def _saying(turn: Turn, chosen: Any) -> Reply:
     """In the form that a model's reply would have, so that a warm start shows the history as the model will meet it."""
-    ids = chosen.get(TOKEN_IDS) if turn.spec.adaptation.reads_token_ids and isinstance(chosen, dict) else None
+    reads_ids = turn.spec.adaptation.reads_token_ids or turn.call
+    ids = chosen.get(TOKEN_IDS) if reads_ids and isinstance(chosen, dict) else None
     if not chosen:
         text = ""
+    elif turn.call and "tool_name" not in chosen:
+        text = str(chosen.get(TEXT, ""))
     else:
         text = str(chosen.get(turn.spec.text_field, "")) if turn.in_free_text else compact_json(as_json(chosen))
     return Reply(turn.observations[-1].text, text, token_ids=ids)

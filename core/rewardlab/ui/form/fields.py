@@ -5,7 +5,7 @@ from typing import Any
 
 import gradio as gr
 
-from rewardlab.config import TASK_SETTINGS, CollectConfig, RunConfig, Settings, choices_of
+from rewardlab.config import LIST_SETTINGS, TASK_SETTINGS, CollectConfig, RunConfig, Settings, choices_of
 from rewardlab.experiment.sweeps.grid import MAX_RUNS
 from rewardlab.labels import label
 from rewardlab.model.devices import device_in_brief
@@ -52,6 +52,8 @@ class Fields:
             self._add(
                 name, gr.Dropdown([("default", ""), *choices], value="", label=label(name)), described.description
             )
+        elif name in LIST_SETTINGS:
+            self._add_text(name, f"{described.description} One a line.", "default", most_lines=4)
         else:
             self._add_text(name, described.description, "default")
 
@@ -68,6 +70,7 @@ class Fields:
                 tasks="Upload tasks",
                 reward="Upload a reward",
                 tools="Upload tools",
+                agent="Upload an agent",
                 schema="Upload a schema",
                 eval_tasks="Upload final tasks",
             )
@@ -76,8 +79,10 @@ class Fields:
                 rewards = "exact, number, math, fields, code, judge, hf:MODEL or file.py:function; one a line."
                 self._add_text("reward", rewards, most_lines=4)
                 self._add_text("tools", "file.py, with typed functions or a class.", "none")
+                self._add_text("agent", "file.py:function, which calls OpenAI's API.", "none")
                 self._add_text("schema", "For replies in JSON: a JSON Schema, or file.py:Model.", "none")
                 self._add_text("eval_tasks", "For the verdict, and never trained on.", "a fifth of the tasks")
+                self._add_text("holdout_reward", "A second reward, never trained on. It must not fall.", "none", 4)
         with _only_for("env"):
             hint = "Type file.py:Class, an OpenEnv URL, gymnasium:ID, verifiers:NAME or textarena:GAME."
             self._add("env", env_choice(), hint)

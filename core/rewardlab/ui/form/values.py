@@ -12,6 +12,8 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from rewardlab.config import (
+    LIST_SETTINGS,
+    REWARD_SETTINGS,
     TASK_SETTINGS,
     CollectConfig,
     RunConfig,
@@ -119,7 +121,7 @@ class FormValues:
             with for_setting("tasks"):
                 raise RewardLabError("Upload a file of prompts, or type its path or the name of a Hub data set.")
         files = {name: self.texts[name] for name in TASK_SETTINGS if name in self.texts}
-        return files | {"reward": self.lines("reward")}
+        return files | {name: self.lines(name) for name in REWARD_SETTINGS}
 
     def options(self) -> dict[str, str]:
         with for_setting("options"):
@@ -141,7 +143,7 @@ class FormValues:
             name: ungrouped(text) if type_of(fields[name]) is int else text
             for name, text in self.texts.items()
             if name in fields
-        }
+        } | {name: self.lines(name) for name in LIST_SETTINGS if name in fields and name in self.texts}
 
     def _parsed(self, given: Mapping[str, Any]) -> Settings:
         return CollectConfig.parse(given) if self.job == "collect" else usual_config(given)

@@ -3,6 +3,7 @@
   const { place, go, visit, wake, answerOf, poll, setHtml, contentOf, series } = RewardLab;
   const { loadPlotly, themed, plotConfig } = RewardLab.pictures;
   const MAX_ROWS = 12000; // past this, ask again for the thinned whole
+  const TERM = "reward/";
   const DASHES = ["solid", "dash", "dot", "dashdot"];
   const label = (name) => (name[0].toUpperCase() + name.slice(1)).replaceAll("_", " ");
 
@@ -33,13 +34,17 @@
       title: "Outcomes in training",
       rate: true,
       lines: (logs, alone) => Object.keys(logs.components ?? {})
-        .filter((name) => (alone ? name.endsWith("_rate") : name === "success_rate"))
+        .filter((name) => (alone ? name.endsWith("_rate") && !name.startsWith(TERM) : name === "success_rate"))
         .sort((a, b) => (b === "success_rate") - (a === "success_rate"))
         .map((column) => ({ log: "components", column, plain: true, name: label(column.slice(0, -5)) })),
     },
     components: {
       title: "Reward components",
-      lines: () => [["mean_terminal", "Final grade"], ["mean_step_shaping", "Shaping"]].map(([column, name]) => ({ log: "components", column, name })),
+      lines: (logs, alone) => {
+        const terms = Object.keys(logs.components ?? {}).filter((column) => column.startsWith(TERM)).map((column) => [column, column.slice(TERM.length)]);
+        const parts = alone && terms.length ? terms : [["mean_terminal", "Final grade"], ["mean_step_shaping", "Shaping"]];
+        return parts.map(([column, name]) => ({ log: "components", column, name, plain: parts.length > 2 }));
+      },
     },
     lengths: {
       title: "Tokens in a reply",

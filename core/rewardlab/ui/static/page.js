@@ -2,7 +2,7 @@
 window.RewardLab = (() => {
   const POLL_MS = 2000; // each request takes cores from training; a new place is asked for at once
   const PATIENCE_MS = 60000;
-  const BELONGS_TO = { run: ["step", "episode", "pair"], stage: ["step", "episode", "beside"], against: ["pair"] };
+  const BELONGS_TO = { run: ["step", "episode", "pair", "by", "value", "said", "side", "change"], by: ["value", "said"], stage: ["step", "episode", "beside"], against: ["pair"] };
   const wakers = new Set();
 
   // The run, tab, filters and episode live in the address and nowhere else.
@@ -97,7 +97,7 @@ window.RewardLab = (() => {
   }
 
   document.addEventListener("click", activate);
-  document.addEventListener("keydown", (event) => event.key === "Enter" && event.target.matches("tr") && activate(event));
+  document.addEventListener("keydown", (event) => event.key === "Enter" && event.target.matches("tr, td") && activate(event));
   document.addEventListener("visibilitychange", wake);
 
   return { opened: place(), place, go, visit, wake, answerOf, poll, setHtml, contentOf };

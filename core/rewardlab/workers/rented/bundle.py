@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rewardlab.addresses import is_address
+from rewardlab.config import REWARD_SETTINGS
 from rewardlab.envs.registry import file_named
 from rewardlab.errors import RewardLabError, for_setting
 from rewardlab.files import pretty_json, read_json
@@ -18,6 +19,7 @@ from rewardlab.hub.user_code import files_below, needs_of
 from rewardlab.model.source import find_policy_model
 from rewardlab.rewards.registry import is_built_in_reward, reward_model_in
 from rewardlab.store import folder as names
+from rewardlab.store.players import named_rivals
 from rewardlab.workers.trust import code_names
 
 MAX_BYTES = 5_000_000_000
@@ -141,7 +143,7 @@ def gather(config: Mapping[str, Any], working_folder: Path, extra_files: Sequenc
         if is_address(env := config.get("env") or ""):
             require_reachable(env, "job")
         bundle.add_code(env)
-    for code in code_names(config, ("reward", "tools")):
+    for code in code_names(config, (*REWARD_SETTINGS, "tools", "agent")):
         if model := reward_model_in(code):
             bundle.add_reward_model(code, model)
         elif code.strip().lower() == "code":
@@ -158,6 +160,15 @@ def gather(config: Mapping[str, Any], working_folder: Path, extra_files: Sequenc
     if policy := config.get("policy"):
         with for_setting("policy"):
             bundle.add_policy(policy)
+    for who, rival in named_rivals(config.get("rival", ())).items():
+        with for_setting("rival"):
+            if is_address(rival):
+                raise RewardLabError("An endpoint's key stays on this machine. Add that rival afterwards, with test.")
+            if who.startswith("rival"):
+                bundle.add_policy(rival)
+    if config.get("report_to"):
+        message = "A rented job has no key for a tracker. Its log comes here, and shows in the dashboard."
+        raise RewardLabError(message, setting="report_to")
     if episodes := config.get("warm_start_file"):
         with for_setting("warm_start_file"):
             bundle.add_episodes(episodes)

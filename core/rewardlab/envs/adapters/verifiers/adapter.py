@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from rewardlab.chat.calls import TEXT
 from rewardlab.chat.schemas.parts import only
 from rewardlab.chat.tool_actions import calls_schema, reply_tool_beside
 from rewardlab.envs.adapters.options import Condition, TextOptions, typed
@@ -22,7 +23,6 @@ from rewardlab.envs.contract import (
 )
 from rewardlab.envs.probing import probe_seeds
 from rewardlab.envs.tasks.column_finding import Hints
-from rewardlab.envs.tasks.env import TEXT
 from rewardlab.envs.tasks.remarks import task_cautions, too_few
 from rewardlab.envs.tasks.spec import LONG_REPLY_TOKENS, ranking_caution
 from rewardlab.envs.tasks.split_rule import SplitVersion

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from rewardlab.chat.calls import TEXT
 from rewardlab.chat.tool_actions import calls_of, plain_reply
 from rewardlab.envs.adapters.options import Condition
 from rewardlab.envs.adapters.verifiers.world import History
@@ -18,7 +19,7 @@ from rewardlab.envs.contract import (
     Result,
     Transition,
 )
-from rewardlab.envs.tasks.env import TEXT, with_tools
+from rewardlab.envs.tasks.env import with_tools
 from rewardlab.envs.tasks.remarks import too_long_caution
 from rewardlab.envs.tasks.task_set import TaskSet
 from rewardlab.episode import Action
