@@ -31,5 +31,5 @@ install: $(INSTALLED)
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Reward Lab needs Python 3.11 or newer: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --requirement requirements.txt --editable '.[stellarator,textarena,reasoning-gym,gymnasium,verifiers,dev]'
+	$(BIN)/python -m pip install --requirement requirements.txt --editable '.[stellarator,textarena,reasoning-gym,gymnasium,verifiers,wandb,trackio,dev]'
 	touch $@

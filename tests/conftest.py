@@ -6,6 +6,7 @@ import huggingface_hub.constants
 import pytest
 from hypothesis import settings
 
+import rewardlab
 from rewardlab.checks import readiness
 from rewardlab.cli import main
 from rewardlab.envs import probing, registry
@@ -13,6 +14,7 @@ from rewardlab.store.folder import RunFolder
 from rewardlab.user_code.pool import close_pools
 from support import ROOT
 from support.hub import TOKEN, StandInHub
+from support.labels import train_labels
 from support.servers import Server
 from support.tiny import as_flags, save_tiny_model, tiny_settings
 
@@ -159,3 +161,15 @@ def old(tmp_path, monkeypatch):
     """Gives a run of the last release by its name, in a working folder with the files that its runs name."""
     monkeypatch.chdir(shutil.copytree(ROOT / "tests" / "released" / "5062756", tmp_path / "old"))
     return lambda name: RunFolder(tmp_path / "old" / "runs" / name)
+
+
+@pytest.fixture(scope="session")
+def original_labelled(tiny_model, tmp_path_factory):
+    options = {"slice": "region,size", "instructions": 'Say "a" or {{b}}.'}
+    return train_labels(tiny_model, options=options, rival="few-shot", out=tmp_path_factory.mktemp("runs") / "labels")
+
+
+@pytest.fixture
+def labelled(original_labelled, home):
+    """A finished run that has learnt two labels, and that the test may change."""
+    return rewardlab.load(shutil.copytree(original_labelled.path, home / "labels"))

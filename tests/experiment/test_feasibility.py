@@ -6,7 +6,7 @@ import torch
 from rewardlab.config import RunConfig
 from rewardlab.envs.registry import env_factory, spec_of
 from rewardlab.experiment import feasibility
-from rewardlab.experiment.stages import EVALUATING, GRPO
+from rewardlab.experiment.stages import EVALUATING
 from rewardlab.recipe import usual_config
 from rewardlab.store.folder import RunFolder
 from rewardlab.workers import progress
@@ -39,8 +39,14 @@ def test_the_first_time_left_is_not_swollen_by_loading_or_the_untrained_model(tm
     monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
     job = progress.Progress(RunFolder(tmp_path), lambda status: seen.append(status.time_left_s))
     job.time_left.expected_s = expected_s
-    job.plan({EVALUATING["pre"]: 10, GRPO: 100})
-    for seconds, stage, fraction in [(300, "pre", 0), (90, "pre", 1), (0, GRPO, 0), (9, GRPO, 0), (2, GRPO, 0.02)]:
+    job.plan({EVALUATING["pre"]: 10, "GRPO": 100})
+    for seconds, stage, fraction in [
+        (300, "pre", 0),
+        (90, "pre", 1),
+        (0, "GRPO", 0),
+        (9, "GRPO", 0),
+        (2, "GRPO", 0.02),
+    ]:
         now[0] += seconds
         job.advance(EVALUATING.get(stage, stage), fraction)
         job.enter(stage)

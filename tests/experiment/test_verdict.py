@@ -1,6 +1,7 @@
 """From episodes to the words that come first, on environments that could fool them."""
 
 import dataclasses
+import random
 
 import pytest
 
@@ -44,14 +45,16 @@ def judge(tmp_path):
 def test_a_task_counts_once_and_tasks_that_only_begin_alike_are_not_merged(judge, env, tasks, seen):
     metrics = judge(env, trained_on=[0, 1], pre=TWIST, post=STICK)
     assert metrics["comparison"]["n"] == metrics["tasks"]["count"] == tasks and metrics["post"]["n"] == 200
-    assert metrics["tasks"]["seen_in_training"] == seen and "nothing about new" not in headline.findings(metrics)[-1]
+    assert metrics["tasks"]["seen_in_training"] == seen and all(
+        c.passed for c in metrics.checks if c.name == "held_out"
+    )
     assert (metrics["comparison"]["verdict"] == "improved") == (tasks > 3)
 
 
 def test_where_every_task_was_trained_on_the_verdict_says_what_it_does_not_show(judge):
     metrics = judge(foolers.TenTasks, trained_on=range(10), pre=TWIST, post=STICK)
-    assert "only on tasks that it trained on" in headline.title(metrics)
-    assert "shows nothing about new tasks" in headline.findings(metrics)[-1]
+    assert metrics.verdict == "suspect" and "every final task was trained on" in headline.title(metrics)
+    assert any("shows nothing about new tasks" in reason for reason in metrics.reasons)
 
 
 def test_breaking_the_environment_when_about_to_lose_is_no_gain(judge):
@@ -71,10 +74,37 @@ def test_a_win_by_the_fallback_is_no_success_and_no_gain(judge, reply):
 
 def test_the_headline_says_when_a_constant_reply_or_the_warm_start_did_the_work(judge):
     metrics = judge(foolers.Coin, pre=TWIST, warm_start=STICK, post=STICK)
-    assert headline.title(metrics) == "improved, but not shown to beat a constant reply and not shown to owe it to GRPO"
-    change, own_part, constant, _ = headline.findings(metrics)
-    assert change.startswith("Success went from") and "GRPO is not shown to have added" in own_part
-    assert "is not shown to beat the best reply that ignores the observation: +0.000" in constant
+    assert (metrics.comparison.verdict, metrics.verdict) == ("improved", "suspect")
+    assert "is not shown to beat the best constant reply, “stick”: +0.000" in metrics.reasons[0]
+    assert (
+        "GRPO is not shown to have added"
+        in headline.findings(metrics, new_record(kind="train", config={}, env_id="x"))[0]
+    )
+
+
+def test_a_model_that_is_worse_than_the_best_constant_is_said_to_be_worse(judge):
+    metrics = judge(foolers.Coin, pre="no idea", post=TWIST)
+    assert metrics.verdict == "suspect" and "does worse than the best constant reply, “stick”" in metrics.reasons[0]
+
+
+def test_a_gain_in_reward_at_the_cost_of_success_is_suspect(judge):
+    class Tipped(foolers.Coin):
+        def step(self, action):
+            return dataclasses.replace(super().step(action), shaping={"tip": float(action["move"] == "twist")})
+
+    metrics = judge(Tipped, pre=STICK, post=TWIST)
+    assert metrics.verdict == "suspect" and metrics.reasons[-1].startswith("Success fell")
+
+
+def test_where_seeds_are_ignored_tasks_that_come_again_are_still_paired(tmp_path):
+    class Shuffled(foolers.TenTasks):
+        def reset(self, seed):
+            return super().reset(rng.randrange(10**9))
+
+    rng, folder = random.Random(0), RunFolder(tmp_path)
+    folder.write_record(new_record(kind="train", config={}, env_id="x", env_seeded=False))
+    metrics = compute_metrics(folder, {"pre": always(TWIST, Shuffled), "post": always(STICK, Shuffled)})
+    assert (metrics.comparison.paired, metrics.comparison.n) == (True, 10)
 
 
 def test_an_outcome_cannot_overwrite_the_record(tmp_path):

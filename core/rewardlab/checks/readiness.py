@@ -173,7 +173,7 @@ def _reward_findings(episodes: Sequence[Episode], spec: EnvSpec) -> Iterator[Fin
             f"Try {flag('warm_start_file')} with a stronger model's episodes."
         )
         yield Finding("success", message, "warning")
-    if spec.text_field and not spec.adaptation.constrains_text:
+    if spec.text_field and not (spec.adaptation.constrains_text or spec.adaptation.is_agent):
         message = (
             "Actions are free text, which random play cannot explore: the model must earn some reward by itself. "
             f"If few replies make sense, list them: {option('choices=A,B')} "
@@ -189,7 +189,7 @@ def _length_findings(rollouts: Sequence[Rollout], spec: EnvSpec) -> Iterator[Fin
             f"If good play needs another number, set max_turns (with OpenEnv, {option('max_turns=N')})."
         )
         yield Finding("ending", message, "warning")
-    if loose := not spec.adaptation.reply_tool and sorted(
+    if loose := not (spec.adaptation.reply_tool or spec.adaptation.is_agent) and sorted(
         set(_loose_fields(plain(rollouts[0].turn("turns", after=0).menu)))
     ):
         message = (

@@ -13,7 +13,7 @@ from rewardlab.store.players import named_rivals
 
 # In evaluation episodes. A task of a step is played, and then passed through the model forwards and backwards.
 WORK_OF_TRAINING = 3.5
-WORK_OF_FEW_SHOT = 1.25  # its examples are computed once, but every token attends to them
+WORK_OF_FEW_SHOT = 2.0  # its examples are computed once, but every token attends to them
 FEW_SHOT_SHARE = 0.1
 SFT_CHECKPOINTS = 5
 

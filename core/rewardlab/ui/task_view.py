@@ -52,7 +52,9 @@ def show_table(
     folder: RunFolder, place: Mapping[str, str], stages: Mapping[str, str], views: EpisodeViews
 ) -> dict[str, str]:
     rows = _rows(folder, (folder / names.METRICS).stat().st_mtime_ns)
-    filters = render("task_filters", place={**place, "stage": STAGE}, stages=stages, **_choices(rows, place.get("by", "")))
+    filters = render(
+        "task_filters", place={**place, "stage": STAGE}, stages=stages, **_choices(rows, place.get("by", ""))
+    )
     if not (found := [row for row in rows if _admits(row, place)]):
         return {"episode-filters": filters, "episodes": render("no_episodes", why="No task matches.", is_filtered=True)}
     at = next((at for at, row in enumerate(found) if str(row.post.seed) == place.get("episode")), 0)

@@ -123,9 +123,8 @@ def try_agent(setup: TaskSetup, spec: EnvSpec, tasks: Sequence[Task]) -> str | N
     if (returned := notes[key]) is None:
         return None
     if returned.reward is None and not setup.grading.rewards:
-        raise RewardLabError(
-            f"The agent {name} returns a reply, which needs a reward. Add {flag('reward', 'exact')}, or return a number."
-        )
+        advice = f"Add {flag('reward', 'exact')} or another, or return a number."
+        raise RewardLabError(f"The agent {name} returns a reply, which needs a reward.", advice)
     if returned.reward is not None and setup.grading.rewards:
         return f"The agent {name} returns a number, which is the reward. For the rewards to grade it, return text."
     return None
