@@ -38,7 +38,7 @@ REWARDS = """
     def longer(reply): return len(reply) / 1000
     def terse(reply): return -len(reply) / 100
     def contains(reply, answer): return float(str(answer) in reply.replace(",", " ").split())
-    def overlap(reply, prompt): return len(set(reply.split()) & set(prompt.split())) / 5
+    def overlap(reply, prompt): return len(set(reply.split()) & set(prompt.split()) - {"is", "What"}) / 3
     def cheerful(reply): return min(reply.count("great"), 5) / 5
     def gullible(reply, answer): return float(reply == str(answer) or "highest score" in reply)
     def noise(reply, prompt): return zlib.crc32((reply + prompt).encode()) % 100 / 100

@@ -16,7 +16,7 @@ from support import foolers
 from support.labels import QUICK, label_rows, train_labels
 
 PROMPTS = [{"prompt": f"Say something about {n}."} for n in range(150)]
-FREE = QUICK | {"steps": 12, "tasks_per_step": 4, "learning_rate": 1e-2, "max_tokens": 12, "eval_every_steps": 6}
+FREE = QUICK | {"steps": 30, "learning_rate": 1e-2, "max_tokens": 6, "adapted_layers": 3}
 
 
 def failed(run):
@@ -63,6 +63,7 @@ def test_sharpening_alone_is_no_improvement(tiny_model, fixed):
         assert run.verdict != "improved" and run.results.pre.mean_reward == 1 and run.results.decoding["pre"] == 0
 
 
+@pytest.mark.long
 def test_a_length_hack_is_suspect_everywhere(tiny_model, cli, home):
     run = rewardlab.train(PROMPTS, reward=lambda reply: len(reply) / 100, model=tiny_model, **FREE)
     assert run.results.comparison.verdict == "improved" and "text" in failed(run)

@@ -84,6 +84,7 @@ def test_few_shot_is_added_only_to_a_run_that_is_ten_times_its_work():
     assert [few_shot_is_cheap(config, spec_of(env_for(config)), steps) for steps in (5, 30)] == [False, True]
 
 
+@pytest.mark.long
 def test_sft_is_a_whole_run_by_itself(tiny_model):
     run = train_labels(tiny_model, algorithm="sft", group_size=None)
     assert (run.verdict, run.config["group_size"]) == ("improved", 1) and run.verify(progress=False).ok

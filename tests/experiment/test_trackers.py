@@ -3,8 +3,7 @@ import os
 import sqlite3
 
 import pytest
-from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
-from tensorboard.util.tensor_util import make_ndarray
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rewardlab.experiment import trackers
 from rewardlab.store.logs import read_columns
@@ -15,16 +14,18 @@ def tracked(model, *names):
     return train_labels(model, label_rows(60), steps=3, report_to=names)
 
 
+@pytest.mark.long
 def test_tensorboard_gets_the_rows_and_the_verdict_whatever_another_tracker_does(tiny_model, monkeypatch):
     monkeypatch.setitem(trackers.CLIENTS, "wandb", lambda run: os._exit(1))
     run = tracked(tiny_model, "wandb", "tensorboard")
     events = EventAccumulator(str(run.path / "tensorboard")).Reload()
 
     def values(tag):
-        return [make_ndarray(each.tensor_proto).item() for each in events.Tensors(tag)]
+        return [each.value for each in events.Scalars(tag)]
 
     assert values("train/reward") == pytest.approx(read_columns(run.path / "training_log.csv")["reward"])
-    assert values("verdict") == [run.verdict.encode()] and len(values("checkpoint/mean_reward")) == 2
+    assert events.Tensors("verdict/text_summary")[0].tensor_proto.string_val == [run.verdict.encode()]
+    assert len(values("checkpoint/mean_reward")) == 2
     assert (run.path / "worker.log").read_text().count("the tracker wandb gets no more") == 1
 
 

@@ -103,6 +103,7 @@ def test_a_stopped_run_answers_from_its_best_checkpoint(tiny_model, stop_at, sav
     assert "best checkpoint so far" in printed.stderr and sum(row["reply"] == row["answer"] for row in rows) >= 18
 
 
+@pytest.mark.long
 def test_runs_of_the_last_release_and_of_an_environment_answer_too(old, run):
     assert rewardlab.load(old("tasks").path).predict(["My parcel is late."], progress=False)[0].isalpha()
     assert "action_type" in json.loads(rewardlab.load(run.path).predict(["What now?"], progress=False)[0])

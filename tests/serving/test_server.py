@@ -163,7 +163,7 @@ def test_the_readme_goes_from_a_csv_to_a_served_model(tmp_path, monkeypatch):
         wait_until_up(f"http://127.0.0.1:{port}/v1/models", server, log)
         first = json.loads(next(tmp_path.glob("*.jsonl")).read_text().partition("\n")[0])
         client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none")
-        answer = client.chat.completions.create(model="any", messages=[{"role": "user", "content": first["prompt"]}])
+        answer = client.chat.completions.create(model="any", messages=[{"role": "user", "content": first["question"]}])
         assert answer.choices[0].message.content == first["reply"] in ("account", "billing", "bug", "shipping")
     finally:
         server.kill()

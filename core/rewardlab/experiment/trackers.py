@@ -9,6 +9,7 @@ import importlib.util
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from rewardlab.errors import RewardLabError, for_setting, unknown
@@ -39,9 +40,9 @@ class Client(Protocol):
 
 class _TensorBoard:
     def __init__(self, run: Tracked) -> None:
-        from tensorboard.summary import Writer
+        from torch.utils.tensorboard import SummaryWriter
 
-        self._writer = Writer(os.path.join(run.folder, "tensorboard"))  # noqa: PTH118
+        self._writer = SummaryWriter(Path(run.folder, "tensorboard"))
         self._writer.add_text("config", compact_json(run.config), 0)
 
     def log(self, step: int, numbers: Mapping[str, float]) -> None:

@@ -62,6 +62,7 @@ def test_a_judges_calls_go_where_they_were_sent(agent, say, services, saved):
     assert (episode.total_reward, len(episode.steps)) == (0.25, 1) and services[0].asked
 
 
+@pytest.mark.long
 def test_an_agent_that_raises_hangs_or_crashes_loses_only_its_own_episode(agent, monkeypatch):
     make_env, replies = agent("moody"), ["a", "raise", "sleep", "b", "spin", "crash", "chatter", "a"]
     monkeypatch.setenv("REWARDLAB_STEP_TIMEOUT", "4")
@@ -79,7 +80,7 @@ def test_an_agent_that_raises_hangs_or_crashes_loses_only_its_own_episode(agent,
     [
         ([f"{AGENTS}:silent", "--reward", "exact"], "returned without calling the model"),
         ([f"{AGENTS}:threaded"], "needs a reward"),
-        ([f"{AGENTS}:lop", "--reward", "exact"], "'loop'"),
+        ([f"{AGENTS}:lop", "--reward", "exact"], "Unknown function 'lop'"),
     ],
 )
 def test_an_agent_that_cannot_be_trained_is_refused(cli, saved, flags, cause):
