@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+import rewardlab
 from rewardlab import load_episodes, seeds
 from rewardlab.config import read_config_file
 from rewardlab.episode import episode_line
@@ -62,7 +63,7 @@ def test_a_run_with_older_statistics_has_its_means_and_rates_checked_and_gets_to
     place[path[-1]] += 1
     (first / "before_after_metrics.json").write_text(json.dumps(metrics))
     assert ".".join(path[-2:]) in cli("verify", "old").out
-    assert cli("report", "old", "--json").json["rules"] == 2 and cli("verify", "old").status == 0
+    assert cli("report", "old", "--json").json["rules"] == 3 and cli("verify", "old").status == 0
 
 
 @pytest.mark.long
@@ -109,6 +110,16 @@ def test_a_run_of_the_last_release_keeps_its_split_when_it_resumes_goes_on_or_is
     assert cli("train", "--model", run.path, *flags, "--out", home / "next").status == 0
     assert [episode.task for episode in load_episodes(home / "next" / "post_eval.jsonl")] == final
     assert cli("verify", run.path).status == 0 == cli("verify", "next").status
+
+
+def test_a_run_of_the_last_release_gets_todays_verdict_and_its_stored_figures_are_still_checked(cli, old):
+    run = old("tasks")
+    stored = json.loads((run / "before_after_metrics.json").read_text())
+    metrics = rewardlab.load(run.path).metrics
+    assert (metrics["verdict"], metrics["decoding"]["pre"]) == (stored["comparison"]["verdict"], 1) and metrics["checks"]
+    stored["comparison"]["p_value"] /= 2
+    (run / "before_after_metrics.json").write_text(json.dumps(stored))
+    assert "comparison.p_value" in cli("verify", run.path).out
 
 
 def test_a_repo_that_the_last_release_pushed_is_pulled_and_verifies(cli, signed_in):

@@ -54,6 +54,8 @@ def test_without_a_constraint_the_model_writes_freely_throughout(cli, train):
 
 
 class ImitateTheBest:
+    compares_tries = True
+
     def __init__(self, settings, learner):
         pass
 
@@ -80,7 +82,7 @@ def test_another_algorithm_is_a_class_and_an_entry(tiny_model, monkeypatch):
 
 @pytest.mark.long
 def test_another_baseline_is_a_function_and_an_entry(cli, tiny_model, home):
-    entry = 'PLAYERS["twin"] = Player("Twin", "twin_eval.jsonl", "#000", "play_randomly", as_rival="its twin")'
+    entry = 'PLAYERS["twin"] = Player("Twin", "twin_eval.jsonl", "#000", "play_randomly")'
     program = f"from rewardlab.store.players import *; {entry}; from rewardlab.cli import main; main()"
     done = run_apart("train", *as_flags(tiny_settings(tiny_model, steps=1, warm_start="none")), program=("-c", program))
-    assert "beat its twin" in done.stdout and "Twin" in (home / "collider-1" / "report.html").read_text(), done.stderr
+    assert "Twin" in done.stdout and "Twin" in (home / "collider-1" / "report.html").read_text(), done.stderr

@@ -62,10 +62,10 @@ def test_the_winner_is_chosen_on_checkpoint_tasks_alone_and_needs_all_its_seeds(
     metrics = json.loads((original_run / "before_after_metrics.json").read_text())
     for setting, (rewards, final) in enumerate([((0.1, 0.3), "improved"), ((0.4, 0.6), "worse"), ((0.9, 0.9), "")]):
         for seed, reward in enumerate(rewards):
-            run, comparison = sweep.run(setting, seed), metrics["comparison"] | {"verdict": final}
+            run = sweep.run(setting, seed)
             rows = [{"step": step, "mean_reward": value} for step, value in enumerate([5, reward, -1])]
             write_rows(run / "checkpoint_evals.csv", rows)
-            (run / "before_after_metrics.json").write_text(json.dumps(metrics | {"comparison": comparison}))
+            (run / "before_after_metrics.json").write_text(json.dumps(metrics | {"verdict": final}))
             write_status(run, Status(state="finished"))
     write_status(sweep.run(2, 1), Status(state="stopped"))
     assert rank(sweep)["winner"] is None

@@ -63,9 +63,9 @@ def test_every_player_meets_the_same_held_out_seeds(run):
         "verdict",
         "method",
     ]
-    assert (
-        metrics["baselines"].keys() == metrics["post_against"].keys() == {"random", "constant", "warm_start", "expert"}
-    )
+    greedy = {"greedy"} if metrics["decoding"]["pre"] else set()
+    players = {"random", "constant", "warm_start", "expert", *greedy}
+    assert metrics["baselines"].keys() == metrics["post_against"].keys() == players
     for name in ("pre", "post", "warm", "random", "constant", "expert"):
         assert [episode.seed for episode in load_episodes(run / f"{name}_eval.jsonl")] == list(seeds.FINAL[:8])
 

@@ -96,7 +96,7 @@ def test_the_episodes_said_to_settle_it_do_so_four_times_in_five():
 def test_a_model_gains_nothing_by_making_its_bad_replies_unscorable():
     before = [Score(task, task % 2 + task / 1000) for task in range(40)]
     hidden = [replace(each, reward=0, unscored=True) if each.reward < 1 else each for each in before]
-    assert compare(before, hidden, may_pair=False).verdict == "inconclusive"
+    assert compare(before, hidden, may_pair=False).comparison.verdict == "inconclusive"
     better = [each if each.unscored else replace(each, reward=each.reward + 1 + each.key / 100) for each in hidden]
     found = compare(hidden, better)
-    assert (found.verdict, found.comparison.n) == ("improved", 20)
+    assert (found.comparison.verdict, found.comparison.n) == ("improved", 20)
