@@ -5,6 +5,7 @@ import pytest
 from rewardlab.store.folder import list_runs
 from support import ROOT, TOYS
 from support.tiny import as_flags, tiny_settings
+from support.toys import DOORS
 
 
 def edit_lines(path, change):
@@ -115,10 +116,10 @@ def test_outside_code_runs_only_if_the_user_names_it(cli, tmp_path, home):
 
 
 @pytest.mark.long
-def test_an_environment_that_ignores_seeds_is_neither_paired_nor_replayed(cli, tiny_model, home):
+def test_an_environment_that_ignores_seeds_is_paired_by_task_and_not_replayed(cli, tiny_model, home):
     env = ["--env", f"{TOYS}:Unseeded"]
     metrics = cli("train", *env, *as_flags(tiny_settings(tiny_model, steps=1)), "--out", home / "a", "--json").json
-    assert not metrics["comparison"]["paired"]
+    assert metrics["comparison"]["n"] <= len(DOORS) < metrics["post"]["n"]
     assert "recomputed, not replayed: the environment ignores seeds" in cli("verify", "a", *env).out
 
 

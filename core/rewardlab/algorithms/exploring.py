@@ -76,7 +76,7 @@ def own_episodes(max_turns: int) -> int:
 
 def words_to_try(episodes: Sequence[Episode]) -> list[str]:
     """Those of the model's own replies, if it is plain that it seldom succeeds."""
-    outcomes = [episode.success for episode in episodes]
+    outcomes = [episode.success for episode in episodes if episode.error is None]
     enough = ENOUGH_OVER_TURNS if any(len(episode.steps) > 1 for episode in episodes) else ENOUGH_SUCCESS
     if None in outcomes or sum(map(bool, outcomes)) >= enough * len(outcomes):
         return []

@@ -125,8 +125,8 @@ def _seed_and_speed_findings(make_env: EnvFactory, spec: EnvSpec) -> Iterator[Fi
     fix = "Draw everything from random.Random(seed) in reset."
     if not spec.seeded:
         message = (
-            "The seed is ignored: the same seed and actions give different episodes. Before and after cannot be "
-            f"paired, a group does not share a task, and verify cannot replay. {fix}"
+            "The seed is ignored: the same seed and actions give different episodes. Before and after may meet other "
+            f"tasks, a group does not share a task, and verify cannot replay. {fix}"
         )
         yield Finding("seed", message, "warning")
     elif not (probe.repeats or spec.adaptation.costly_rewards):

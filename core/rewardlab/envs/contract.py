@@ -138,7 +138,7 @@ class EnvSpec:
     training_rates: Mapping[str, str] = field(default_factory=dict)
     evaluation_rates: Mapping[str, str] = field(default_factory=dict)
     trace: TraceNames = TraceNames()
-    seeded: bool = True  # False if a seed does not fix the episode: then nothing is paired or replayed
+    seeded: bool = True  # False if a seed does not fix the episode: then nothing is replayed
     replay_tolerance: float = 1e-6  # how far a number may move when replayed on another machine
     threads: int = 1  # above 1, that many instances step at once: for work done in other processes
     max_open: int = 1024  # how many episodes may be under way at once; a policy opens no more than it can use
