@@ -116,9 +116,8 @@ def test_a_run_of_the_last_release_gets_todays_verdict_and_its_stored_figures_ar
     run = old("tasks")
     stored = json.loads((run / "before_after_metrics.json").read_text())
     metrics = rewardlab.load(run.path).metrics
-    assert (metrics["verdict"], metrics["decoding"]["pre"]) == (stored["comparison"]["verdict"], 1) and metrics[
-        "checks"
-    ]
+    assert (metrics["verdict"], metrics["decoding"]["pre"]) == (stored["comparison"]["verdict"], 1)
+    assert metrics["checks"]
     stored["comparison"]["p_value"] /= 2
     (run / "before_after_metrics.json").write_text(json.dumps(stored))
     assert "comparison.p_value" in cli("verify", run.path).out

@@ -95,8 +95,9 @@ def caveats(metrics: Metrics, record: RunRecord) -> list[str]:
         notes.append(f"Replies were truncated: {counts}. The setting max_tokens raises it.")
     if CLUSTERED in metrics.comparison.method:
         notes.append("In a change each task weighs the same, so it can differ from the gap between two means.")
-    if not (record.env_seeded or metrics.comparison.paired):
-        notes.append("This environment ignores seeds, so before and after met different tasks.")
+    if not record.env_seeded:
+        met = "are compared on the tasks that both met" if metrics.comparison.paired else "met different tasks"
+        notes.append(f"This environment ignores seeds, so before and after {met}.")
     if free := metrics.no_grammar:
         notes.append(_unconstrained(free))
     if metrics.selected_step:

@@ -46,7 +46,7 @@ def test_a_server_gives_the_classs_episodes_on_as_many_sessions_as_it_allows_and
 
 
 @pytest.mark.long
-def test_a_run_on_a_server_that_ignores_seeds_is_unpaired_and_outlives_a_restart_during_an_update(
+def test_a_run_on_a_server_that_ignores_seeds_says_so_and_outlives_a_restart_during_an_update(
     served, train, cli, monkeypatch
 ):
     server, update, restarts = served(outside.IgnoresSeed, 4), Optimiser.step, []
@@ -59,9 +59,9 @@ def test_a_run_on_a_server_that_ignores_seeds_is_unpaired_and_outlives_a_restart
         return update(*given)
 
     monkeypatch.setattr(Optimiser, "step", update_during_a_restart)
-    run, metrics = train("--env", server.url, "--option", "max_turns=4", warm_start="none", steps=2)
+    run, _ = train("--env", server.url, "--option", "max_turns=4", warm_start="none", steps=2)
     assert restarts and read_columns(run / "training_log.csv")["lost_episodes"] == [0, 0]
-    assert not metrics["comparison"]["paired"] and "ignores seeds" in (run / "report.html").read_text()
+    assert "ignores seeds" in (run / "report.html").read_text()
     assert "recomputed, not replayed" in cli("verify", run.path).out
     assert (
         "ignores seeds" in cli("train", "--env", server.url, "--warm-start-file", run / "train_episodes.jsonl").refusal
