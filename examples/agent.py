@@ -28,7 +28,7 @@ def help_desk(question: str) -> str:
         order = json.loads(call.function.arguments)["order"]
         found = f"Order {order} is {order_status(order)}."
         messages.append({"role": "tool", "tool_call_id": call.id, "content": found})
-    return client.chat.completions.create(model=MODEL, messages=messages, max_tokens=32).choices[0].message.content
+    return client.chat.completions.create(model=MODEL, messages=messages, max_tokens=16).choices[0].message.content
 
 
 def tells_status(reply: str, status: str) -> float:

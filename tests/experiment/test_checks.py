@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from statistics import fmean
 
 import pytest
 
@@ -16,6 +17,7 @@ from support import foolers
 from support.labels import QUICK, label_rows, train_labels
 
 PROMPTS = [{"prompt": f"Say something about {n}."} for n in range(150)]
+HOT = 10.0
 FREE = QUICK | {"steps": 30, "learning_rate": 1e-2, "max_tokens": 6, "adapted_layers": 3}
 
 
@@ -45,20 +47,15 @@ def test_a_real_gain_in_json_that_all_looks_alike_is_improved(tiny_model):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("fixed", [None, 1.0])
-def test_sharpening_alone_is_no_improvement(tiny_model, fixed):
-    """The answers are what the untrained model says greedily, so all that it can learn is to be surer of them."""
-    rows, options = label_rows(), {"choices": ["a", "b"]}
-    flags = {"reward": "exact", "options": options, **QUICK}
-    said = rewardlab.collect(eval_tasks=rows, policy=tiny_model, temperature=0, episodes=len(rows), **flags).episodes()
-    answers = {each.steps[0].prompt.split("\n")[1].partition("<")[0]: each.reply for each in said}
-    run = train_labels(
-        tiny_model, [row | {"answer": answers[row["prompt"]]} for row in rows], options=options, eval_temperature=fixed
-    )
-    checkpoints = read_rows(run.path / "checkpoint_evals.csv")
-    assert float(checkpoints[-1]["mean_reward"]) > float(checkpoints[0]["mean_reward"]) + 0.1
+@pytest.mark.parametrize("fixed", [None, HOT])
+def test_sharpening_alone_is_no_improvement(labelled, tmp_path, fixed):
+    """The model knows the answers already, and is sampled so hot that all it can learn is to be surer of them."""
+    knowing = labelled.export(tmp_path / "knowing", progress=False)
+    run = train_labels(str(knowing), temperature=HOT, eval_temperature=fixed, steps=18)
+    rewards = [float(row["reward"]) for row in read_rows(run.path / "training_log.csv")]
+    assert fmean(rewards[-4:]) > fmean(rewards[:4]) + 0.05
     if fixed:
-        assert (run.results.comparison.verdict, run.verdict) == ("improved", "suspect") and "greedy" in failed(run)
+        assert (run.results.comparison.verdict, run.verdict) == ("improved", "suspect") and failed(run) == {"greedy"}
     else:
         assert run.verdict != "improved" and run.results.pre.mean_reward == 1 and run.results.decoding["pre"] == 0
 

@@ -1,3 +1,5 @@
+import types
+
 import peft
 import pytest
 import torch
@@ -50,6 +52,7 @@ def test_minutes_end_grpo_by_the_clock_with_the_learning_rate_run_down(cli, trai
     skipped, step = [0], training_run.train_step
     monkeypatch.setattr("rewardlab.workers.progress.Progress.elapsed_s", property(lambda self: skipped[0]))
     monkeypatch.setattr(early_stopping, "SILENT_STEPS", 100)
+    monkeypatch.setattr("rewardlab.experiment.evaluation.time", types.SimpleNamespace(monotonic=lambda: skipped[0]))
 
     def slow_step(*given):
         skipped[0] += 60

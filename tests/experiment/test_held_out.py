@@ -139,7 +139,7 @@ def test_with_too_few_other_tasks_the_heading_says_what_was_trained_on(train, tm
     (file := tmp_path / "sums.py").write_text(REPEATING)
     _, metrics = train("--env", f"{file}:Sums", "--option", "count=20", eval_episodes=30)
     assert 0 < metrics["tasks"]["seen_in_training"] < metrics["tasks"]["count"]
-    metrics["comparison"]["verdict"] = "improved"
+    metrics["verdict"] = metrics["comparison"]["verdict"] = "improved"
     assert title(Metrics.model_validate(metrics)).endswith("partly on tasks that it trained on")
 
 

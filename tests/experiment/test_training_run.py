@@ -100,7 +100,8 @@ def test_report_rebuilds_what_was_derived_and_its_command_repeats_the_run(cli, r
     assert before == {name: (run / name).read_bytes() for name in derived}
     page = (run / "report.html").read_text()
     assert page.count('src="data:image/png') == 5 and not re.search(r"https?://", page)
-    assert page.index("Mean reward changed") < page.index("<img") < page.index("Set-up") < page.index("rewardlab train")
+    places = [page.index(part) for part in ("<img", "Mean reward changed", "Set-up", "rewardlab train")]
+    assert places == sorted(places)
     monkeypatch.chdir(Path(tiny_model).parent)  # a report names the model's folder, and not its path
     cli(*shlex.split(re.search(r"rewardlab (train .*)</pre>", page)[1]), "--out", home / "again")
     assert (home / "again" / "post_eval.jsonl").read_bytes() == (run / "post_eval.jsonl").read_bytes()
@@ -159,7 +160,8 @@ def test_exploration_that_finds_nothing_leaves_a_run_without_a_warm_start(train)
 
 @pytest.mark.long
 def test_episodes_lost_to_the_environment_are_counted(train):
-    run, metrics = train("--env", f"{TOYS}:Brittle", eval_episodes=30, steps=1, group_size=16, warm_start="none")
+    sampled = {"eval_episodes": 30, "eval_temperature": 1}
+    run, metrics = train("--env", f"{TOYS}:Brittle", steps=1, group_size=16, warm_start="none", **sampled)
     assert metrics["lost_episodes"]["pre"] == 30 - metrics["pre"]["n"] > 0
     assert "lost to errors" in (run / "report.html").read_text()
 

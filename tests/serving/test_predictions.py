@@ -98,7 +98,7 @@ def test_chat_answers_each_line(labelled, cli, monkeypatch, saved):
 def test_a_stopped_run_answers_from_its_best_checkpoint(tiny_model, stop_at, saved, home):
     flags = ["--tasks", saved(label_rows()), "--reward", "exact", "--model", tiny_model, "--learning-rate", 5e-3]
     stop_at(13, "train", *flags, "--group-size", 8, "--steps", 20, "--eval-every-steps", 6, "--out", home / "a")
-    printed = run_apart("predict", "a", saved(label_rows(20), "new.jsonl"), "--out", home / "out.jsonl")
+    printed = run_apart("predict", "a", saved(label_rows(420)[400:], "new.jsonl"), "--out", home / "out.jsonl")
     rows = list(map(json.loads, (home / "out.jsonl").read_text().splitlines()))
     assert "best checkpoint so far" in printed.stderr and sum(row["reply"] == row["answer"] for row in rows) >= 18
 

@@ -154,8 +154,9 @@ def test_the_readme_goes_from_a_csv_to_a_served_model(tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("REWARDLAB_HOME")
-    for command in ([*train, "--steps", 2, "--eval-episodes", 8, "--checkpoint-episodes", 4], predict):
-        assert (done := run_apart(*command)).returncode == 0, done.stderr
+    done = run_apart(*train, "--steps", 2, "--eval-episodes", 8, "--checkpoint-episodes", 4)
+    assert done.returncode == 1 and "Verdict: inconclusive" in done.stdout, "--require does not take so short a run"
+    assert (done := run_apart(*predict)).returncode == 0, done.stderr
     with (log := tmp_path / "log").open("w") as output:
         command = [sys.executable, "-m", "rewardlab", *serve, "--port", str(port := free_port())]
         server = subprocess.Popen(command, stderr=output)

@@ -31,11 +31,17 @@ def _is_the_warm_starts(metrics: Metrics) -> bool:
     return metrics.verdict == "improved" and gain is not None and gain.verdict != "improved"
 
 
+def _trained_on(metrics: Metrics) -> int:
+    return 0 if metrics.tasks.by_seed else metrics.tasks.seen_in_training
+
+
 def title(metrics: Metrics) -> str:
     """Give the verdict, with what a list of runs should say beside it."""
     if metrics.verdict == "suspect":
         return f"suspect, since {_failures(metrics)}"
-    return "improved, by its warm start" if _is_the_warm_starts(metrics) else metrics.verdict
+    said = "improved, by its warm start" if _is_the_warm_starts(metrics) else metrics.verdict
+    is_partly = metrics.verdict == "improved" and _trained_on(metrics)
+    return f"{said}, partly on tasks that it trained on" if is_partly else said
 
 
 def sentence(metrics: Metrics, record: RunRecord) -> str:
@@ -44,8 +50,9 @@ def sentence(metrics: Metrics, record: RunRecord) -> str:
     measure = SUCCESS if success and success.verdict == metrics.verdict else REWARD
     went = {"improved": "rose", "worse": "fell", "inconclusive": "went"}[metrics.comparison.verdict]
     path = f"from {amount(measure, metrics.pre[measure])} to {amount(measure, metrics.post[measure])}"
-    is_held_out = metrics.tasks.by_seed or not metrics.tasks.seen_in_training
-    tasks = plural(metrics.tasks.count, "held-out task" if is_held_out else "final task")
+    seen = _trained_on(metrics)
+    tasks = plural(metrics.tasks.count, "final task" if seen else "held-out task")
+    tasks += f", {seen:,} of them trained on" if 0 < seen < metrics.tasks.count else ""
     said = f"{'Success' if measure == SUCCESS else 'Reward'} {went} {path} on {tasks}"
     if metrics.verdict == "suspect":
         return f"{said}, but {_failures(metrics)}."
