@@ -1,6 +1,6 @@
-"""Whether the defaults learn tasks that were not written here. No setting is chosen for a task beyond what defines it.
+"""Whether the defaults learn each task, and how soon. No setting is chosen for a task beyond what defines it.
 
-Usage: python -m benchmarks.learning [TASK ...] [--banking FILE] [--minutes N] [--out FOLDER]
+Usage: python -m benchmarks.learning [TASK ...] [--data FOLDER] [--seed N] [--out FOLDER]
 """
 
 import argparse
@@ -17,7 +17,10 @@ from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import read_status
 
 TASKS = {
-    "banking": "--reward exact --tasks",
+    "tickets": "--tasks examples/tickets.csv --reward exact",
+    "banking": "--tasks {data}/banking.csv --reward exact",
+    "orders": "--tasks {data}/orders.jsonl --schema {data}/orders.schema.json --reward fields",
+    "collider": "--env collider",
     "blackjack": "--env gymnasium:Blackjack-v1 --eval-episodes 2000",
     "frozen_lake": "--env gymnasium:FrozenLake-v1 --option is_slippery=no --option random_map=4",
     "baby_ai": "--env gymnasium:BabyAI-GoToLocalS5N2-v0 --option max_turns=10",
@@ -26,7 +29,6 @@ TASKS = {
     "medium": "--env collider --option difficulty=medium",
     "stellarator": "--env stellarator",
 }
-TWICE_AS_LONG = ("medium", "stellarator")
 
 
 def row(name: str, run: RunFolder) -> list[str]:
@@ -44,18 +46,18 @@ def row(name: str, run: RunFolder) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=", ".join(TASKS))
-    parser.add_argument("--banking", help="Messages of BANKING77, with the columns question and answer.")
-    parser.add_argument("--minutes", type=float, default=15)
+    parser.add_argument("--data", help="Holds banking.csv, orders.jsonl and orders.schema.json.")
+    parser.add_argument("--seed", default="0")
     parser.add_argument("--out", type=Path, help="Keeps the runs.")
     given = parser.parse_args()
     rows = [["Task", "Random", "Untrained", "Warm start", "Final", "GRPO's own gain in reward", "Took"]]
     with tempfile.TemporaryDirectory() as scratch:
         for name in given.tasks or TASKS:
-            if name == "banking" and not given.banking:
-                rows.append([name, *[""] * 5, "skipped: it needs --banking"])
+            if "{data}" in TASKS[name] and not given.data:
+                rows.append([name, *[""] * 5, "skipped: it needs --data"])
                 continue
-            run, minutes = RunFolder((given.out or Path(scratch)) / name), given.minutes * (1 + (name in TWICE_AS_LONG))
-            flags = [*TASKS[name].split(), *[given.banking] * (name == "banking"), "--minutes", str(minutes)]
+            run = RunFolder((given.out or Path(scratch)) / name)
+            flags = [*(flag.format(data=given.data) for flag in TASKS[name].split()), "--seed", given.seed]
             subprocess.run(module_command("rewardlab", "train", *flags, "--out", str(run.path)), check=False)
             rows.append(row(name, run))
     print_table(rows)

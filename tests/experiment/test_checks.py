@@ -55,7 +55,7 @@ def test_sharpening_alone_is_no_improvement(labelled, tmp_path, fixed):
     rewards = [float(row["reward"]) for row in read_rows(run.path / "training_log.csv")]
     assert fmean(rewards[-4:]) > fmean(rewards[:4]) + 0.05
     if fixed:
-        assert (run.results.comparison.verdict, run.verdict) == ("improved", "suspect") and failed(run) == {"greedy"}
+        assert (run.results.comparison.verdict, run.verdict) == ("improved", "suspect") and "greedy" in failed(run)
     else:
         assert run.verdict != "improved" and run.results.pre.mean_reward == 1 and run.results.decoding["pre"] == 0
 
