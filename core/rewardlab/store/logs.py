@@ -57,7 +57,7 @@ def append_widening(path: Path, row: LogRow, earlier: Any) -> None:
 
 
 def columns_of(path: Path) -> list[str]:
-    with contextlib.suppress(FileNotFoundError), path.open(encoding="utf-8", newline="") as file:
+    with contextlib.suppress(FileNotFoundError), path.open(encoding="utf-8", errors="replace", newline="") as file:
         return list(map(_unguarded, next(csv.reader(file), [])))
     return []
 
