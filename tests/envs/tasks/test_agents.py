@@ -6,7 +6,7 @@ import rewardlab
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.scripted import ScriptedPolicy
 from rewardlab.store.logs import read_columns
-from support import TOYS
+from support import ROOT, TOYS
 from support.labels import QUICK, label_rows
 
 AGENTS = TOYS.with_name("their_agents.py")
@@ -122,3 +122,10 @@ def test_a_function_from_a_notebook_may_use_a_client_that_it_made_before(service
 
     run = rewardlab.collect(label_rows(40), agent=agent, policy="random", episodes=3, progress=False)
     assert (run.metrics["mean_reward"], services[0].asked) == (1, [])
+
+
+def test_random_play_gives_the_example_agent_the_json_that_it_asks_for(cli, home):
+    agent = ["--tasks", ROOT / "examples/deliveries.csv", "--agent", f"{ROOT}/examples/agent.py:help_desk"]
+    cli("collect", *agent, "--reward", "exact", "--policy", "random", "--episodes", 40, "--out", home / "a")
+    episodes = rewardlab.load(home / "a").episodes()
+    assert {each.error for each in episodes} == {None} and 0 < sum(each.success for each in episodes) < 20

@@ -50,10 +50,18 @@ def _random_plan(turn: Turn) -> list[Action]:
     return plan
 
 
+def _random_action(turn: Turn) -> Action:
+    """An agent that asks for JSON gets JSON, since it would raise on anything else."""
+    if turn.call and (schema := turn.spec.adaptation.reply_schema):
+        return {TEXT: compact_json(sample_value(schema, turn.rng))}
+    action: Action = sample_value(turn.menu, turn.rng)
+    return action
+
+
 def random_policy(mode: Mode = "turns") -> ScriptedPolicy:
     if mode == "plan":
         return ScriptedPolicy(_random_plan, mode)
-    return ScriptedPolicy(lambda turn: sample_value(turn.menu, turn.rng))
+    return ScriptedPolicy(_random_action)
 
 
 def expert_policy(spec: EnvSpec) -> ScriptedPolicy:
