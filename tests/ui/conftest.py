@@ -26,7 +26,8 @@ def serving(home, tmp_path):
     def start(*arguments, python=sys.executable, app=ROOT / "app.py", **variables):
         port = variables.pop("port", None) or free_port()
         address = {"GRADIO_SERVER_PORT": str(port), "GRADIO_SERVER_NAME": "127.0.0.1", "REWARDLAB_HOME": str(home)}
-        variables.setdefault("REWARDLAB_ENV", "collider")  # the example with which the form opens
+        if app == ROOT / "app.py":  # a deployed one names its own
+            variables.setdefault("REWARDLAB_ENV", "collider")  # the example with which the form opens
         environment = {**os.environ, **address, "GRADIO_TEMP_DIR": str(tmp_path / "gradio"), **variables}
         with (tmp_path / "server.log").open("ab") as log:
             command = [python, app, *arguments]
