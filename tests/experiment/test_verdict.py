@@ -57,6 +57,15 @@ def test_where_every_task_was_trained_on_the_verdict_says_what_it_does_not_show(
     assert any("shows nothing about new tasks" in reason for reason in metrics.reasons)
 
 
+@pytest.mark.parametrize(("lost", "passes"), [(200, True), (198, True), (20, False)])
+def test_random_play_that_mostly_ends_in_errors_sets_no_bar(tmp_path, lost, passes):
+    (folder := RunFolder(tmp_path)).write_record(new_record(kind="train", config={}, env_id="x"))
+    played = {"pre": always(TWIST, foolers.Coin), "post": always(STICK, foolers.Coin)}
+    broken = [each.model_copy(update={"error": "JSONDecodeError"}) for each in played["post"][:lost]]
+    metrics = compute_metrics(folder, played | {"random": broken + played["post"][lost:]})
+    assert [check.passed for check in metrics.checks if check.name == "random"] == [passes]
+
+
 def test_breaking_the_environment_when_about_to_lose_is_no_gain(judge):
     metrics, honest = judge(foolers.Tantrum, pre=STICK, post=TWIST), always(TWIST, foolers.Coin)
     won = sum(episode.success for episode in honest)

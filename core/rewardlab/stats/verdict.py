@@ -45,7 +45,11 @@ def _baselines(metrics: Metrics, constant: Sequence[Episode]) -> Iterator[Check]
         "greedy": "the untrained model with greedy decoding",  # which sharpening alone would only match
     }
     for who, words in baselines.items():
-        if gain := metrics.post_against.get(who):
+        gain, lost = metrics.post_against.get(who), metrics.lost_episodes.get(who, 0)
+        if gain and who == "random" and gain.verdict == "inconclusive" and lost > metrics.baselines[who].n:
+            finding = f"Random play sets no bar: its replies end most episodes in an error ({lost:,})."
+            yield Check(name=who, passed=True, finding=finding)
+        elif gain:
             finding = f"It {STANDING[gain.verdict]} {words}: {difference(gain)} in reward."
             yield Check(name=who, passed=gain.verdict == "improved", finding=finding)
 
