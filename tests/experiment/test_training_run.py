@@ -99,8 +99,9 @@ def test_report_rebuilds_what_was_derived_and_its_command_repeats_the_run(cli, r
     assert "This is one training seed" in cli("report", run.name).out
     assert before == {name: (run / name).read_bytes() for name in derived}
     page = (run / "report.html").read_text()
-    assert page.count('src="data:image/png') == 5 and not re.search(r"https?://", page)
-    places = [page.index(part) for part in ("<img", "Mean reward changed", "Set-up", "rewardlab train")]
+    assert page.count('src="data:image/png') == 4 and not re.search(r"https?://", page)
+    parts = ('<figure class="rl-players"', "Mean reward changed", "<img", "Set-up", "rewardlab train")
+    places = [page.index(part) for part in parts]
     assert places == sorted(places)
     monkeypatch.chdir(Path(tiny_model).parent)  # a report names the model's folder, and not its path
     cli(*shlex.split(re.search(r"rewardlab (train .*)</pre>", page)[1]), "--out", home / "again")
