@@ -46,7 +46,7 @@ def client(served):
 
 
 def said(client, **request):
-    return client.chat.completions.create(**FREELY | request).choices[0].message.content
+    return client.chat.completions.create(**FREELY | {"seed": 1} | request).choices[0].message.content
 
 
 def test_it_answers_as_it_was_trained_and_counts_its_tokens(client):

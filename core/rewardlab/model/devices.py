@@ -9,6 +9,7 @@ import subprocess
 
 from rewardlab.processes import usable_cores
 from rewardlab.recipe import DEFAULT_MODELS
+from rewardlab.words import plural
 
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL, and AMD, which torch also calls cuda
 
@@ -41,7 +42,7 @@ def device_in_brief() -> str:
             query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"]
             cards = subprocess.run(query, capture_output=True, text=True, timeout=3, check=True).stdout.splitlines()
             return f"{len(cards)} × {cards[0]}" if len(cards) > 1 else cards[0]
-    return {"cuda": "a GPU", "mps": "an Apple GPU", "cpu": f"a CPU with {usable_cores()} cores"}[device]
+    return {"cuda": "a GPU", "mps": "an Apple GPU", "cpu": f"a CPU with {plural(usable_cores(), 'core')}"}[device]
 
 
 def default_model(device: str = "auto") -> str:
