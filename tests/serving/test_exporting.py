@@ -4,10 +4,12 @@ import pytest
 import transformers
 
 import rewardlab
+from rewardlab.serving.exporting import _templates_own_system_prompt
 from support.labels import QUICK
 from support.tiny import CHAT, save_tiny_model
 
 NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('No system role') }}{% endif %}" + CHAT
+OWN_SYSTEM = "{% if messages[0].role != 'system' %}<|start|>system\nBe kind.<|end|>\n{% endif %}" + CHAT
 
 
 def test_the_system_prompt_is_the_templates_default_and_the_answers_lie_beside(labelled, tmp_path):
@@ -18,6 +20,12 @@ def test_the_system_prompt_is_the_templates_default_and_the_answers_lie_beside(l
     assert "Say" not in tokenizer.apply_chat_template([{"role": "system", "content": "Mine."}, user], tokenize=False)
     assert json.loads((out / "answers.json").read_text()) == ["a", "b"]
     assert (out / "answers.gbnf").read_text() == 'root ::= "a" | "b"\n' and "SYSTEM" in (out / "Modelfile").read_text()
+
+
+@pytest.mark.parametrize(("template", "expected"), [(CHAT, ""), (NO_SYSTEM, ""), (OWN_SYSTEM, "Be kind.")])
+def test_a_templates_own_system_prompt_is_found_for_ollama(tiny_model, template, expected):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_model, chat_template=template)
+    assert _templates_own_system_prompt(tokenizer) == expected
 
 
 @pytest.mark.long

@@ -40,6 +40,17 @@ def _shows_system(tokenizer: Any, template: str) -> bool:
     return False
 
 
+def _templates_own_system_prompt(tokenizer: Any) -> str:
+    """Give what the template says where a chat has no system message. Ollama's own templates leave that out."""
+    with contextlib.suppress(*REFUSALS):
+        bare = tokenizer.apply_chat_template([_USER], tokenize=False)
+        marked = tokenizer.apply_chat_template([{"role": "system", "content": MARK}, _USER], tokenize=False)
+        before, _, after = marked.partition(MARK)
+        if bare.startswith(before) and bare.endswith(after):
+            return str(bare[len(before) : len(bare) - len(after)])
+    return ""
+
+
 def _with_defaults(tokenizer: Any, template: str, system: str, *, thinks: bool) -> str:
     """Where a template knows no system message, it begins the user's, as it did in training."""
     lines = []
@@ -95,6 +106,7 @@ def export_model(folder: RunFolder, weights: RunWeights, prompting: Prompting | 
     chat = ChatFormat(tokenizer, named if isinstance(named, list) else [named], 0, record.date)
     system, temperature = _system_prompt(prompting) if prompting else "", record.temperature_of("post")
     _set_template(tokenizer, system, thinks=bool(config.thinking))
+    system = system or _templates_own_system_prompt(tokenizer)
     is_limited = prompting and prompting.spec.text_field
     max_tokens = config.max_tokens or (
         prompting.spec.max_text_tokens if prompting and is_limited else FREE_REPLY_TOKENS
