@@ -36,8 +36,9 @@ def settings_in(text: str) -> dict[str, Any]:
 
 
 def checkpoints(learner: Learner, config: RunConfig) -> Iterator[str]:
+    reference = learner.adapter() if config.kl else None
     for number in range(1, config.steps + 1):
-        train_step(StepState(number, (number - 1) / config.steps), learner, config)
+        train_step(StepState(number, (number - 1) / config.steps, reference), learner, config)
         if number % config.eval_every_steps == 0:
             played = list(learner.evaluate(seeds.CHECKPOINT[: config.checkpoint_episodes]))
             success = statistics.fmean(bool(each.success) for each in played)

@@ -204,8 +204,8 @@ class RunConfig(PolicySettings):
     scale_rewards: Literal["mean", "batch", "group", "none"] | None = Field(
         default=None, description="What divides an advantage: the group's mean reward, or a std."
     )
-    credit: Literal["turn", "episode"] | None = Field(
-        default=None, description="What gets an advantage of its own, where there is no history."
+    credit: Literal["critic", "turn", "episode"] | None = Field(
+        default=None, description="Without a history, each turn may get an advantage of its own: by a critic, or by its group."
     )
     loss_average: Literal["turns", "episodes", "turn_limit", "tokens"] | None = Field(
         default=None, description="What the loss is averaged over."

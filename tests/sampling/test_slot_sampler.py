@@ -94,7 +94,7 @@ def test_a_round_is_one_graph_that_reads_nothing_back_to_the_host(architecture, 
     results = []
     for sampler, run in zip(twins, (compiled, twins[1].decoder.round), strict=True):
         with sampler.decoder.slots.decoding(4):
-            results.append(torch.stack([run(4, True) for _ in range(2)]))
+            results.append(torch.stack([run(4, True, sampler.decoder.pick)[0] for _ in range(2)]))
     torch.testing.assert_close(*results)
     (graph,) = graphs
     assert results[0].shape == (2, 4, 3)

@@ -98,18 +98,23 @@ def shared_advantage(trajectory: Trajectory, advantage: float, config: RunConfig
     return turns
 
 
+def is_plain(trajectory: Trajectory) -> bool:
+    """Say whether its rewards are simply what its replies earned, one by one."""
+    steps = trajectory.episode.steps
+    is_whole = len(steps) == len(trajectory.samples) and trajectory.episode.is_scored
+    return is_whole and all(step.parsed_ok for step in steps)
+
+
 def turn_advantages(
     group: Group, advantages: Sequence[float | None], scale: float, discount: float, exploration: float = 0
 ) -> dict[int, Turns]:
     """Add to each turn how its return compares with those of its group's turns on the same prompt.
 
-    An episode whose rewards are not simply what its replies earned, one by one, is not in the result.
+    An episode that is not plain is not in the result.
     """
     returns = {}
     for index, trajectory in enumerate(group):
-        steps = trajectory.episode.steps
-        is_plain = len(steps) == len(trajectory.samples) and all(step.parsed_ok for step in steps)
-        if is_plain and trajectory.episode.is_scored:
+        if is_plain(trajectory):
             returns[index] = _returns(trajectory, discount)
     by_prompt: dict[tuple[int, ...], list[float]] = defaultdict(list)
     for sample, earned in itertools.chain(*returns.values()):

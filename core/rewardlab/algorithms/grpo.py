@@ -40,6 +40,7 @@ from rewardlab.algorithms.advantages import (
     turn_advantages,
 )
 from rewardlab.algorithms.algorithm import Advantages, StepState, Update
+from rewardlab.algorithms.critic import critic_advantages
 from rewardlab.algorithms.importance import importance
 from rewardlab.algorithms.sft import format_batch
 from rewardlab.config import RunConfig
@@ -76,12 +77,17 @@ class GRPO:
         ratios = [[importance(each.samples, self.exploration(step)) for each in group] for group in groups]
         scales = group_scales(rewards, ratios, config.scale_rewards, step.decay(config))
         advantages = list(map(group_advantages, rewards, scales, ratios))
+        credit = config.credit if spec.max_turns > 1 and not spec.needs_history else "episode"
+        trajectories = [each for group in groups for each in group]
+        by_critic = critic_advantages(trajectories, config.discount) if credit == "critic" else {}
         episodes: list[Turns] = []
+        first = 0  # of the group, among the trajectories
         for group, in_group, scale in zip(groups, advantages, scales, strict=True):
+            by_turn = {index: by_critic.get(first + index, []) for index in range(len(group))}
+            first += len(group)
             if config.resampling_rounds and not any(in_group):
                 continue
-            by_turn = {}
-            if config.credit == "turn" and spec.max_turns > 1 and not spec.needs_history:
+            if credit == "turn":
                 by_turn = turn_advantages(group, in_group, scale, config.discount, self.exploration(step))
             for index, advantage in enumerate(in_group):
                 if advantage is not None:

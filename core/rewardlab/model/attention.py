@@ -4,6 +4,8 @@ A model's layers treat tokens one by one, and only attention asks which tokens b
 `View` answers that, so one forward pass serves a padded batch, a tree of prompts and a decoding round.
 """
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -14,6 +16,7 @@ from transformers import AttentionInterface
 
 ATTENTION = "rewardlab"
 QUERIES_AT_ONCE = 512  # where a mask has to be written out
+LARGE_SCORE = 256  # from here, bfloat16 rounds a score by a whole unit
 
 # What a cache holds of a token, by layer. "input" is the hidden state that enters the layer, as one head.
 Part = tuple[int, Literal["key", "value", "input"]]
@@ -38,6 +41,17 @@ class Rule:
         if self.chunk:
             hidden = hidden | (keys < at - at % self.chunk)
         return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
+
+
+@contextlib.contextmanager
+def without_cudnn() -> Iterator[None]:
+    """On recent cards torch prefers cuDNN's attention, which plans each new shape at length. Ours seldom repeat."""
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
 
 
 class View(Protocol):
@@ -77,17 +91,20 @@ class Masked:
 
 def _by_matmuls(rows: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
     """For a decoding round on a CPU, where the fused kernel takes three times as long."""
-    mask, queries = mask.expand(-1, key.shape[1], -1, -1).flatten(0, 1), rows.flatten(0, 1)
+    flat_mask, queries = mask.expand(-1, key.shape[1], -1, -1).flatten(0, 1), rows.flatten(0, 1)
     keys = key.flatten(0, 1).transpose(1, 2)
-    scores = torch.baddbmm(mask, queries, keys, alpha=scale)
+    scores = torch.baddbmm(flat_mask, queries, keys, alpha=scale)
     if scores.dtype != torch.float32:
         # 16 bits would round large scores badly. Computed again less their maximum, those that count are small.
-        scores = torch.baddbmm(mask - scores.amax(-1, keepdim=True), queries, keys, alpha=scale)
+        largest = scores.amax(-1, keepdim=True)
+        if not largest.abs().max() < LARGE_SCORE:  # as in the first layer of Qwen 2.5
+            return scaled_dot_product_attention(rows, key, value, mask, scale=scale)
+        scores = torch.baddbmm(flat_mask - largest, queries, keys, alpha=scale)
     return scores.softmax(-1) @ value.flatten(0, 1)
 
 
 def _unfused(rows: Tensor, key: Tensor, value: Tensor, mask: Tensor, rule: Rule) -> Tensor:
-    scores = (rows @ key.transpose(2, 3)).float() * rule.scale
+    scores = rows.float() @ key.float().transpose(2, 3) * rule.scale
     if rule.softcap is not None:
         scores = (scores / rule.softcap).tanh() * rule.softcap
     scores = scores + mask

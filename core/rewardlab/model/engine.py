@@ -1,7 +1,6 @@
 """Choosing the fastest way to run a model that gives what its own forward pass gives."""
 
 import functools
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +9,10 @@ import torch
 from torch import Tensor
 
 from rewardlab.errors import describe
+from rewardlab.model.graphs import Graphs
 from rewardlab.model.hidden_states import HiddenStates, Query, is_recurrent
 from rewardlab.model.network import Network, OwnForward
+from rewardlab.model.reference import reference_attention
 from rewardlab.model.slots import Footprint, Slots
 from rewardlab.model.tree_hidden_states import TreeHiddenStates
 
@@ -24,15 +25,25 @@ _TRIAL_TOKENS = 256
 class Engine:
     hidden_states: HiddenStates
     footprint: Footprint | None  # None: the model cannot decode from slots
+    why_uncached: str | None = None
+
+
+@dataclass(frozen=True)
+class TreeSettings:
+    frozen_layers: int
+    cache_bytes: int
+    graphs: Graphs | None = None
 
 
 @torch.no_grad()
-def best_engine(model: Any, tokenizer_size: int, frozen_layers: int, cache_bytes: int) -> Engine:
+def best_engine(model: Any, tokenizer_size: int, tree: TreeSettings | None) -> Engine:
+    """With no `tree`, every pass is a padded batch through all the layers."""
     own = HiddenStates(OwnForward(model, tokenizer_size), _TRIAL_TOKENS)
-    expected = _eagerly(own)
+    with reference_attention(model):
+        expected = torch.cat([own.network.logits(own.hidden([query])) for query in _TRIAL])
     network = Network(model, tokenizer_size)
     undo, reason = network.take_over(), ""
-    for make_scorer in _candidates(network, frozen_layers, cache_bytes):
+    for make_scorer in _candidates(network, tree):
         try:
             footprint = Footprint.measure(HiddenStates(network, _TRIAL_TOKENS))
             error = _error(hidden_states := make_scorer(footprint), footprint, expected)
@@ -42,31 +53,23 @@ def best_engine(model: Any, tokenizer_size: int, frozen_layers: int, cache_bytes
         except Exception as failure:  # any architecture may refuse, in its own way
             reason = describe(failure)
     undo()
-    logging.getLogger(__name__).warning(
-        f"This {model.config.model_type} model cannot use the cache ({reason}), so long replies will be slow."
-    )
-    return Engine(own, None)
+    return Engine(own, None, f"This {model.config.model_type} model cannot use the cache ({reason})")
 
 
-def _eagerly(own: HiddenStates) -> Tensor:
-    """The fused attention of transformers leaves out Gemma 2's soft cap."""
-    model = own.network.model
-    usual = model.config._attn_implementation
-    model.set_attn_implementation("eager")
-    logits = torch.cat([own.network.logits(own.hidden([query])) for query in _TRIAL])
-    model.set_attn_implementation(usual)
-    return logits
-
-
-def _candidates(network: Network, frozen_layers: int, cache_bytes: int) -> list[Callable[[Footprint], HiddenStates]]:
+def _candidates(network: Network, tree: TreeSettings | None) -> list[Callable[[Footprint], HiddenStates]]:
     """A state cannot branch, so it rules out the tree. Layers that borrow a lower one's keys rule out a boundary."""
 
-    def tree(boundary: int, footprint: Footprint) -> HiddenStates:
-        node_bytes = footprint.token_bytes + 2 * network.config.hidden_size * network.dtype.itemsize
-        return TreeHiddenStates(network, _TRIAL_TOKENS, boundary, max(1, cache_bytes // node_bytes))
+    def padded(footprint: Footprint) -> HiddenStates:
+        return HiddenStates(network, _TRIAL_TOKENS)
 
-    boundaries = [] if is_recurrent(network) else dict.fromkeys([frozen_layers, 0])
-    return [*(functools.partial(tree, each) for each in boundaries), lambda _: HiddenStates(network, _TRIAL_TOKENS)]
+    if tree is None or is_recurrent(network):
+        return [padded]
+
+    def branching(boundary: int, footprint: Footprint) -> HiddenStates:
+        node_bytes = footprint.token_bytes + 2 * network.config.hidden_size * network.dtype.itemsize
+        return TreeHiddenStates(network, _TRIAL_TOKENS, boundary, max(1, tree.cache_bytes // node_bytes), tree.graphs)
+
+    return [*(functools.partial(branching, each) for each in dict.fromkeys([tree.frozen_layers, 0])), padded]
 
 
 def _error(hidden_states: HiddenStates, footprint: Footprint, expected: Tensor) -> float:

@@ -13,9 +13,12 @@ from rewardlab.config import Device, Precision
 from rewardlab.errors import RewardLabError
 from rewardlab.model.cpu_tuning import tune_for_cpu
 from rewardlab.model.devices import has_visible_gpu
+from rewardlab.model.graphs import Graphs
 
 MAX_HOST_CACHE_BYTES = 1_500_000_000
 MOST_ROWS = {"cpu": 64, "mps": 128, "cuda": 512}  # replies written together; more would be little faster
+# While replies are written nothing is trained, so on CUDA they also get most of the half that is kept for activations.
+ROLLOUT_CACHES = 2.7
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,13 @@ class Hardware:
         while 3 * size > memory.available:
             size //= 2
         return size
+
+    def slot_bytes(self, cache_bytes: int) -> int:
+        """Give the most that the replies under way may take."""
+        return int(ROLLOUT_CACHES * cache_bytes) if self.device == "cuda" else cache_bytes
+
+    def new_graphs(self) -> Graphs | None:
+        return Graphs() if self.device == "cuda" else None
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -75,6 +75,14 @@ class HiddenStates:
         if queries:
             yield slice(start, len(queries))
 
+    def tokens_in(self, queries: Sequence[Query]) -> int:
+        """Count the tokens that one pass over these computes."""
+        return len(queries) * max(len(query.tokens) for query in queries)
+
+    def fitting(self, sequences: Sequence[Sequence[int]]) -> int:
+        """Count how many of the first sequences can be cached together."""
+        return len(sequences)
+
     def hidden(self, queries: Sequence[Query], *, decoding: bool = False) -> Tensor:
         """[all positions, size], with a gradient if torch is recording one."""
         network, queries, found = self.network, split_at_switch(queries, self.network.switch), []
@@ -96,7 +104,8 @@ class HiddenStates:
             positions = torch.arange(len(tokens) - 1, device=network.device) + network.shift(len(tokens))
             recurrent = DynamicCache(config=network.model.config) if is_recurrent(network) else None
             inputs = torch.tensor([tokens[:-1]], device=network.device)
-            network.hidden(inputs, PaddedView(positions[None], parts), recurrent)
+            with network.calling({}):
+                network.hidden(inputs, PaddedView(positions[None], parts), recurrent)
             yield Prefill(parts, recurrent)
 
     def remember(self, tokens: Sequence[int], parts: dict[Part, Tensor]) -> None:

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import peft
 import torch
@@ -13,15 +14,18 @@ from huggingface_hub import try_to_load_from_cache
 
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.model import four_bit
-from rewardlab.model.engine import best_engine
+from rewardlab.model.engine import TreeSettings, best_engine
 from rewardlab.model.hardware import Hardware
 from rewardlab.model.hidden_states import HiddenStates
-from rewardlab.model.lora import NewAdapter, drop_cast_weights, make_lean, with_new_adapter
+from rewardlab.model.lora import NewAdapter, make_lean, renew_cast_weights, with_new_adapter
 from rewardlab.model.memory import Memory, tokens_that_fit
 from rewardlab.model.network import Network, decoder_layers
 from rewardlab.model.onednn import pack_frozen_linears
 from rewardlab.model.slots import Footprint
 from rewardlab.recipe import default_adapted_layers
+
+if TYPE_CHECKING:
+    from torch.distributed.device_mesh import DeviceMesh
 
 Weights = dict[str, torch.Tensor]
 
@@ -36,6 +40,9 @@ class LoadedModel:
     memory: Memory
     cache_bytes: int  # for the slots
     adapted_layers: int
+    why_uncached: str | None = None
+    is_sharded: bool = False
+    idle_decoders: list[Any] = field(default_factory=list)  # kept for their graphs, from one step to the next
 
     @property
     def network(self) -> Network:
@@ -46,7 +53,7 @@ class LoadedModel:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
     def weights_changed(self) -> None:
-        drop_cast_weights(self.model)
+        renew_cast_weights(self.model)
         self.hidden_states.weights_changed()
 
     def copy_adapter(self) -> Weights:
@@ -70,7 +77,9 @@ def load_model(
     *,
     revision: str | None = None,
     micro_batch_tokens: int | None = None,
+    mesh: "DeviceMesh | None" = None,
 ) -> LoadedModel:
+    """With a `mesh`, each of its processes calls this, and keeps its share of the layers."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -80,21 +89,36 @@ def load_model(
     base.requires_grad_(False)
     four_bit.keep_trainable(base)
     layers = decoder_layers(base)[1]
-    if hardware.device == "cpu":
+    if hardware.device == "cpu" and mesh is None:
         pack_frozen_linears(torch.nn.ModuleList([layers, base.get_output_embeddings()]))
     with four_bit.unless_in_use():
         model = _adapted(base, adapter, default_adapted_layers(hardware.device, len(layers)))
     make_lean(model)
+    if mesh is not None:
+        from rewardlab.model.sharding import shard_layers  # FSDP takes a second to import
+
+        shard_layers(layers, mesh)
     model.to(hardware.device).eval()  # no dropout: training must see the distribution that was sampled
 
     # A saved adapter is split where it was trained, so that it rounds as it did then.
     adapted = [any("lora_" in name for name, _ in layer.named_parameters()) for layer in layers]
     frozen, cache_bytes = adapted.index(True) if any(adapted) else 0, hardware.cache_bytes()
-    engine = best_engine(base, len(tokenizer), frozen, cache_bytes)
+    tree = TreeSettings(frozen, cache_bytes, hardware.new_graphs()) if mesh is None else None
+    engine = best_engine(base, len(tokenizer), tree)
+    if engine.why_uncached:
+        logging.getLogger(__name__).warning(f"{engine.why_uncached}, so long replies will be slow.")
     engine.hidden_states.micro_batch_tokens = micro_batch_tokens or tokens_that_fit(cache_bytes, engine, sum(adapted))
-    memory = Memory(engine.hidden_states, range(frozen, len(layers)))
     return LoadedModel(
-        model, tokenizer, hardware, engine.hidden_states, engine.footprint, memory, cache_bytes, sum(adapted)
+        model,
+        tokenizer,
+        hardware,
+        engine.hidden_states,
+        engine.footprint,
+        Memory(engine.hidden_states, range(frozen, len(layers)), is_sharded=mesh is not None),
+        cache_bytes,
+        sum(adapted),
+        engine.why_uncached,
+        is_sharded=mesh is not None,
     )
 
 

@@ -54,17 +54,17 @@ class LeanLinear(lora.Linear):
 
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.flatten(0, -2)
-        down, up = self._cast(rows.dtype) if torch.is_grad_enabled() else self.for_sampling
+        down, up = self.cast(rows.dtype) if torch.is_grad_enabled() else self.for_sampling
         return self.base_layer(rows).addmm_(rows @ down, up).unflatten(0, inputs.shape[:-1])
 
-    def _cast(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    def cast(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         (name,) = self.lora_A
         return self.lora_A[name].weight.to(dtype).T, (self.lora_B[name].weight * self.scaling[name]).to(dtype).T
 
     @functools.cached_property
     def for_sampling(self) -> tuple[Tensor, Tensor]:
-        down, up = self._cast(self.base_layer.weight.dtype)
-        return down.contiguous(), up.contiguous()
+        down, up = self.cast(self.base_layer.weight.dtype)
+        return down.clone(memory_format=torch.contiguous_format), up.contiguous()
 
 
 def make_lean(model: Any) -> None:
@@ -74,7 +74,10 @@ def make_lean(model: Any) -> None:
             layer.__class__ = LeanLinear
 
 
-def drop_cast_weights(model: Any) -> None:
+@torch.no_grad()
+def renew_cast_weights(model: Any) -> None:
+    """In place, since a CUDA graph holds their addresses."""
     for layer in model.modules():
-        if isinstance(layer, LeanLinear):
-            layer.__dict__.pop("for_sampling", None)
+        if isinstance(layer, LeanLinear) and "for_sampling" in vars(layer):
+            for kept, new in zip(layer.for_sampling, layer.cast(layer.for_sampling[0].dtype), strict=True):
+                kept.copy_(new)

@@ -1,9 +1,11 @@
 """Fitting a pass into the device's memory."""
 
+import contextlib
 import gc
 import logging
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import torch
@@ -16,8 +18,11 @@ Outcome = TypeVar("Outcome")
 
 HOST_TOKENS = 1024  # larger passes are no faster on a CPU
 FEWEST_TOKENS, MOST_TOKENS = 256, 16_384
-# Only CUDA has an exception of its own for it.
-_OUT_OF_MEMORY = re.compile("MPS backend out of memory|Invalid buffer size|can't allocate memory|not enough memory")
+GROW_BACK_AFTER = 20  # updates that had room. It doubles each time that memory runs out
+# Only CUDA's allocator has an exception of its own for it; its driver and cuBLAS have none.
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|_ALLOC_FAILED|Invalid buffer size|can't allocate memory|not enough memory"
+)
 
 
 def tokens_that_fit(cache_bytes: int, engine: Engine, adapted_layers: int) -> int:
@@ -49,19 +54,54 @@ def retrying(work: Callable[[], Outcome], economise: Callable[[], str | None]) -
 
 
 class Memory:
-    """After running out: halve the micro-batch, and at the smallest one recompute activations too."""
+    """After running out, a pass is halved, or recomputes its activations if it cannot be split. Later it grows back."""
 
-    def __init__(self, hidden_states: HiddenStates, adapted_layers: range) -> None:
-        self._scorer, self._adapted_layers = hidden_states, adapted_layers
+    def __init__(self, hidden_states: HiddenStates, adapted_layers: range, *, is_sharded: bool = False) -> None:
+        self._hidden_states, self._adapted_layers, self._is_sharded = hidden_states, adapted_layers, is_sharded
+        self._usual_tokens = hidden_states.micro_batch_tokens
+        # A pass of more tokens than this is recomputed. Only on CUDA does the micro-batch follow the memory.
+        self._recomputed_over = self._usual_tokens if hidden_states.network.device.type == "cuda" else math.inf
+        if is_sharded:
+            self._recomputed_over = 0
+        self._failed_tokens = 0  # of the pass with a gradient that is under way, or has just failed
+        self._updates_with_room, self._patience = 0, GROW_BACK_AFTER / 2
 
     def fit(self, work: Callable[[], Outcome]) -> Outcome:
-        return retrying(work, self.economise)
+        """The processes of a sharded model pass through each layer together, so none can begin again alone."""
+        return work() if self._is_sharded else retrying(work, self.economise)
+
+    def fit_update(self, work: Callable[[], Outcome]) -> Outcome:
+        outcome = self.fit(work)
+        self._updates_with_room += 1
+        if self._updates_with_room >= self._patience and self._hidden_states.micro_batch_tokens < self._usual_tokens:
+            self._hidden_states.micro_batch_tokens = min(2 * self._hidden_states.micro_batch_tokens, self._usual_tokens)
+            self._recomputed_over = self._hidden_states.micro_batch_tokens
+            self._updates_with_room = 0
+        return outcome
+
+    @contextlib.contextmanager
+    def pass_of(self, tokens: int) -> Iterator[None]:
+        """Around a forward and its backward pass."""
+        network, self._failed_tokens = self._hidden_states.network, tokens
+        network.recomputed = self._adapted_layers if tokens > self._recomputed_over else range(0)
+        try:
+            yield
+        finally:
+            network.recomputed = range(0)
+        self._failed_tokens = 0
 
     def economise(self) -> str | None:
-        if self._scorer.micro_batch_tokens > FEWEST_TOKENS:
-            self._scorer.micro_batch_tokens //= 2
-            return f"micro-batches of {self._scorer.micro_batch_tokens} tokens"
-        if self._scorer.network.recomputed == self._adapted_layers:
-            return None
-        self._scorer.network.recomputed = self._adapted_layers
-        return "gradient checkpointing"
+        limit, failed = self._hidden_states.micro_batch_tokens, self._failed_tokens
+        self._failed_tokens = self._updates_with_room = 0
+        if limit < failed <= self._recomputed_over:
+            self._recomputed_over = limit
+            return f"gradient checkpointing for sequences of over {limit} tokens"
+        if failed <= limit and limit > FEWEST_TOKENS:
+            self._hidden_states.micro_batch_tokens //= 2
+            self._recomputed_over = min(self._recomputed_over, limit // 2)
+            self._patience *= 2
+            return f"micro-batches of {limit // 2} tokens"
+        if 0 < failed <= self._recomputed_over:
+            self._recomputed_over = 0
+            return "gradient checkpointing"
+        return None

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from rewardlab.errors import RewardLabError
-from rewardlab.model.attention import ATTENTION, View
+from rewardlab.model.attention import ATTENTION, View, without_cudnn
 from rewardlab.model.rotary import TwoTables, switching_length
 
 FEW_COLUMNS = 4096  # up to here, copying rows out of the output head beats running all of it
@@ -43,7 +43,7 @@ class _StandIn(torch.nn.Module):
 
 
 def _recomputed(layer: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-    return checkpoint(layer, *args, use_reentrant=False, **kwargs)
+    return checkpoint(without_cudnn()(layer.__call__), *args, use_reentrant=False, **kwargs)
 
 
 class Network:
@@ -94,7 +94,8 @@ class Network:
         try:
             for index, call in calls.items():
                 self.layers[index] = _StandIn(own[index], call)
-            yield
+            with without_cudnn():
+                yield
         finally:
             for index, layer in own.items():
                 self.layers[index] = layer

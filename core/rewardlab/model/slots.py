@@ -91,6 +91,10 @@ class Slots:
         self._next = torch.zeros((0, 3), dtype=torch.long, device=self._network.device)
         self._lent: dict[int, Cache] = {}
 
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in (*self._parts.values(), *self._states.values()))
+
     def resize(self, rows: int, length: int) -> None:
         """Keeps what fits. Part by part, so that the old and the new cache are never both whole."""
         kept, span = min(rows, self.rows), min(length, self.length)
@@ -152,6 +156,10 @@ class Slots:
         """What each row reads next."""
         self._next[: len(tokens), 0] = tokens
         self._next[: len(tokens), 1] += 1
+
+    def rewrite(self, rows: Tensor, tokens: Tensor) -> None:
+        """Have these rows read other tokens than those that were written."""
+        self._next[rows, 0] = tokens
 
     def _keep_input(self, layer: Any, hidden: Tensor, *args: Any, view: _RoundView, **kwargs: Any) -> Any:
         view.put((self._scorer.boundary, "input"), hidden)

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from rewardlab.model.attention import Part
+from rewardlab.model.graphs import Graphs
 from rewardlab.model.hidden_states import HiddenStates, Prefill, Query, runs, split_at_switch
 from rewardlab.model.network import LayerCall, Network
 from rewardlab.model.prefix_tree import Path, PrefixTree
-from rewardlab.model.tree_view import NodeStore, Stretch, TreeView
+from rewardlab.model.replayed_passes import FixedView, ReplayedPasses
+from rewardlab.model.tree_view import NodeStore, Stretch, TreeView, take_rows
 
 # A pass copies the keys on each of its paths. This bounds their total, per token of the micro-batch.
 PATH_TOKENS_PER_TOKEN = 16
@@ -25,11 +27,17 @@ class TreeHiddenStates(HiddenStates):
     the adapted layers above make of it is kept until the weights change.
     """
 
-    def __init__(self, network: Network, micro_batch_tokens: int, boundary: int, capacity: int) -> None:
+    def __init__(
+        self, network: Network, micro_batch_tokens: int, boundary: int, capacity: int, graphs: Graphs | None = None
+    ) -> None:
         super().__init__(network, micro_batch_tokens)
-        self.boundary = boundary
+        self.boundary, self._graphs = boundary, graphs
         self._lower, self._upper = range(boundary), range(boundary, len(network.layers))
+        self._allocate(capacity)
+
+    def _allocate(self, capacity: int) -> None:
         self._tree, self._store = PrefixTree(capacity), NodeStore(capacity)
+        self._replayed = self._graphs and ReplayedPasses(self._graphs, self._store, self.network.device, self._keep)
 
     def forget(self) -> None:
         self._tree = PrefixTree(self._tree.capacity)
@@ -58,16 +66,27 @@ class TreeHiddenStates(HiddenStates):
         if queries:
             yield slice(start, len(queries))
 
+    def tokens_in(self, queries: Sequence[Query]) -> int:
+        return sum(_new_tokens([query.tokens for query in queries]))
+
+    def fitting(self, sequences: Sequence[Sequence[int]]) -> int:
+        count = len(sequences)
+        if sum(map(len, sequences)) > self._tree.capacity:
+            while count > 1 and sum(_new_tokens(sorted(map(tuple, sequences[:count])))) > self._tree.capacity:
+                count = count * 3 // 4
+        return count
+
     def hidden(self, queries: Sequence[Query], *, decoding: bool = False) -> Tensor:
         queries, found = split_at_switch(queries, self.network.switch), []
+        fill = self._replay if decoding and self._graphs else self._fill
         for part, paths in self._in_parts([query.tokens for query in queries], scanning=not decoding):
             wanted = [each.path[at] for each, query in zip(paths, queries[part], strict=True) for at in query.positions]
-            self._fill(paths := _leaves(paths), self._lower, self._tree.lower_done)
+            fill(paths := _leaves(paths), self._lower, self._tree.lower_done)
             if torch.is_grad_enabled():
-                view = TreeView(_unseen(paths, set()), None, self.network.device)
+                view = self._view(_unseen(paths, set()), None)
                 found.append(self._rows(self._forward(view, self._upper), [view.row_of[node] for node in wanted]))
             else:
-                self._fill(paths, self._upper, self._tree.upper_done)
+                fill(paths, self._upper, self._tree.upper_done)
                 found.append(self._rows(self._store.parts[self._upper.stop, "input"], wanted)[:, 0])
         return torch.cat(found)
 
@@ -90,12 +109,12 @@ class TreeHiddenStates(HiddenStates):
             self._tree.lower_done.update(new)
 
     def _rows(self, table: Tensor, wanted: Sequence[int]) -> Tensor:
-        return table.index_select(0, torch.tensor(wanted, device=table.device))
+        return take_rows(table, torch.tensor(wanted, device=table.device))
 
     def _in_parts(self, sequences: Sequence[Sequence[int]], scanning: bool) -> Iterator[tuple[slice, list[Stretch]]]:
         """As many sequences at a time as the tree can hold, each as a stretch from its first node."""
         if (longest := max(map(len, sequences))) > self._tree.capacity:
-            self._tree, self._store = PrefixTree(2 * longest), NodeStore(2 * longest)
+            self._allocate(2 * longest)
         shifts = [self.network.shift(len(tokens)) for tokens in sequences]
         for part in runs([len(tokens) for tokens in sequences], self._tree.capacity):
             rooted = [(-1 - shift, tokens) for shift, tokens in zip(shifts[part], sequences[part], strict=True)]
@@ -112,11 +131,23 @@ class TreeHiddenStates(HiddenStates):
         ]
         costs = [max(len(stretch), len(stretch.path) / PATH_TOKENS_PER_TOKEN) for stretch in stretches]
         for part in runs(costs, self.micro_batch_tokens):
-            view = TreeView(stretches[part], self._store, self.network.device)
-            self._store.put((layers.stop, "input"), view.nodes, self._forward(view, layers)[:, None])
+            self._keep(view := self._view(stretches[part], self._store), layers)
             done.update(view.row_of)
 
-    def _forward(self, view: TreeView, layers: range) -> Tensor:
+    @torch.no_grad()
+    def _replay(self, paths: Sequence[Stretch], layers: range, done: set[int]) -> None:
+        """Do as `_fill` does, with graphs."""
+        if self._replayed and layers and (stretches := _unseen(paths, done)):
+            self._replayed.run(stretches, layers, self._tree.token)
+            done.update(node for each in stretches for node in each.path[each.start :])
+
+    def _view(self, stretches: Sequence[Stretch], store: NodeStore | None) -> TreeView:
+        return TreeView(stretches, store, self.network.device, self._tree.token)
+
+    def _keep(self, view: TreeView | FixedView, layers: range) -> None:
+        self._store.put((layers.stop, "input"), view.nodes, self._forward(view, layers)[:, None])
+
+    def _forward(self, view: TreeView | FixedView, layers: range) -> Tensor:
         """Run the model's own forward pass, with every layer outside `layers` skipped."""
         outputs: list[Tensor] = []
 
@@ -124,7 +155,7 @@ class TreeHiddenStates(HiddenStates):
             return hidden
 
         def recall(*args: Any, **kwargs: Any) -> Tensor:
-            return self._rows(self._store.parts[layers.start, "input"], view.rows).transpose(0, 1)
+            return self._store.parts[layers.start, "input"].index_select(0, view.rows).transpose(0, 1)
 
         def keep(layer: Any, hidden: Tensor, *args: Any, **kwargs: Any) -> Tensor:
             outputs.append(hidden)
@@ -132,15 +163,19 @@ class TreeHiddenStates(HiddenStates):
 
         edges: dict[int, LayerCall] = {layers.start - 1: recall, layers.stop: keep}
         idle = {index: edges.get(index, skip) for index in range(len(self.network.layers)) if index not in layers}
-        tokens = torch.tensor([[self._tree.token(node) for node in view.rows]], device=self.network.device)
         with self.network.calling(idle):
-            outputs.append(self.network.hidden(tokens, view))
+            outputs.append(self.network.hidden(view.tokens, view))
         return outputs[0][0]
 
 
 def _common_length(first: Sequence[int], second: Sequence[int]) -> int:
     pairs = zip(first, second, strict=False)
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _new_tokens(sequences: Sequence[Sequence[int]]) -> Iterator[int]:
+    """Count the tokens of each sequence that follow what it shares with the one before."""
+    return (len(each) - _common_length(before, each) for before, each in itertools.pairwise([(), *sequences]))
 
 
 def _leaves(paths: Sequence[Stretch]) -> list[Stretch]:

@@ -3,7 +3,7 @@
 A pass computes each tree node once, as one flat row of tokens. A token looks at the nodes on its own path.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,12 +38,12 @@ class NodeStore:
     """[nodes, heads, size] for each part. Untouched rows cost no memory on a CPU."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+        self.spare_node = capacity  # which padding writes to
         self.parts: dict[Part, Tensor] = {}
 
     def put(self, part: Part, nodes: Tensor, rows: Tensor) -> Tensor:
         if part not in self.parts:
-            self.parts[part] = rows.new_empty((self._capacity, *rows.shape[1:]))
+            self.parts[part] = rows.new_empty((self.spare_node + 1, *rows.shape[1:]))
         return self.parts[part].index_copy_(0, nodes, rows[: len(nodes)])
 
 
@@ -66,10 +66,17 @@ def _alike(stretches: Sequence[Stretch], call_cost: int) -> Iterator[list[int]]:
     yield batch
 
 
-def _gather(rows: Tensor, index: Tensor) -> Tensor:
+def take_rows(table: Tensor, index: Tensor) -> Tensor:
+    """A row that is taken many times, as a shared prefix's are, sums their gradients in float32."""
+    # Unlike indexing with brackets, index_select has a fast and deterministic gradient on a CPU.
+    if table.requires_grad:
+        return table.float().index_select(0, index).to(table.dtype)
+    return table.index_select(0, index)
+
+
+def gather(rows: Tensor, index: Tensor) -> Tensor:
     """From [rows, heads, size] to [batch, heads, tokens, size]."""
-    # Unlike indexing with brackets, this has a fast and deterministic gradient on a CPU.
-    return rows.index_select(0, index.flatten()).unflatten(0, index.shape).transpose(1, 2)
+    return take_rows(rows, index.flatten()).unflatten(0, index.shape).transpose(1, 2)
 
 
 class _Batch:
@@ -94,7 +101,7 @@ class _Batch:
 class TreeView:
     """One forward pass. With no `store`, the pass holds every node that it looks at."""
 
-    def __init__(self, stretches: Sequence[Stretch], store: NodeStore | None, device: torch.device) -> None:
+    def __init__(self, stretches: Sequence[Stretch], store: NodeStore | None, device: torch.device, token_of: Callable[[int], int]) -> None:
         batches = list(_alike(stretches, HOST_CALL_COST if device.type == "cpu" else GPU_CALL_COST))
         in_order = [stretches[index] for batch in batches for index in batch]
         nodes = [node for stretch in in_order for node in stretch.path[stretch.start :]]
@@ -114,8 +121,10 @@ class TreeView:
 
         # A CPU compiles, and keeps, a kernel for each shape of matmul. Repeating the last token keeps them few.
         spare = -len(nodes) % ROWS_MULTIPLE if len(nodes) > ROWS_MULTIPLE else 0
-        self.rows = nodes + nodes[-1:] * spare
-        self.nodes = torch.as_tensor(nodes, device=device)
+        rows = nodes + nodes[-1:] * spare
+        self.rows = torch.as_tensor(rows, device=device)
+        self.nodes = self.rows[: len(nodes)]
+        self.tokens = torch.as_tensor([list(map(token_of, rows))], device=device)
         self.positions = torch.as_tensor(np.pad(positions, (0, spare), mode="edge"), device=device)[None]
         self._real = torch.as_tensor(np.pad(real, (0, spare), mode="edge"), device=device)
 
@@ -128,7 +137,7 @@ class TreeView:
         if query.requires_grad and query.is_cpu:  # there the kernel's backward pass is twice as slow in 16 bits
             query, key, value = query.float(), key.float(), value.float()
         parts = [
-            batch.attend(_gather(query, batch.queries), _gather(key, batch.keys), _gather(value, batch.keys), rule)
+            batch.attend(gather(query, batch.queries), gather(key, batch.keys), gather(value, batch.keys), rule)
             .to(precision)
             .transpose(1, 2)
             .flatten(0, 1)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from rewardlab.model.graphs import Graphs
 from rewardlab.model.network import Network
 from rewardlab.model.slots import Slots
 from rewardlab.sampling.distribution import TokenSampler
-from rewardlab.sampling.grammar import TokenIds
-from rewardlab.sampling.graphs import Graphs
+from rewardlab.sampling.grammar import TokenIds, has_few_options
 
 NOT_FORCED = -1
 KEPT_MASKS = 256
@@ -22,45 +22,51 @@ def next_power_of_two(number: int) -> int:
 
 
 class Decoder:
-    def __init__(self, network: Network, slots: Slots, pick: TokenSampler) -> None:
-        self._network, self.slots, self._pick = network, slots, pick
-        self._graphs = Graphs() if network.device.type == "cuda" else None
+    def __init__(self, network: Network, slots: Slots, pick: TokenSampler, graphs: Graphs | None) -> None:
+        self._network, self.slots, self.pick, self.graphs = network, slots, pick, graphs
         self._masks: dict[int, tuple[TokenIds | None, Tensor]] = {}  # by the array's id, which holding it keeps
         self.resize(0, 1)
 
     def resize(self, rows: int, length: int) -> None:
-        if self._graphs:
-            self._graphs.clear()
+        if self.graphs:
+            self.graphs.clear()
         self.slots.resize(rows, length)
         device = self._network.device
         self._given = torch.zeros((rows, 3), device=device)
         self._forbidden = torch.zeros((rows, self._network.head_width), dtype=torch.bool, device=device)
 
-    def round(self, rows: int, masked: bool) -> Tensor:
-        """Reads only what is on the device already, and leaves each row's next token there."""
-        logits = self._network.logits(self.slots.read(rows))
+    def round(self, rows: int, masked: bool, pick: TokenSampler) -> tuple[Tensor, Tensor]:
+        """Give the picks and the hidden states. It reads only what is on the device, and leaves the next tokens there."""
+        logits = self._network.logits(hidden := self.slots.read(rows))
         if masked:
             logits = logits.masked_fill(self._forbidden[:rows], -torch.inf)
         uniform, forced, temperatures = self._given[:rows].unbind(1)
-        picked = self._pick(logits, uniform, None, temperatures)
+        picked = pick(logits, uniform, None, temperatures)
         self.slots.write(torch.where(forced == NOT_FORCED, picked[:, 0], forced).long())
-        return picked
+        return picked, hidden
 
     def run(self, given: Sequence[tuple[float, int, float]], allowed: Sequence[TokenIds | None]) -> list[list[float]]:
         """Each row is `given` a random number, a forced token and a temperature. Returns what `TokenSampler` does."""
         used = len(given)
         self._given[:used] = torch.tensor(given)
-        if masked := any(tokens is not None for tokens in allowed):
-            self._forbidden[:used] = torch.stack([self._mask(tokens) for tokens in allowed])
+        many = [None if has_few_options(tokens) else tokens for tokens in allowed]
+        if masked := any(tokens is not None for tokens in many):
+            self._forbidden[:used] = torch.stack([self._mask(tokens) for tokens in many])
         # Few shapes: on CUDA each is a graph, and a CPU compiles a kernel for each.
-        if self._graphs:
+        if self.graphs:
             rows = max(next_power_of_two(used), FEWEST_GRAPH_ROWS)
         else:
             rows = next_power_of_two(used) if used < 4 else used + -used % 4
         rows = min(rows, self.slots.rows)
-        work = functools.partial(self.round, rows, masked)
+        work = functools.partial(self.round, rows, masked, self.pick)
         with self.slots.decoding(rows):
-            picked = self._graphs.run((rows, masked), work) if self._graphs else work()
+            picked, hidden = self.graphs.run((rows, masked, self.pick.kind), work) if self.graphs else work()
+        # Training computes few options in float32, and the 16-bit head would round them by several percent.
+        if few := [row for row, tokens in enumerate(allowed) if has_few_options(tokens)]:
+            index = torch.tensor(few, device=hidden.device)
+            draws = [(given[row][0], given[row][2]) for row in few]
+            picked[index] = exact = self.pick.among(self._network, hidden[index], [allowed[row] for row in few], draws)
+            self.slots.rewrite(index, exact[:, 0].long())
         return picked[:used].tolist()
 
     def _mask(self, allowed: TokenIds | None) -> Tensor:

@@ -61,6 +61,7 @@ class TokenSampler:
     ) -> None:
         self._stop_tokens = torch.tensor(stop_tokens, dtype=torch.long, device=network.device)
         self._temperature, self._exploration = temperature, exploration
+        self.kind = (tuple(stop_tokens), temperature)  # two of a kind draw alike among many options
 
     def __call__(
         self, logits: Tensor, uniform: Tensor, columns: Tensor | None = None, temperatures: Tensor | None = None
@@ -71,6 +72,15 @@ class TokenSampler:
         at_once = max(1, HOST_LOGITS_AT_ONCE // logits.shape[1]) if logits.is_cpu else logits.shape[0]
         parts = zip(logits.split(at_once), uniform.split(at_once), temperatures.split(at_once), strict=True)
         return torch.cat([self._pick(*part, columns) for part in parts])
+
+    def among(
+        self, network: Network, hidden: Tensor, allowed: Sequence[TokenIds | None], given: Sequence[tuple[float, float]]
+    ) -> Tensor:
+        """Draw from the very logits that training computes. Each row is `given` a random number and a temperature."""
+        logits, columns = allowed_logits(network, hidden, allowed)
+        uniform, temperatures = torch.tensor(given, device=network.device).unbind(1)
+        tokens = None if columns is None else torch.as_tensor(columns, device=network.device)
+        return self(logits, uniform, tokens, temperatures)
 
     def _pick(self, logits: Tensor, uniform: Tensor, temperatures: Tensor, columns: Tensor | None) -> Tensor:
         if spare := -logits.shape[1] % BLOCK:

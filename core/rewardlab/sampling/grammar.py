@@ -18,6 +18,7 @@ from rewardlab.files import compact_json
 TokenIds = NDArray[np.int64]  # sorted
 
 FEW_OPTIONS = 200  # among more tokens than this, as in free text, a random one is noise
+KEPT_MASKS, KEPT_DEPTH = 20_000, 64  # replies begin alike, so the masks after their first tokens are kept
 
 
 def has_few_options(allowed: TokenIds | None) -> bool:
@@ -91,10 +92,17 @@ def _unpack(bitmask: bytes, size: int) -> TokenIds:
 
 
 class _GuidedCursor:
-    def __init__(self, matcher: llguidance.LLMatcher, vocabulary: llguidance.LLTokenizer, size: int) -> None:
-        self._matcher, self._size = matcher, size
+    def __init__(
+        self,
+        matcher: llguidance.LLMatcher,
+        vocabulary: llguidance.LLTokenizer,
+        size: int,
+        known: dict[tuple[int, ...], TokenIds],
+    ) -> None:
+        self._matcher, self._vocabulary, self._size = matcher, vocabulary, size
+        self._known = known  # by the reply so far
+        self._written: list[int] = []
         self._forced: list[int] = []
-        self._vocabulary = vocabulary
 
     def allowed(self) -> TokenIds:
         if self._matcher.is_stopped() or self._matcher.is_accepting():
@@ -102,6 +110,17 @@ class _GuidedCursor:
         self._forced = self._forced or self._matcher.compute_ff_tokens()
         if self._forced:
             return np.array(self._forced[:1])
+        if len(self._written) > KEPT_DEPTH:
+            return self._mask()
+        if (tokens := self._known.get(place := tuple(self._written))) is None:
+            tokens = self._mask()
+            if len(self._known) >= KEPT_MASKS:
+                self._known.clear()
+            if has_few_options(tokens):  # these take longest, and little room
+                self._known[place] = tokens
+        return tokens
+
+    def _mask(self) -> TokenIds:
         tokens = _unpack(self._matcher.compute_bitmask(), self._size)
         return self._in_one_spelling(tokens) if has_few_options(tokens) else tokens
 
@@ -119,6 +138,7 @@ class _GuidedCursor:
 
     def push(self, token: int) -> None:
         self._forced = self._forced[1:]
+        self._written.append(token)
         self._matcher.consume_token(token)
 
 
@@ -130,12 +150,13 @@ class GuidedGrammar:
             bounded(schema), overrides={"whitespace_flexible": False}
         )
         self._vocabulary, self._size = vocabulary, size
+        self._known: dict[tuple[int, ...], TokenIds] = {}
         self._matcher = llguidance.LLMatcher(vocabulary, grammar, log_level=0)
         if self._matcher.is_error():
             raise RewardLabError(f"Cannot decode by the action schema: {self._matcher.get_error()}")
 
     def start(self) -> _GuidedCursor:
-        return _GuidedCursor(self._matcher.deep_copy(), self._vocabulary, self._size)
+        return _GuidedCursor(self._matcher.deep_copy(), self._vocabulary, self._size, self._known)
 
     def encode(self, value: Any) -> list[int] | None:
         cursor, rest, tokens = self.start(), compact_json(value).encode(), []

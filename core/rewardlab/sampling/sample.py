@@ -1,13 +1,16 @@
 """What a sampler is asked and what it answers. It knows only tokens."""
 
+import functools
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from rewardlab.errors import RewardLabError
-from rewardlab.sampling.grammar import Grammar, TokenIds
+from rewardlab.processes import usable_cores
+from rewardlab.sampling.grammar import Grammar, GuidedGrammar, TokenIds
 from rewardlab.sampling.phases import ReasoningCursor
 
 StopReason = Literal["end", "length"]
@@ -30,6 +33,7 @@ class Choice:
     index: int  # in `Sample.tokens`
     allowed: TokenIds | None  # None: the whole vocabulary
     logprob: float = 0.0  # when it was sampled
+    correction: float = 1.0  # its importance weight, where a server sampled it
 
 
 @dataclass
@@ -108,3 +112,15 @@ class Draft:
             self.sample.stop = "end" if ended else "length"
         else:
             self.uniform = self.request.rng.random()
+
+
+@functools.cache
+def _mask_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(usable_cores(), "masks")
+
+
+def choose_all(drafts: Sequence[Draft], picks: Sequence[Sequence[float]], *, in_threads: bool) -> None:
+    """A GPU waits while the next masks are computed. llguidance lets go of the interpreter, so they can overlap."""
+    has_masks = any(isinstance(draft.request.constraint, GuidedGrammar) for draft in drafts)
+    apply: Callable[..., Iterable[None]] = _mask_threads().map if in_threads and has_masks else map
+    list(apply(lambda draft, picked: draft.choose(*picked), drafts, picks))

@@ -10,6 +10,6 @@ from rewardlab.sampling.slot_sampler import SlotSampler
 
 def new_sampler(loaded: LoadedModel, pick: TokenSampler, *, constrained: bool) -> Sampler:
     shares_prefixes = isinstance(loaded.hidden_states, TreeHiddenStates)
-    if loaded.footprint is None or (constrained and shares_prefixes and loaded.hardware.device != "cuda"):
+    if loaded.footprint is None or (constrained and shares_prefixes):
         return ScoringSampler(loaded, pick)
     return SlotSampler(loaded, loaded.footprint, pick)

@@ -11,7 +11,7 @@ from rewardlab.model.memory import retrying
 from rewardlab.model.slots import Footprint, Slots
 from rewardlab.sampling.decoding import NOT_FORCED, Decoder, next_power_of_two
 from rewardlab.sampling.distribution import TokenSampler
-from rewardlab.sampling.sample import Draft, Request, Sample
+from rewardlab.sampling.sample import Draft, Request, Sample, choose_all
 
 BYTES_PER_LOGIT = 12  # in the model's precision, tempered, as a probability, and its mask
 # Reading new prompts is a pass of its own, so a few newcomers wait this many rounds for company.
@@ -31,7 +31,14 @@ class SlotSampler:
         self._waiting: deque[Draft] = deque()
         self._rows: list[_Row] = []
         self._finished: list[Draft] = []
-        self.decoder = self._new_decoder()
+        self.decoder: Decoder = loaded.idle_decoders.pop() if loaded.idle_decoders else self._new_decoder()
+        self.decoder.pick = pick
+
+    def __del__(self) -> None:
+        """Leave the graphs to the next sampler, unless their cache takes memory that the update needs."""
+        is_small = self.decoder.slots.nbytes <= self._loaded.cache_bytes
+        if self.decoder.graphs and is_small and not self._loaded.idle_decoders:
+            self._loaded.idle_decoders.append(self.decoder)
 
     def submit(self, request: Request) -> None:
         draft = Draft(request)
@@ -41,25 +48,27 @@ class SlotSampler:
     def step(self) -> list[tuple[Request, Sample]]:
         if self._rows or self._waiting:
             picks = retrying(self._round, self._economise)
-            for row, picked in zip(self._rows, picks, strict=True):
-                if row.read == len(row.draft.sample.tokens):
-                    row.draft.choose(*picked)
+            choosing = [at for at, row in enumerate(self._rows) if row.read == len(row.draft.sample.tokens)]
+            drafts = [self._rows[at].draft for at in choosing]
+            choose_all(drafts, [picks[at] for at in choosing], in_threads=self._loaded.hardware.device != "cpu")
             self._release()
         finished, self._finished = self._finished, []
         return [(draft.request, draft.sample) for draft in finished]
 
     def _new_decoder(self) -> Decoder:
-        return Decoder(self._loaded.network, Slots(self._loaded.hidden_states, self._footprint), self._pick)
+        slots = Slots(self._loaded.hidden_states, self._footprint)
+        return Decoder(self._loaded.network, slots, self._pick, self._loaded.hardware.new_graphs())
 
     def _rows_that_fit(self, length: int) -> int:
         fixed = self._footprint.state_bytes + BYTES_PER_LOGIT * self._loaded.network.head_width
-        fitting = self._loaded.cache_bytes // (fixed + length * self._footprint.token_bytes)
+        room = self._loaded.hardware.slot_bytes(self._loaded.cache_bytes)
+        fitting = room // (fixed + length * self._footprint.token_bytes)
         return max(1, min(fitting, self._most_rows))
 
     def _length_for(self, tokens: int) -> int:
         """A round attends over the whole length, so a CPU keeps it tight. On CUDA each change costs new graphs."""
         coarse = next_power_of_two(tokens)
-        step = max(256, coarse // 4) if self._loaded.hardware.device == "cuda" else max(32, coarse // 16)
+        step = max(256, coarse // 4) if self.decoder.graphs else max(32, coarse // 16)
         return min(tokens + -tokens % step, self._loaded.network.context_length)
 
     def _round(self) -> list[list[float]]:
@@ -84,7 +93,8 @@ class SlotSampler:
             count, length = count + 1, longer
         self._send_back(keep=count)
         slots = self.decoder.slots
-        if count > slots.rows or not length <= slots.length <= 2 * length:
+        is_too_long = slots.length > 2 * length and not self.decoder.graphs
+        if count > slots.rows or length > slots.length or is_too_long:
             self.decoder.resize(min(next_power_of_two(count), self._rows_that_fit(length)), length)
         if new := [self._waiting.popleft() for _ in range(count - len(self._rows))]:
             self._rows += [_Row(draft, len(draft.sample.tokens)) for draft in new]
