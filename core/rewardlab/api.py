@@ -10,7 +10,7 @@ from typing import Any, overload
 
 from rewardlab.checks import verification
 from rewardlab.checks.readiness import check_environment
-from rewardlab.config import TASK_SETTINGS, CollectConfig, Settings, TaskConfig, gather_settings
+from rewardlab.config import MACHINE_SETTINGS, TASK_SETTINGS, CollectConfig, Settings, TaskConfig, gather_settings
 from rewardlab.envs.registry import env_for, spec_of
 from rewardlab.episode import Episode, load_episodes
 from rewardlab.errors import RewardLabError, unknown
@@ -124,8 +124,9 @@ class Run:
     def resume(self, steps: int | None = None, **flags: Any) -> "Run":
         """Go on from the last checkpoint or, with `steps`, train a finished run to so many in all."""
         launch = _launch(flags)
+        machines = {name: value for name in MACHINE_SETTINGS if (value := flags.pop(name, None)) is not None}
         with self._naming_its_task(flags) as named:
-            launch.resume(self._folder, named, steps)
+            launch.resume(self._folder, named | machines, steps)
         return Run(self.path, {**self._given, **_task_of(flags)})
 
     def again(self, **flags: Any) -> "Run":

@@ -41,6 +41,7 @@ TASK_SETTINGS = ("tasks", "eval_tasks", "reward", "tools", "schema", "holdout_re
 REWARD_SETTINGS = ("reward", "holdout_reward")
 CODE_SETTINGS = ("env", *REWARD_SETTINGS, "tools", "agent")  # they may name a user's code
 LIST_SETTINGS = (*REWARD_SETTINGS, "rival", "report_to")  # their flags may be repeated
+MACHINE_SETTINGS = ("processes", "rollout_server")  # a run may be resumed with others
 COLDEST = 0.01  # any lower temperature is greedy
 MOST_RIVALS = 8
 
@@ -205,7 +206,8 @@ class RunConfig(PolicySettings):
         default=None, description="What divides an advantage: the group's mean reward, or a std."
     )
     credit: Literal["critic", "turn", "episode"] | None = Field(
-        default=None, description="Without a history, each turn may get an advantage of its own: by a critic, or by its group."
+        default=None,
+        description="Without a history, each turn may get an advantage of its own: by a critic, or by its group.",
     )
     loss_average: Literal["turns", "episodes", "turn_limit", "tokens"] | None = Field(
         default=None, description="What the loss is averaged over."
@@ -228,6 +230,10 @@ class RunConfig(PolicySettings):
     processes: int | None = Field(
         default=None, ge=1, le=64, description="Processes on this machine. Default: one for each GPU."
     )
+    sharding: Literal["auto", "fsdp", "none"] = Field(
+        default="auto", description="auto: the model is split over the processes if it is too large for one GPU."
+    )
+    rollout_server: str | None = Field(default=None, description="The URL of a vLLM server that samples for training.")
 
     warm_start: Literal["none", "explored", "expert", "file"] = Field(
         description="What to imitate before GRPO. explored: the best of random play."

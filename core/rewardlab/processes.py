@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import psutil
 
@@ -59,7 +59,7 @@ def free_port() -> int:
 
 
 def launched_processes() -> int:
-    """How many processes a launcher such as accelerate started along with this one."""
+    """How many processes a launcher such as torchrun started along with this one."""
     return int(os.environ.get("WORLD_SIZE") or 1) if "RANK" in os.environ else 1
 
 
@@ -92,3 +92,10 @@ def end_family(process: psutil.Process, grace_s: float) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
             member.kill()
     _wait(family, 5)
+
+
+def leave_now(status: int) -> NoReturn:
+    """End this process and its children from any thread, whatever the others are waiting for."""
+    for child in psutil.Process().children():
+        end_family(child, grace_s=0)
+    os._exit(status)

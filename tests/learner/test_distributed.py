@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -6,70 +7,106 @@ import pytest
 import safetensors.torch
 import torch
 
-from rewardlab import RewardLabError, load_episodes
-from rewardlab.learner.distributed import tensor_backend
-from rewardlab.learner.peers import Peers
+from rewardlab import load_episodes
+from rewardlab.learner.process_group import tensor_backend
 from rewardlab.processes import free_port, is_alive
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.logs import read_columns
 from rewardlab.store.status import read_status
+from support import ROOT
+from support.rollout_server import StandInVllm
 from support.running import run_apart, wait_for
-from support.tiny import as_flags, tiny_settings
+from support.tiny import as_flags, save_tiny_model, tiny_settings
 
 
-@pytest.mark.long
-def test_two_processes_under_a_launcher_make_one_processs_updates_and_write_one_log(run, tiny_model, home):
-    port = free_port()
-    # With --multi_gpu accelerate starts the processes itself; which device they use is our own setting.
-    launcher = ("-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2", f"--main_process_port={port}")
-    flags = as_flags(tiny_settings(tiny_model))
-    done = run_apart("-m", "rewardlab", "train", *flags, program=launcher, CUDA_VISIBLE_DEVICES="")
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("Verdict:") == 1 and {path.name for path in home.iterdir()} == {"tiny", "collider-1"}
+def torchrun():
+    return (
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    )
 
-    shared = RunFolder(home / "collider-1")
-    assert shared.record().hardware["processes"] == 2
-    alone, together = (read_columns(each / "training_log.csv") for each in (run, shared))
+
+def assert_same_training(alone, together):
+    logs = [read_columns(each / "training_log.csv") for each in (alone, together)]
     for name in ("step", "reward", "loss", "grad_norm", "entropy"):
-        assert together[name] == pytest.approx(alone[name], abs=1e-4)
-    assert load_episodes(shared / "post_eval.jsonl") == load_episodes(run / "post_eval.jsonl")
-    adapters = (safetensors.torch.load_file(each / "adapter" / "adapter_model.safetensors") for each in (run, shared))
+        assert logs[1][name] == pytest.approx(logs[0][name], abs=1e-4, rel=1e-4)
+    assert load_episodes(together / "post_eval.jsonl") == load_episodes(alone / "post_eval.jsonl")
+    adapters = (
+        safetensors.torch.load_file(each / "adapter" / "adapter_model.safetensors") for each in (alone, together)
+    )
     torch.testing.assert_close(*adapters, atol=1e-4, rtol=0)
 
 
-def started_with_a_follower(flags, run):
-    # Shorter than in a real run, so that the test need not wait half a minute.
-    shorten = "peers.SILENCE_S = 5; distributed.EXCHANGE /= 6"
-    program = f"from rewardlab.learner import distributed, peers; {shorten}; from rewardlab.cli import main; main()"
-    command = [sys.executable, "-c", program, "train", *flags, "--out", run.path]
-    leader = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-    wait_for(psutil.Process(leader.pid).children)
-    return leader, *psutil.Process(leader.pid).children()
-
-
-@pytest.mark.parametrize("fate", ["dies before it joins", "dies", "hangs"])
 @pytest.mark.long
-def test_a_run_starts_its_own_processes_and_fails_in_plain_words_if_one_is_lost(fate, cli, tiny_model, home):
-    run = RunFolder(home / "two")
-    flags = as_flags(tiny_settings(tiny_model, steps=4, processes=2, warm_start="none"))
-    leader, follower = started_with_a_follower(flags, run)
+def test_two_processes_under_torchrun_make_one_processs_updates_and_write_one_log(run, tiny_model, home):
+    done = run_apart("-m", "rewardlab", "train", *as_flags(tiny_settings(tiny_model)), program=torchrun())
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Verdict:") == 1 and {path.name for path in home.iterdir()} == {"tiny", "collider-1"}
+    shared = RunFolder(home / "collider-1")
+    assert shared.record().hardware["processes"] == 2
+    assert_same_training(run, shared)
+
+
+@pytest.mark.long
+def test_two_shards_match_one_processs_gradient_and_each_holds_about_half_the_weights(tmp_path):
+    model = save_tiny_model(tmp_path, "qwen2.5", num_hidden_layers=6, intermediate_size=512)
+    done = run_apart(ROOT / "tests" / "support" / "sharded_gradient.py", model, program=torchrun())
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout)
+    assert found["error"] < 1e-4 and all(0.5 <= share < 0.56 for share in found["shares"])
+
+
+@pytest.mark.long
+def test_a_sharded_run_samples_on_the_server_and_learns_as_one_process_does(cli, host, run, tiny_model, home):
+    flags = as_flags(tiny_settings(tiny_model, processes=2, sharding="fsdp"))
+    assert "Add --rollout-server" in cli("train", *flags, "--out", home / "refused").err
+    url = host(StandInVllm(tiny_model).app).url
+    done = run_apart("train", *flags, "--rollout-server", url, "--out", home / "sharded")
+    assert done.returncode == 0, done.stderr
+    sharded = RunFolder(home / "sharded")
+    assert sharded.record().hardware["sharded"]
+    assert_same_training(run, sharded)
+    assert cli("verify", "sharded", "--regenerate", 4).status == 0
+
+
+def followers_of(launcher):
+    def is_second(process):
+        return is_alive(process) and process.environ().get("RANK") == "1"
+
+    return list(filter(is_second, psutil.Process(launcher.pid).children()))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("fate", ["dies before it joins", "dies", "dies under torchrun"])
+def test_a_dead_process_fails_the_run_within_a_minute(fate, tiny_model, home):
+    run, has_launcher = RunFolder(home / "two"), "torchrun" in fate
+    flags = as_flags(tiny_settings(tiny_model, steps=10_000, warm_start="none", processes=1 if has_launcher else 2))
+    command = [sys.executable, *(torchrun() if has_launcher else ()), "-m", "rewardlab", "train", *flags]
+    leader = subprocess.Popen([*command, "--out", run.path], stderr=subprocess.PIPE, text=True)
     try:
+        (follower,) = wait_for(lambda: followers_of(leader))
         if fate != "dies before it joins":
             wait_for((run / "training_log.csv").exists)
-        follower.suspend() if fate == "hangs" else follower.kill()
+        follower.kill()
         complaint = leader.communicate(timeout=60)[1]
     finally:
         leader.kill()
-    assert "Error: Another training process has gone" in complaint and "Traceback" not in complaint
-    assert read_status(run).state == "failed" and not is_alive(follower)
-    if fate == "dies":
-        assert cli("resume", "two").status == 0 and cli("verify", "two").status == 0
+    status = read_status(run)
+    assert status.state == "failed" and status.last_error.startswith("Another training process has gone")
+    assert has_launcher or "Traceback" not in complaint
 
 
-def test_the_loss_of_a_process_interrupts_one_that_is_busy_with_its_own_work():
-    peers = Peers(torch.distributed.HashStore(), rank=0, size=2, ended=lambda: "process 1 ended")
-    with pytest.raises(RewardLabError, match="process 1 ended"), peers.watched():
-        wait_for(lambda: False)
+@pytest.mark.long
+def test_a_checkpoint_resumes_on_another_number_of_processes(stop_at, run, tiny_model, home):
+    stop_at(3, "train", *as_flags(tiny_settings(tiny_model)), "--out", home / "a")
+    done = run_apart("resume", "a", "--processes", 2)
+    assert done.returncode == 0, done.stderr
+    resumed = RunFolder(home / "a")
+    assert resumed.record().hardware["processes"] == 2
+    assert_same_training(run, resumed)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from rewardlab.envs.registry import EnvFactory
 from rewardlab.episode import Episode
 from rewardlab.errors import every_episode_lost
 from rewardlab.learner.learner import Group, Learner, Trajectory
+from rewardlab.learner.server_link import sampler_gap
 from rewardlab.recipe import spare_tasks_per_step
 from rewardlab.rollout.policies.scripted import play_scripts
 from rewardlab.sampling.chat import ChatFormat
@@ -67,6 +68,7 @@ def train_step(
         "equal_reward_groups": equal if algorithm.compares_tries else None,
         "resampled_groups": len(groups) - config.tasks_per_step,
         "format_loss": mean("format_loss", "updates"),
+        "sampler_gap": sampler_gap(samples),
         "tokens": totals["tokens"],
         "mean_reply_tokens": statistics.fmean(lengths),
         "max_reply_tokens": max(lengths),

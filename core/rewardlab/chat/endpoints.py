@@ -16,6 +16,8 @@ from rewardlab.redaction import redact, remember
 OPENAI, HUB_ROUTER = "https://api.openai.com", "https://router.huggingface.co"
 NO_KEY = "none"  # the client insists on one
 RETRIES = 5  # the client backs off between them, for as long as Retry-After asks
+# Unless told otherwise, vLLM and SGLang sample by the model's generation config, and a local model does not.
+PLAIN_SAMPLING = {"top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1}
 _NO_CREDIT = re.compile(r"(?i)insufficient_quota|billing|credits?\b")
 
 

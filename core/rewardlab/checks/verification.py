@@ -242,7 +242,9 @@ def _regenerate(
     result.checked.append(f"{count} episodes played again by the saved adapter")
     elsewhere = record.hardware != learner.hardware.describe() | {"processes": 1}
     other_batches = elsewhere or learner.spec.is_slow  # slow episodes meet in a batch by chance
-    if precision != "float32" and other_batches and len(found) <= math.ceil(count / 4) < count:
+    if record.hardware.get("sharded"):
+        result.unchecked += (f"{line}; a rollout server played it first, and draws in its own way" for line in found)
+    elif precision != "float32" and other_batches and len(found) <= math.ceil(count / 4) < count:
         result.unchecked += (f"{line}; {precision} rounds differently on other hardware" for line in found)
     else:
         result.problems += found

@@ -109,6 +109,8 @@ def stop(run: RunName) -> None:
 def resume(
     run: RunName,
     steps: Annotated[int | None, typer.Option(min=1, help="Train a finished run further, to this many in all.")] = None,
+    processes: Annotated[int | None, typer.Option(help="Another number of processes on this machine.")] = None,
+    rollout_server: Annotated[str | None, typer.Option(help="Another vLLM server's URL, or none.")] = None,
     options: SecretOptions = None,
     as_json: Json = False,
     **flags: Any,
@@ -125,7 +127,7 @@ def resume(
 
     if is_follower():
         return follow()
-    resumed = api.load(run).resume(steps, options=options, **flags)
+    resumed = api.load(run).resume(steps, processes=processes, rollout_server=rollout_server, options=options, **flags)
     return _conclude([resumed], resumed.path, flags["detach"], as_json)
 
 

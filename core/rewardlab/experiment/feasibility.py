@@ -1,6 +1,7 @@
 """What would make a run fail once it has begun, told at once and without loading torch."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,18 +38,27 @@ def _check_model(config: RunConfig, here: bool) -> None:
             raise RewardLabError(f"{config.adapted_layers} layers cannot be adapted: {model.name} has {layers}.")
 
 
+def _check_server(config: RunConfig, here: bool) -> None:
+    with for_setting("rollout_server"):
+        if not here:
+            raise RewardLabError("A rollout server reads the adapter from the run's folder, which a job cannot share.")
+        from rewardlab.sampling.rollout_server import RolloutServer
+
+        RolloutServer(str(config.rollout_server))
+
+
 def obstacles(config: Settings, *, here: bool = True) -> Iterator[RewardLabError]:
     """Each names its setting. Unless the run is to be done `here`, this machine's devices do not matter."""
-    try:
-        if here:
-            _check_device(config)
-    except RewardLabError as error:
-        yield error
-    try:
-        if isinstance(config, RunConfig):
-            _check_model(config, here)
-    except RewardLabError as error:
-        yield error
+    checks = [functools.partial(_check_device, config)] if here else []
+    if isinstance(config, RunConfig):
+        checks.append(functools.partial(_check_model, config, here))
+        if config.rollout_server:
+            checks.append(functools.partial(_check_server, config, here))
+    for check in checks:
+        try:
+            check()
+        except RewardLabError as error:
+            yield error
 
 
 def require_feasible(config: Settings, *, here: bool = True) -> None:

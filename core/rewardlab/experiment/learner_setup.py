@@ -2,36 +2,103 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from torch.distributed.device_mesh import DeviceMesh
 
 from rewardlab.checks.env_drift import require_unchanged
 from rewardlab.config import RunConfig
 from rewardlab.envs.registry import EnvFactory, env_for, outside_code, spec_of
+from rewardlab.errors import RewardLabError
 from rewardlab.experiment.reporter import Reporter
 from rewardlab.experiment.reward_calls import calls_sentence
-from rewardlab.learner.distributed import follow, leading
+from rewardlab.labels import flag
+from rewardlab.learner.distributed import DistributedLearner, Replica, follow, leading
 from rewardlab.learner.learner import Learner
-from rewardlab.model.hardware import find_hardware
+from rewardlab.learner.process_group import Processes
+from rewardlab.learner.server_link import ServerLink, sampler_gap, take_learners_logprobs, trial_samples
+from rewardlab.model.hardware import Hardware, find_hardware
 from rewardlab.model.source import ModelSource, find_model
+from rewardlab.processes import launched_processes
 from rewardlab.recipe import DEFAULT_MODELS, recipe_table
 from rewardlab.rollout.policies.choice import model_policy
+from rewardlab.rollout.policies.model import ModelPolicy
 from rewardlab.seeds import Split
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, RunRecord
 from rewardlab.store.run_tasks import env_of, env_without, stored_tasks, tasks_of
 from rewardlab.user_code.objects import is_object
 
-
-def _load(setup: tuple[RunRecord, RunFolder, Mapping[Split, list[int]]]) -> Learner:
-    """A process on another machine lacks the run's copy of its tasks, and reads their file."""
-    record, folder, too_long = setup
-    config = RunConfig.parse(record.config)
-    has_copy = (folder / names.TASKS).exists()
-    return _with_model(record, env_for(config, stored_tasks(folder)) if has_copy else env_without(config, too_long))
+SERVED_ADAPTERS = ".served"  # in the run's folder
+# In nats a token. Rounding to 16 bits gives a few hundredths, and 4-bit weights a few tenths.
+MOST_GAP, MOST_GAP_IN_FOUR_BITS = 0.15, 0.6
 
 
-def _with_model(record: RunRecord, make_env: EnvFactory) -> Learner:
-    source = ModelSource(str(record.model_id), record.model_revision)
-    return Learner(model_policy(source, RunConfig.parse(record.config), record.date, new_adapter=True), make_env)
+@dataclass(frozen=True)
+class _Setup:
+    """What a process needs in order to load a run's model and tasks."""
+
+    record: RunRecord
+    folder: RunFolder
+    too_long: Mapping[Split, list[int]]
+    is_sharded: bool
+
+    def policy(self, group: Processes | None = None) -> ModelPolicy:
+        config, mesh = RunConfig.parse(self.record.config), None
+        if group:
+            group.connect_devices(device := find_hardware(config.device, config.precision).device)
+            mesh = DeviceMesh.from_group(group.devices, device) if self.is_sharded else None
+        return model_policy(_source(self.record), config, self.record.date, new_adapter=True, mesh=mesh)
+
+    def replica(self, group: Processes) -> Replica:
+        """A process on another machine lacks the run's copy of its tasks, and reads their file."""
+        config, policy = RunConfig.parse(self.record.config), self.policy(group)
+        if (self.folder / names.TASKS).exists():
+            return Replica(policy, env_for(config, stored_tasks(self.folder)), group)
+        return Replica(policy, env_without(config, self.too_long), group)
+
+
+def _source(record: RunRecord) -> ModelSource:
+    return ModelSource(str(record.model_id), record.model_revision)
+
+
+def _needs_sharding(config: RunConfig, source: ModelSource, hardware: Hardware, processes: int) -> bool:
+    if config.sharding == "none" or (config.sharding == "auto" and hardware.device != "cuda"):
+        return False
+    from rewardlab.model.sharding import fits_one_device
+
+    if config.sharding == "auto" and fits_one_device(source, hardware):
+        return False
+    cause = "A sharded model" if config.sharding == "fsdp" else f"{source.name} is too large for one device, so it"
+    if hardware.four_bit:
+        raise RewardLabError(f"{cause} must be split, which 4-bit weights cannot be.", setting="precision")
+    if processes == 1:
+        advice = f"Use more devices, a smaller model, or {flag('precision', '4bit')}."
+        raise RewardLabError(f"{cause} needs several processes.", advice, "processes")
+    if not config.rollout_server:
+        raise RewardLabError(f"{cause} samples on a server.", f"Add {flag('rollout_server')}.", "rollout_server")
+    return True
+
+
+@contextlib.contextmanager
+def _sampling_on(url: str, learner: Learner, folder: RunFolder, progress: Reporter) -> Iterator[None]:
+    """A name proves little, so the server's model is known by the probabilities that it gives."""
+    from rewardlab.sampling.rollout_server import RolloutServer
+
+    link = ServerLink(server := RolloutServer(url), learner.policy.loaded, folder / SERVED_ADAPTERS)
+    with contextlib.closing(link):
+        samples = trial_samples(learner.policy.on_server(link))
+        take_learners_logprobs(samples, learner.logprobs(samples))
+        if (gap := sampler_gap(samples) or 0) > (MOST_GAP_IN_FOUR_BITS if learner.hardware.four_bit else MOST_GAP):
+            raise RewardLabError(
+                f"The rollout server has {server.model}, which is not the run's model: their log-probabilities "
+                f"differ by {gap:.2f} a token.",
+                "Start it with the run's model, unquantised.",
+                "rollout_server",
+            )
+        progress.log(f"Sampling on {server.url}, whose log-probabilities are within {gap:.2g} of the learner's.")
+        learner.sample_on(link)
+        yield
 
 
 def _checked_env(folder: RunFolder, progress: Reporter) -> EnvFactory:
@@ -58,25 +125,38 @@ def started_learner(folder: RunFolder, progress: Reporter) -> Iterator[Learner]:
         record = record.model_copy(update={"model_id": source.name, "model_revision": source.revision})
         record = record.with_recipe(model=(source.name, f"the default on {hardware.device}"))
     progress.enter(f"Loading {record.model_id}")
-    alone = _with_model(record, make_env)
-    too_long = tasks.info.too_long if (tasks := tasks_of(make_env)) else {}
-    with_secrets = record.model_copy(update={"config": folder.config_with_secrets()})
-    setup = (with_secrets, RunFolder(folder.path.absolute()), too_long)
     has_objects = any(is_object(name) for each in outside_code(record.config).values() for name in each)
     processes = config.processes or (1 if has_objects else hardware.default_processes)
-    with leading(alone, processes, setup=setup) as learner:
-        in_all = f", in {learner.processes} processes" if learner.processes > 1 else ""
+    if launched_processes() > 1:
+        processes = launched_processes()
+    setup = _Setup(
+        record.model_copy(update={"config": folder.config_with_secrets()}),
+        RunFolder(folder.path.absolute()),
+        tasks.info.too_long if (tasks := tasks_of(make_env)) else {},
+        _needs_sharding(config, _source(record), hardware, processes),
+    )
+    with contextlib.ExitStack() as stack:
+        if processes > 1:
+            group = stack.enter_context(leading(processes, setup))
+            learner: Learner = DistributedLearner(setup.policy(group), make_env, group)
+        else:
+            learner = Learner(setup.policy(), make_env)
+        in_all = f", {'sharded over' if setup.is_sharded else 'in'} {processes} processes" if processes > 1 else ""
         progress.log(f"Loaded {record.model_id} on {hardware.name}{in_all}.")
+        if why := learner.policy.loaded.why_uncached:
+            progress.log(f"Note: {why}, so long replies will be slow.", show=False)
+        if config.rollout_server:
+            stack.enter_context(_sampling_on(config.rollout_server, learner, folder, progress))
         settled = config.model_dump(mode="json") | {
             "model": config.model if record.parent else record.model_id,
             "adapted_layers": learner.adapted_layers,
         }
         if entry := record.recipe.get("adapted_layers"):
             record = record.with_recipe(adapted_layers=(learner.adapted_layers, entry.reason))
-        machine = hardware.describe() | {"processes": learner.processes}
+        machine = hardware.describe() | {"processes": processes} | ({"sharded": True} if setup.is_sharded else {})
         folder.write_record(record.model_copy(update={"config": settled, "hardware": machine}))
         yield learner
 
 
 def join_learner() -> None:
-    follow(_load)
+    follow(_Setup.replica)

@@ -1,134 +1,89 @@
 """A learner in several processes, on one machine or many.
 
-The first process leads: it alone has the optimiser and writes the run. The others keep nothing but
-the model, and take the adapter's weights with each order, so resuming and choosing a checkpoint need
-nothing from them. Orders and episodes travel over gloo; weights and gradients over NCCL between GPUs.
+Each process has the adapter and an optimiser, and DDP adds up their gradients, so all take the same steps. The first
+alone knows the run: it writes the folder, and hands each of the others its share of the work.
 """
 
 import contextlib
-import datetime
 import functools
 import itertools
-import os
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.nn.utils import parameters_to_vector
+from torch.nn.parallel import DistributedDataParallel
 
+from rewardlab.envs.registry import EnvFactory
 from rewardlab.episode import Episode
-from rewardlab.errors import RewardLabError, describe
+from rewardlab.errors import RewardLabError
 from rewardlab.learner.launcher import started_followers
 from rewardlab.learner.learner import Item, Learner, Outcome
-from rewardlab.learner.peers import JOINING, Peers, gone
+from rewardlab.learner.process_group import Processes, joined
 from rewardlab.processes import launched_processes
 from rewardlab.rollout.policies.model import ModelPolicy
 
-EXCHANGE = datetime.timedelta(seconds=30)  # for a collective, at which all have already arrived
+NOTICING_S = 1.0  # a broken connection may show in a collective just before the lifeline shows whose it is
 
 
-def tensor_backend(devices: Sequence[str | None]) -> str:
-    """From each process's GPU, if it has one. NCCL refuses two processes on one card."""
-    return "nccl" if dist.is_nccl_available() and all(devices) and len(set(devices)) == len(devices) else "gloo"
+class _Adapter(torch.nn.Module):
+    """Its backward pass adds nothing, and has DDP reduce what the micro-batches left, as after `no_sync`."""
+
+    def __init__(self, weights: Iterable[torch.nn.Parameter]) -> None:
+        super().__init__()
+        self.weights = torch.nn.ParameterList(weights)
+
+    def forward(self) -> Tensor:
+        return 0 * torch.stack([weight.flatten()[0] for weight in self.weights]).sum()
 
 
-class _Group:
-    """All of a run's processes. Each must make the same calls in the same order."""
+class Replica(Learner):
+    """One process's learner."""
 
-    def __init__(self, peers: Peers) -> None:
-        self._peers, self.rank, self.size = peers, dist.get_rank(), dist.get_world_size()
-        self._nccl: Any = None
-
-    def broadcast(self, value: Any = None) -> Any:
-        self._peers.meet()
-        dist.broadcast_object_list(box := [value], src=0)
-        return box[0]
-
-    def results(self, own: Any) -> list[Any]:
-        """Everyone's result. If one is a failure, everyone raises it."""
-        self._peers.meet()
-        results: list[Any] = [None] * self.size
-        dist.all_gather_object(results, own)
-        if failure := next((each for each in results if isinstance(each, Exception)), None):
-            raise failure
-        return results
-
-    def connect(self, learner: Learner | Exception) -> None:
-        """Once every process has loaded its model."""
-        on_cuda = isinstance(learner, Learner) and learner.hardware.device == "cuda"
-        card = str(torch.cuda.get_device_properties().uuid) if on_cuda else None
-        if tensor_backend(self.results(learner if isinstance(learner, Exception) else card)) == "nccl":
-            self._nccl = dist.new_group(backend="nccl", timeout=EXCHANGE)
-
-    def carry_out(self, learner: Learner, order: Any) -> list[Any]:
-        loaded, (work, shares) = learner.policy.loaded, order
-        weights = list(loaded.trainable.values())
-        sizes = [weight.numel() for weight in weights]
-        own = self._flat(weights)
-        dist.broadcast(leaders := own.clone(), src=0, group=self._nccl)
-        if not torch.equal(leaders, own):
-            parts = zip(loaded.trainable, weights, leaders.split(sizes), strict=True)
-            loaded.set_adapter({name: part.view_as(weight) for name, weight, part in parts})
-
-        loaded.model.zero_grad()
-        outcomes = self.results(_attempt(work, learner, shares[self.rank]))
-        if any(self.results(any(weight.grad is not None for weight in weights))):
-            total = self._flat([torch.zeros_like(each) if each.grad is None else each.grad for each in weights])
-            dist.all_reduce(total, group=self._nccl)
-            for weight, part in zip(weights, total.split(sizes), strict=True):
-                weight.grad = part.view_as(weight).to(weight.device)
-        return outcomes
-
-    def _flat(self, tensors: Sequence[Tensor]) -> Tensor:
-        flat = parameters_to_vector(tensors).detach()
-        return flat if self._nccl else flat.cpu()
-
-
-@contextlib.contextmanager
-def _joined(ended: Callable[[], str | None] = lambda: None) -> Iterator[_Group]:
-    """By the variables that torchrun sets. Its agent keeps the store; without one, the first process does."""
-    rank, size = int(os.environ["RANK"]), launched_processes()
-    keeps_store = rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
-    address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    shared = dist.TCPStore(*address, is_master=keeps_store, timeout=JOINING, wait_for_workers=False)
-    store = dist.PrefixStore(f"rewardlab/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", shared)
-    # Left to itself, NCCL ends the process at a failure, before the run's status can say why.
-    os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2")
-    peers = Peers(store, rank, size, ended)
-    with contextlib.ExitStack() as afterwards, peers.watched():
-        peers.meet()
-        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=EXCHANGE)
-        afterwards.callback(dist.destroy_process_group)
-        yield _Group(peers)
-
-
-@contextlib.contextmanager
-def _peer_errors() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:  # work that fails does so as a result, so this is the connection
-        raise gone(describe(error)) from error
-
-
-class DistributedLearner(Learner):
-    def __init__(self, alone: Learner, group: _Group) -> None:
-        super().__init__(alone.policy, alone.make_env)
-        self._group = group
+    def __init__(self, policy: ModelPolicy, make_env: EnvFactory, group: Processes) -> None:
+        super().__init__(policy, make_env)
         self.processes = group.size
+        self._ddp = DistributedDataParallel(_Adapter(policy.loaded.trainable.values()), process_group=group.devices)
+
+    def carry_out(self, orders: list[Any] | None = None) -> list[Any]:
+        """The first process gives each one's order, and gets each one's outcome."""
+        own: list[Any] = [None]
+        dist.scatter_object_list(own, [None, *orders[1:]] if orders else None, src=0)
+        work, share = orders[0] if orders else own[0]
+        outcomes: list[Any] = [None] * self.processes
+        outcome = work(self, share)
+        dist.gather_object(None if orders else outcome, outcomes if orders else None, dst=0)
+        return [outcome, *outcomes[1:]]
+
+    @torch.enable_grad()
+    def _sum_gradients(self) -> None:
+        self._ddp().backward()
+        for weight in self._ddp.parameters():
+            weight.grad *= self.processes  # DDP takes the mean
+
+
+class DistributedLearner(Replica):
+    """The first process's learner."""
+
+    _failure: BaseException | None = None
 
     def divide(self, work: Callable[[Learner, Sequence[Item]], Outcome], items: Sequence[Item]) -> list[Outcome]:
+        if self._failure:
+            raise RewardLabError("The processes are out of step after a failure.") from self._failure
         cuts = [len(items) * rank // self.processes for rank in range(self.processes + 1)]
-        order = (work, [items[cuts[rank] : cuts[rank + 1]] for rank in range(self.processes)])
-        with _peer_errors():
-            self._group.broadcast(order)
-            return self._group.carry_out(self, order)
+        try:
+            return self.carry_out([(work, items[start:end]) for start, end in itertools.pairwise(cuts)])
+        except Exception as error:
+            self._failure = error
+            time.sleep(NOTICING_S)
+            raise
 
     def evaluate(
         self, seeds: Sequence[int], temperature: float | None = None, policy: ModelPolicy | None = None
     ) -> Iterator[Episode]:
-        if policy or self.spec.remote:  # the other processes have neither the policy nor a server's sessions
+        if policy or self.spec.remote or self.policy.server:  # the other processes have none of these
             yield from super().evaluate(seeds, temperature, policy)
             return
         at_once = self.hardware.most_rows * self.processes
@@ -138,32 +93,18 @@ class DistributedLearner(Learner):
 
 
 @contextlib.contextmanager
-def leading(alone: Learner, processes: int, setup: Any) -> Iterator[Learner]:
-    """A launcher's processes, else `processes` on this machine. `follow` builds each replica from `setup`."""
-    if max(processes, launched_processes()) == 1:
-        yield alone
-        return
+def leading(processes: int, setup: Any) -> Iterator[Processes]:
+    """Gather torchrun's processes, or else start `processes` on this machine. Each follower is sent `setup`."""
     launched = contextlib.nullcontext(lambda: None) if launched_processes() > 1 else started_followers(processes)
-    with launched as ended, _joined(ended) as group:
-        with _peer_errors():
-            group.broadcast(setup)
-            group.connect(alone)
-        yield DistributedLearner(alone, group)
-        with contextlib.suppress(RuntimeError, RewardLabError):  # the run is whole, whoever leaves first
-            group.broadcast(None)
+    with launched as ended, joined(ended) as group, group.leading():
+        dist.broadcast_object_list([setup], src=0)
+        yield group
 
 
-def follow(make_learner: Callable[[Any], Learner]) -> None:
-    """Carry out the leader's orders until there are no more. The leader reports every failure."""
-    with contextlib.suppress(RuntimeError, RewardLabError), _joined() as group:
-        group.connect(learner := _attempt(make_learner, group.broadcast()))
-        while order := group.broadcast():
-            group.carry_out(learner, order)
-
-
-def _attempt(work: Callable[..., Any], *arguments: Any) -> Any:
-    """A failure is handed on as a result, so that no process is left waiting for this one."""
-    try:
-        return work(*arguments)
-    except Exception as error:
-        return RewardLabError(describe(error))
+def follow(make_replica: Callable[[Any, Processes], Replica]) -> None:
+    """Carry out the first process's orders, until it ends this one."""
+    with joined() as group, group.following():
+        dist.broadcast_object_list(setup := [None], src=0)
+        replica = make_replica(setup[0], group)
+        while True:
+            replica.carry_out()

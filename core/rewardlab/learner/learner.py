@@ -1,12 +1,13 @@
 """The model that is trained: it samples episodes, computes gradients and takes steps."""
 
+import contextlib
 import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -16,6 +17,7 @@ from rewardlab.episode import Action, Episode
 from rewardlab.learner.batch import LossFunction, WeightedSample
 from rewardlab.learner.logprobs import accumulate_gradient, logprobs_of
 from rewardlab.learner.optimiser import Optimiser
+from rewardlab.learner.server_link import ServerLink, take_learners_logprobs
 from rewardlab.model.loading import Weights
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.model import ModelPolicy
@@ -49,37 +51,51 @@ class Learner:
         self._model = policy.loaded
         self.hardware = self._model.hardware
         self.adapted_layers = self._model.adapted_layers
+        self._server: ServerLink | None = None
+        self._reference: Weights | None = None
+
+    def sample_on(self, server: ServerLink) -> None:
+        """Evaluations stay here if the model is whole here, so that anyone can play them again from the adapter."""
+        self._server = server
+        if self._model.is_sharded:
+            self.policy = self.policy.on_server(server)
 
     def divide(self, work: Callable[["Learner", Sequence[Item]], Outcome], items: Sequence[Item]) -> list[Outcome]:
-        """Have each process do `work` on a run of neighbouring items. Gradients that it leaves are added up here."""
+        """Have each process do `work` on a run of neighbouring items."""
         return [work(self, items)]
+
+    def _in_each(self, method: Callable[..., Outcome], *arguments: Any) -> Outcome:
+        """Have each process call a method of its own learner, and give the first one's result."""
+        return self.divide(functools.partial(_call, method, arguments), [])[0]
 
     def rollout(
         self, seeds: Sequence[int], group_size: int, progress: Progress = AT_THE_START, exploration: float = 0
     ) -> list[Group]:
         """Play a group of episodes on each seed."""
-        self.divide(Learner._make_room, [])
+        self._in_each(Learner._make_room)
         work = functools.partial(Learner._rollout, group_size=group_size, progress=progress, exploration=exploration)
         numbered = list(enumerate(seeds))
-        # A server's sessions are counted for one process, so the first takes them all.
-        shares = [work(self, numbered)] if self.spec.remote else self.divide(work, numbered)
-        return list(itertools.chain(*shares))
+        # An environment's sessions are counted for one process, and one is enough to keep a rollout server busy.
+        shares = [work(self, numbered)] if self.spec.remote or self._server else self.divide(work, numbered)
+        groups = list(itertools.chain(*shares))
+        if self._server:
+            samples = [sample for group in groups for each in group for sample in each.samples if sample.choices]
+            take_learners_logprobs(samples, self.logprobs(samples))
+        return groups
 
     def evaluate(
         self, seeds: Sequence[int], temperature: float | None = None, policy: ModelPolicy | None = None
     ) -> Iterator[Episode]:
         """Play one episode on each seed. `policy` is another way of prompting or constraining the same model."""
-        self.divide(Learner._make_room, [])
+        self._in_each(Learner._make_room)
         return self._episodes(seeds, temperature, policy or self.policy)
 
     def logprobs(self, samples: Sequence[Sample], adapter: Weights | None = None) -> list[list[float]]:
         """Give the log-probability of each sampled token. An `adapter` takes the present one's place meanwhile."""
-        present = self.adapter()
-        self.set_adapter(adapter or present)
-        try:
-            found = itertools.chain(*self.divide(Learner._logprobs, samples))
-        finally:
-            self.set_adapter(present)
+        if adapter and adapter is not self._reference:
+            self._in_each(Learner._keep_reference, adapter)
+        work = functools.partial(Learner._logprobs, of_reference=bool(adapter))
+        found = itertools.chain(*self.divide(work, samples))
         return [list(itertools.islice(found, len(sample.choices))) for sample in samples]
 
     def forward_backward(self, batch: Sequence[WeightedSample], loss: LossFunction) -> Counter[str]:
@@ -88,20 +104,14 @@ class Learner:
         Returns the weighted losses, and the sum over the sampled tokens of each other measure.
         """
         in_order = sorted(batch, key=lambda each: each.sample.tokens)  # shared prefixes meet
-
-        def backward(scale: float) -> list[Counter[str]]:
-            return self.divide(functools.partial(Learner._backward, loss=loss, scale=scale), in_order)
-
         sums: Counter[str] = Counter()
-        for share in self._optimiser.scaled(backward):
+        for share in self.divide(functools.partial(Learner._forward_backward, loss=loss), in_order):
             sums.update(share)
         return sums
 
     def step(self, learning_rate: float) -> float:
         """Apply the gradient, and return its norm before clipping."""
-        norm = self._optimiser.step(learning_rate)
-        self._model.weights_changed()
-        return norm
+        return self._in_each(Learner._step, learning_rate)
 
     def save(self) -> dict[str, Weights]:
         """Give all that `load` needs to go on from here."""
@@ -110,13 +120,13 @@ class Learner:
     def load(self, state: Mapping[str, Weights]) -> None:
         """Take up a saved state. If it has no optimiser, a new one begins."""
         self.set_adapter(state["adapter"])
-        self._optimiser.restore(state.get("optimiser", {}))
+        self._in_each(Learner._restore_optimiser, state.get("optimiser", {}))
 
     def adapter(self) -> Weights:
         return self._model.copy_adapter()
 
     def set_adapter(self, weights: Weights) -> None:
-        self._model.set_adapter(weights)
+        self._in_each(Learner._set_adapter, weights)
 
     def write_adapter(self, folder: Path) -> None:
         """Write it as peft loads it, with the tokenizer."""
@@ -124,7 +134,7 @@ class Learner:
 
     def clear_cache(self) -> None:
         """What is cached decides how tokens are batched, and so the last bits of every sum."""
-        self.divide(Learner._clear_cache, [])
+        self._in_each(Learner._clear_cache)
 
     @functools.cached_property
     def _optimiser(self) -> Optimiser:
@@ -133,10 +143,10 @@ class Learner:
 
     # One process's share of the work above.
 
-    def _clear_cache(self, nothing: Sequence[None]) -> None:
+    def _clear_cache(self) -> None:
         self._model.hidden_states.forget()
 
-    def _make_room(self, nothing: Sequence[None]) -> None:
+    def _make_room(self) -> None:
         self._model.hidden_states.make_room()
 
     def _episodes(self, seeds: Sequence[int], temperature: float | None, policy: ModelPolicy) -> Iterator[Episode]:
@@ -144,14 +154,46 @@ class Learner:
         return (rollout.episode for rollout in play(self.make_env, policy, seeds))
 
     def _evaluate(self, seeds: Sequence[int], temperature: float | None) -> list[Episode]:
-        self._make_room([])
+        self._make_room()
         return list(self._episodes(seeds, temperature, self.policy))
 
-    def _logprobs(self, samples: Sequence[Sample]) -> list[float]:
-        return self._model.memory.fit(lambda: logprobs_of(self.policy, samples))
+    def _keep_reference(self, weights: Weights) -> None:
+        self._reference = weights
 
-    def _backward(self, batch: Sequence[WeightedSample], loss: LossFunction, scale: float) -> Counter[str]:
-        return self._model.memory.fit(lambda: accumulate_gradient(self.policy, batch, loss, scale))
+    def _logprobs(self, samples: Sequence[Sample], of_reference: bool) -> list[float]:
+        with contextlib.ExitStack() as afterwards:
+            if of_reference and self._reference:
+                afterwards.callback(self._model.set_adapter, self.adapter())
+                self._model.set_adapter(self._reference)
+            return self._model.memory.fit(lambda: logprobs_of(self.policy, samples))
+
+    def _forward_backward(self, batch: Sequence[WeightedSample], loss: LossFunction) -> Counter[str]:
+        def backward(scale: float) -> Counter[str]:
+            sums = self._model.memory.fit_update(lambda: accumulate_gradient(self.policy, batch, loss, scale))
+            self._sum_gradients()
+            return sums
+
+        return self._optimiser.scaled(backward)
+
+    def _sum_gradients(self) -> None:
+        """Over the processes, of which there is one."""
+
+    def _step(self, learning_rate: float) -> float:
+        norm = self._optimiser.step(learning_rate)
+        self._model.weights_changed()
+        self._note_new_weights()
+        return norm
+
+    def _set_adapter(self, weights: Weights) -> None:
+        self._model.set_adapter(weights)
+        self._note_new_weights()
+
+    def _note_new_weights(self) -> None:
+        if self._server:
+            self._server.is_stale = True
+
+    def _restore_optimiser(self, state: Weights) -> None:
+        self._optimiser.restore(state)
 
     def _rollout(
         self, numbered: Sequence[tuple[int, int]], group_size: int, progress: Progress, exploration: float
@@ -161,7 +203,7 @@ class Learner:
         places = [number * group_size + member for number, _ in numbered for member in range(group_size)]
         draws = places if group_size > 1 else None
         may_be_constrained = self.policy.constrains(self.spec) or self.spec.adaptation.is_agent
-        policy = self.policy.exploring(exploration if may_be_constrained else 0)
+        policy = self.policy.exploring(exploration if may_be_constrained else 0).on_server(self._server)
         played = [
             Trajectory(
                 rollout.episode,
@@ -172,3 +214,9 @@ class Learner:
             for rollout in play(self.make_env, policy, seeds, draws=draws, group_size=group_size, progress=progress)
         ]
         return [played[start : start + group_size] for start in range(0, len(played), group_size)]
+
+
+def _call(
+    method: Callable[..., Outcome], arguments: Sequence[Any], learner: Learner, nothing: Sequence[None]
+) -> Outcome:
+    return method(learner, *arguments)

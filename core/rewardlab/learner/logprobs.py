@@ -55,21 +55,28 @@ def accumulate_gradient(
     for trainable in policy.loaded.trainable.values():
         trainable.grad = None
     sums: Counter[str] = Counter()
-    for part in policy.loaded.hidden_states.micro_batches([query_of(each.sample) for each in batch]):
-        logprobs, entropy = score(policy, [each.sample for each in batch[part]])
-        rows = []
-        for each in batch[part]:
-            for at, choice in enumerate(each.sample.choices):
-                ref_logprob = each.ref_logprobs[at] if each.ref_logprobs else choice.logprob
-                marks = has_few_options(choice.allowed), each.teaches_format
-                rows.append((each.weight, choice.logprob, ref_logprob, each.advantage, *marks))
-        weights, *recorded = torch.tensor(rows, device=entropy.device).T
-        measures = loss(TokenScores(logprobs, entropy, *recorded))
-        measures |= {name: weights * values for name, values in measures.items() if name.endswith("loss")}
-        (scale * measures["loss"].sum()).backward()
-        totals = torch.stack(list(measures.values())).sum(1).tolist()
-        sums.update(dict(zip(measures, totals, strict=True)))
+    hidden_states, queries = policy.loaded.hidden_states, [query_of(each.sample) for each in batch]
+    for part in hidden_states.micro_batches(queries):
+        with policy.loaded.memory.pass_of(hidden_states.tokens_in(queries[part])):
+            sums.update(_backward(policy, batch[part], loss, scale))
     return sums
+
+
+def _backward(
+    policy: ModelPolicy, batch: Sequence[WeightedSample], loss: LossFunction, scale: float
+) -> dict[str, float]:
+    logprobs, entropy = score(policy, [each.sample for each in batch])
+    rows = []
+    for each in batch:
+        for at, choice in enumerate(each.sample.choices):
+            ref_logprob = each.ref_logprobs[at] if each.ref_logprobs else choice.logprob
+            marks = has_few_options(choice.allowed), each.teaches_format
+            rows.append((each.weight, choice.logprob, ref_logprob, each.advantage * choice.correction, *marks))
+    weights, *recorded = torch.tensor(rows, device=entropy.device).T
+    measures = loss(TokenScores(logprobs, entropy, *recorded))
+    measures |= {name: weights * values for name, values in measures.items() if name.endswith("loss")}
+    (scale * measures["loss"].sum()).backward()
+    return dict(zip(measures, torch.stack(list(measures.values())).sum(1).tolist(), strict=True))
 
 
 def _logits(network: Network, hidden: Tensor, places: Places) -> tuple[Tensor, Tensor]:

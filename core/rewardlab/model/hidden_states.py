@@ -85,16 +85,18 @@ class HiddenStates:
 
     def hidden(self, queries: Sequence[Query], *, decoding: bool = False) -> Tensor:
         """[all positions, size], with a gradient if torch is recording one."""
-        network, queries, found = self.network, split_at_switch(queries, self.network.switch), []
-        for part in self.micro_batches(queries):
-            tokens = torch.nn.utils.rnn.pad_sequence([torch.tensor(query.tokens) for query in queries[part]], True)
-            shifts = torch.tensor([[network.shift(len(query.tokens))] for query in queries[part]])
-            view = PaddedView((torch.arange(tokens.shape[1]) + shifts).to(network.device))
-            with network.calling({}):
-                hidden = network.hidden(tokens.to(network.device), view)
-            wanted = [row * tokens.shape[1] + at for row, query in enumerate(queries[part]) for at in query.positions]
-            found.append(hidden.flatten(0, 1).index_select(0, torch.tensor(wanted, device=network.device)))
-        return torch.cat(found)
+        queries = split_at_switch(queries, self.network.switch)
+        return torch.cat([self._one_pass(queries[part]) for part in self.micro_batches(queries)])
+
+    def _one_pass(self, queries: Sequence[Query]) -> Tensor:
+        network = self.network
+        tokens = torch.nn.utils.rnn.pad_sequence([torch.tensor(query.tokens) for query in queries], True)
+        shifts = torch.tensor([[network.shift(len(query.tokens))] for query in queries])
+        view = PaddedView((torch.arange(tokens.shape[1]) + shifts).to(network.device))
+        with network.calling({}):
+            hidden = network.hidden(tokens.to(network.device), view)
+        wanted = [row * tokens.shape[1] + at for row, query in enumerate(queries) for at in query.positions]
+        return hidden.flatten(0, 1).index_select(0, torch.tensor(wanted, device=network.device))
 
     def prefill(self, sequences: Sequence[Sequence[int]]) -> Iterator[Prefill]:
         """Of all but each sequence's last token, which the first decoding round reads. Each has two or more."""

@@ -64,10 +64,11 @@ class LoadedModel:
             weight.data.copy_(weights[name])
         self.weights_changed()
 
-    def save_adapter(self, folder: Path) -> None:
+    def save_adapter(self, folder: Path, *, with_tokenizer: bool = True) -> None:
         self.model.save_pretrained(folder, save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # peft's blank card
-        self.tokenizer.save_pretrained(folder)
+        if with_tokenizer:
+            self.tokenizer.save_pretrained(folder)
 
 
 def load_model(
@@ -95,7 +96,7 @@ def load_model(
         model = _adapted(base, adapter, default_adapted_layers(hardware.device, len(layers)))
     make_lean(model)
     if mesh is not None:
-        from rewardlab.model.sharding import shard_layers  # FSDP takes a second to import
+        from rewardlab.model.sharding import ShardedHiddenStates, shard_layers  # FSDP takes a second to import
 
         shard_layers(layers, mesh)
     model.to(hardware.device).eval()  # no dropout: training must see the distribution that was sampled
@@ -107,14 +108,17 @@ def load_model(
     engine = best_engine(base, len(tokenizer), tree)
     if engine.why_uncached:
         logging.getLogger(__name__).warning(f"{engine.why_uncached}, so long replies will be slow.")
-    engine.hidden_states.micro_batch_tokens = micro_batch_tokens or tokens_that_fit(cache_bytes, engine, sum(adapted))
+    hidden_states = engine.hidden_states
+    hidden_states.micro_batch_tokens = micro_batch_tokens or tokens_that_fit(cache_bytes, engine, sum(adapted))
+    if mesh is not None:
+        hidden_states = ShardedHiddenStates(hidden_states.network, hidden_states.micro_batch_tokens, mesh)
     return LoadedModel(
         model,
         tokenizer,
         hardware,
-        engine.hidden_states,
+        hidden_states,
         engine.footprint,
-        Memory(engine.hidden_states, range(frozen, len(layers)), is_sharded=mesh is not None),
+        Memory(hidden_states, range(frozen, len(layers)), is_sharded=mesh is not None),
         cache_bytes,
         sum(adapted),
         engine.why_uncached,

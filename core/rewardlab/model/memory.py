@@ -20,9 +20,7 @@ HOST_TOKENS = 1024  # larger passes are no faster on a CPU
 FEWEST_TOKENS, MOST_TOKENS = 256, 16_384
 GROW_BACK_AFTER = 20  # updates that had room. It doubles each time that memory runs out
 # Only CUDA's allocator has an exception of its own for it; its driver and cuBLAS have none.
-_OUT_OF_MEMORY = re.compile(
-    "out of memory|_ALLOC_FAILED|Invalid buffer size|can't allocate memory|not enough memory"
-)
+_OUT_OF_MEMORY = re.compile("out of memory|_ALLOC_FAILED|Invalid buffer size|can't allocate memory|not enough memory")
 
 
 def tokens_that_fit(cache_bytes: int, engine: Engine, adapted_layers: int) -> int:

@@ -22,7 +22,9 @@ class FixedView:
     """One pass. Its tensors are parts of `table`, which is filled anew before each replay."""
 
     def __init__(self, table: Tensor, width: int, store: NodeStore) -> None:
-        tokens, nodes, places, shifts, self._keys = table.split([width, width, width, 1, table.shape[1] - 3 * width - 1], 1)
+        tokens, nodes, places, shifts, self._keys = table.split(
+            [width, width, width, 1, table.shape[1] - 3 * width - 1], 1
+        )
         self.tokens = tokens.reshape(1, -1)
         self.nodes = self.rows = nodes.flatten()
         self.positions = (places + shifts).reshape(1, -1)

@@ -4,14 +4,19 @@ Only the frozen weights of the layers are split. The adapter is small, so each p
 and a checkpoint is the same whatever their number. So are the embeddings, which each pass needs from start to end.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+import torch.distributed as dist
 import transformers
+from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 
 from rewardlab.model.hardware import Hardware
+from rewardlab.model.hidden_states import HiddenStates, Query, split_at_switch
+from rewardlab.model.network import Network
 from rewardlab.model.source import ModelSource
 
 FITS_BELOW = 0.7  # of a device's memory; the rest is for caches and activations
@@ -37,3 +42,23 @@ def shard_layers(layers: torch.nn.ModuleList, mesh: DeviceMesh) -> None:
     for layer in layers:
         adapter: Any = {weight for name, weight in layer.named_parameters() if "lora_" in name}
         fully_shard(layer, mesh=mesh, reshard_after_forward=True, ignored_params=adapter)
+
+
+class ShardedHiddenStates(HiddenStates):
+    """A layer's weights are gathered from all processes, so each must make as many passes as the others."""
+
+    def __init__(self, network: Network, micro_batch_tokens: int, mesh: DeviceMesh) -> None:
+        super().__init__(network, micro_batch_tokens)
+        self._group = mesh.get_group()
+
+    def micro_batches(self, queries: Sequence[Query]) -> Iterator[slice]:
+        """Once its own are done, a process keeps the others company with passes that count for nothing."""
+        parts = list(super().micro_batches(queries))
+        dist.all_reduce(most := torch.tensor(len(parts), device=self.network.device), dist.ReduceOp.MAX, self._group)
+        yield from parts
+        for _ in range(int(most) - len(parts)):
+            if (idle := self.hidden([Query([0, 0], [1])])).requires_grad:
+                (0 * idle.float().sum()).backward()
+
+    def hidden(self, queries: Sequence[Query], *, decoding: bool = False) -> Tensor:
+        return self._one_pass(split_at_switch(queries, self.network.switch))

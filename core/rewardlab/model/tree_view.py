@@ -101,7 +101,13 @@ class _Batch:
 class TreeView:
     """One forward pass. With no `store`, the pass holds every node that it looks at."""
 
-    def __init__(self, stretches: Sequence[Stretch], store: NodeStore | None, device: torch.device, token_of: Callable[[int], int]) -> None:
+    def __init__(
+        self,
+        stretches: Sequence[Stretch],
+        store: NodeStore | None,
+        device: torch.device,
+        token_of: Callable[[int], int],
+    ) -> None:
         batches = list(_alike(stretches, HOST_CALL_COST if device.type == "cpu" else GPU_CALL_COST))
         in_order = [stretches[index] for batch in batches for index in batch]
         nodes = [node for stretch in in_order for node in stretch.path[stretch.start :]]

@@ -36,7 +36,7 @@ class Decoder:
         self._forbidden = torch.zeros((rows, self._network.head_width), dtype=torch.bool, device=device)
 
     def round(self, rows: int, masked: bool, pick: TokenSampler) -> tuple[Tensor, Tensor]:
-        """Give the picks and the hidden states. It reads only what is on the device, and leaves the next tokens there."""
+        """Give the picks and the hidden states. It reads only the device, and leaves the next tokens there."""
         logits = self._network.logits(hidden := self.slots.read(rows))
         if masked:
             logits = logits.masked_fill(self._forbidden[:rows], -torch.inf)

@@ -1,6 +1,7 @@
 """The distribution that a token is drawn from, and the draw. Both stay on the model's device."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -61,7 +62,11 @@ class TokenSampler:
     ) -> None:
         self._stop_tokens = torch.tensor(stop_tokens, dtype=torch.long, device=network.device)
         self._temperature, self._exploration = temperature, exploration
-        self.kind = (tuple(stop_tokens), temperature)  # two of a kind draw alike among many options
+        self.stop_tokens = tuple(stop_tokens)
+        self.kind = (self.stop_tokens, temperature)  # two of a kind draw alike among many options
+
+    def temperature_for(self, own: float) -> float:
+        return own if self._temperature is None else self._temperature
 
     def __call__(
         self, logits: Tensor, uniform: Tensor, columns: Tensor | None = None, temperatures: Tensor | None = None
@@ -81,6 +86,16 @@ class TokenSampler:
         uniform, temperatures = torch.tensor(given, device=network.device).unbind(1)
         tokens = None if columns is None else torch.as_tensor(columns, device=network.device)
         return self(logits, uniform, tokens, temperatures)
+
+    def from_logprobs(
+        self, logprobs: Mapping[int, float], given: Sequence[tuple[float, float]], *, explores: bool
+    ) -> Tensor:
+        """Draw several times from one distribution over tokens."""
+        pick, device = copy.copy(self), self._stop_tokens.device
+        pick._exploration = self._exploration if explores else 0
+        logits = torch.tensor([list(logprobs.values())], dtype=torch.float32, device=device).repeat(len(given), 1)
+        uniform, temperatures = torch.tensor(given, device=device).unbind(1)
+        return pick(logits, uniform, torch.tensor(list(logprobs), device=device), temperatures)
 
     def _pick(self, logits: Tensor, uniform: Tensor, temperatures: Tensor, columns: Tensor | None) -> Tensor:
         if spare := -logits.shape[1] % BLOCK:

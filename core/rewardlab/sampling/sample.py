@@ -15,6 +15,8 @@ from rewardlab.sampling.phases import ReasoningCursor
 
 StopReason = Literal["end", "length"]
 
+MOST_CORRECTION = 2.0
+
 
 @dataclass(frozen=True, eq=False)
 class Request:
@@ -33,7 +35,14 @@ class Choice:
     index: int  # in `Sample.tokens`
     allowed: TokenIds | None  # None: the whole vocabulary
     logprob: float = 0.0  # when it was sampled
-    correction: float = 1.0  # its importance weight, where a server sampled it
+    server_logprob: float | None = None  # where a rollout server sampled it; `logprob` is then the learner's
+
+    @property
+    def correction(self) -> float:
+        """Its truncated importance weight (arXiv:1802.01561), for the gap between the server and the learner."""
+        if self.server_logprob is None:
+            return 1.0
+        return math.exp(min(self.logprob - self.server_logprob, math.log(MOST_CORRECTION)))
 
 
 @dataclass

@@ -15,7 +15,7 @@ TRAINING_COLUMNS = (
     *("step", "epoch", "loss", "reward", "reward_std", "kl", "grad_norm", "learning_rate", "wall_time_s"),
     *("entropy", "equal_reward_groups", "tokens", "rollout_s", "update_s", "lost_episodes"),
     *("clip_fraction", "kl_to_start", "mean_reply_tokens", "max_reply_tokens", "cut_replies", "resampled_groups"),
-    "format_loss",
+    *("format_loss", "sampler_gap"),
 )
 
 TERM, MOST_TERMS = "reward/", 100  # in reward_components.csv, it goes before the name of a term

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rewardlab.checks.env_drift import require_no_env_drift, require_unchanged
-from rewardlab.config import CollectConfig, RunConfig
+from rewardlab.config import MACHINE_SETTINGS, CollectConfig, RunConfig
 from rewardlab.envs.registry import EnvFactory, env_for, with_named
 from rewardlab.errors import RewardLabError
 from rewardlab.experiment.continuing import draft_extension, extended_config
@@ -88,6 +88,10 @@ def plan_resumption(folder: RunFolder, named: Mapping[str, Any], steps: int | No
     """`named` says where its code and tasks now are. With `steps`, a finished run goes on to so many in all."""
     record, state = found = folder.record(), read_status(folder).state
     config = without_foreign_destinations(folder, with_named(folder.config_with_secrets(), named))
+    config |= {name: named[name] for name in MACHINE_SETTINGS if name in named}
+    if config.get("rollout_server") == "none":
+        config["rollout_server"] = None
+    named = {name: value for name, value in named.items() if name not in MACHINE_SETTINGS}
     trusted = trusted_among(named)
     is_extended_already = state != "finished" and record.extended_at and steps == config.get("steps")
     settings: RunConfig | CollectConfig

@@ -26,14 +26,16 @@ def trusted_among(named: Mapping[str, Any]) -> list[str | None]:
 
 
 def _destinations(config: Mapping[str, Any]) -> list[str]:
-    return [*filter(is_address, as_names(config.get("rival"))), *as_names(config.get("report_to"))]
+    rivals = filter(is_address, as_names(config.get("rival")))
+    return [*rivals, *as_names(config.get("report_to")), *as_names(config.get("rollout_server"))]
 
 
 def without_foreign_destinations(folder: RunFolder, config: Mapping[str, Any]) -> dict[str, Any]:
-    """A run that was not started here sends nothing to the endpoints and trackers that only its run.json names."""
+    """A run that was not started here sends nothing to the servers and trackers that only its run.json names."""
     if not _destinations(config) or was_started_here(folder):
         return dict(config)
-    return {**config, "rival": [name for name in config.get("rival", ()) if not is_address(name)], "report_to": []}
+    rivals = [name for name in config.get("rival", ()) if not is_address(name)]
+    return {**config, "rival": rivals, "report_to": [], "rollout_server": None}
 
 
 def _file(name: str) -> Path | None:

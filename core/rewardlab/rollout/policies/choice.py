@@ -15,11 +15,18 @@ from rewardlab.rollout.policy import Policy
 from rewardlab.store.folder import find_run
 
 if TYPE_CHECKING:
+    from torch.distributed.device_mesh import DeviceMesh
+
     from rewardlab.rollout.policies.model import ModelPolicy
 
 
 def model_policy(
-    source: ModelSource, settings: Settings, today: datetime.date | None = None, *, new_adapter: bool = False
+    source: ModelSource,
+    settings: Settings,
+    today: datetime.date | None = None,
+    *,
+    new_adapter: bool = False,
+    mesh: "DeviceMesh | None" = None,
 ) -> "ModelPolicy":
     """Load a model. With `new_adapter`, the settings are a training run's, and give the adapter's shape."""
     # Imported here because torch takes seconds to load, and the other policies do without it.
@@ -37,6 +44,7 @@ def model_policy(
         adapter,
         revision=source.revision,
         micro_batch_tokens=getattr(settings, "micro_batch_tokens", None),
+        mesh=mesh,
     )
     decoding = (settings.mode, settings.temperature, settings.max_tokens, today, settings.thinking)
     return ModelPolicy(loaded, *decoding, constrained=settings.constraint == "auto")

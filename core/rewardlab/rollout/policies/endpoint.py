@@ -8,7 +8,15 @@ from typing import Any
 import openai
 
 from rewardlab.chat.call_syntax import tagged_call
-from rewardlab.chat.endpoints import RETRIES, client_for, endpoint_url, offered_models, only_model, passing_problem
+from rewardlab.chat.endpoints import (
+    PLAIN_SAMPLING,
+    RETRIES,
+    client_for,
+    endpoint_url,
+    offered_models,
+    only_model,
+    passing_problem,
+)
 from rewardlab.chat.prompts import alternating, plain_prompt
 from rewardlab.chat.reasoning import strip_reasoning
 from rewardlab.chat.tool_actions import as_functions
@@ -31,9 +39,7 @@ _REFUSABLE = {
     ),
     "system": re.compile(r"(?i)system|developer|roles? must alternate|unsupported.{0,30}role"),
 }
-# Unless told otherwise, these servers sample by the model's generation config, and a local model does not.
 _FILL_IN_SAMPLING = ("vllm", "sglang")
-_PLAIN_SAMPLING = {"top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1}
 _GO_ON = {"continue_final_message": True, "add_generation_prompt": False}
 
 
@@ -51,7 +57,7 @@ class EndpointPolicy:
         offered = offered_models(self._client, self._url)
         self.model = settings.endpoint_model or only_model(offered, self._url, flag("endpoint_model"))
         fills_in = any(getattr(each, "owned_by", None) in _FILL_IN_SAMPLING for each in offered)
-        self._sampling = _PLAIN_SAMPLING if fills_in else {}
+        self._sampling = PLAIN_SAMPLING if fills_in else {}
 
     def stream(self) -> "_Requests":
         return _Requests(self, self._settings.concurrency or CONCURRENCY)

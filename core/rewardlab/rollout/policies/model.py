@@ -4,7 +4,8 @@ import copy
 import datetime
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +20,11 @@ from rewardlab.sampling.phases import AfterReasoning, CallGrammar, Reasoning
 from rewardlab.sampling.sample import Request, Sampler
 from rewardlab.sampling.samplers import new_sampler
 
+if TYPE_CHECKING:
+    from rewardlab.sampling.rollout_server import RolloutServer
+
 ALWAYS_THINKING_TOKENS = 512
+SERVER_ROWS = 512  # replies under way on a rollout server
 KEPT_PROMPTS = 256  # without a history, the same ones come again and again
 
 
@@ -45,31 +50,31 @@ class ModelPolicy:
         self._one_of = functools.lru_cache(maxsize=4)(self._listed_replies)
         self._may_constrain = constrained
         self.exploration = 0.0
+        self.server: Callable[[], RolloutServer] | None = None  # gives one that has the present weights
         self._examples: Sequence[Message] = ()
         self._rendered = functools.lru_cache(maxsize=KEPT_PROMPTS)(self._render)
 
+    def _with(self, **attributes: Any) -> "ModelPolicy":
+        other = copy.copy(self)
+        vars(other).update(attributes)
+        return other
+
     def decoding(self, *, constrained: bool, max_tokens: int | None = None) -> "ModelPolicy":
         """Give the same model and prompts, with or without constraints."""
-        other = copy.copy(self)
-        other._may_constrain = constrained
-        other._max_tokens = max_tokens or self._max_tokens
-        return other
+        return self._with(_may_constrain=constrained, _max_tokens=max_tokens or self._max_tokens)
 
     def exploring(self, share: float) -> "ModelPolicy":
-        other = copy.copy(self)
-        other.exploration = share
-        return other
+        return self._with(exploration=share)
 
     def at_temperature(self, temperature: float) -> "ModelPolicy":
-        other = copy.copy(self)
-        other.temperature = temperature
-        return other
+        return self._with(temperature=temperature)
 
     def with_examples(self, examples: Sequence[Message]) -> "ModelPolicy":
         """Give the same model, with these messages after the system message of each prompt."""
-        other = copy.copy(self)
-        other._examples = examples
-        return other
+        return self._with(_examples=examples)
+
+    def on_server(self, server: Callable[[], "RolloutServer"] | None) -> "ModelPolicy":
+        return self._with(server=server)
 
     def constrains(self, spec: EnvSpec) -> bool:
         """Say whether a constraint shapes its replies in this environment at all."""
@@ -117,6 +122,9 @@ class ModelPolicy:
         """Whether many of its tokens will be the same as in other replies."""
         return request.constraint is not None or not self._may_constrain
 
+    def sampler(self, pick: TokenSampler, *, constrained: bool) -> Sampler:
+        return new_sampler(self.loaded, pick, constrained=constrained, server=self.server() if self.server else None)
+
     def stream(self, *, obeys_calls: bool = False) -> "_ModelStream":
         """With `obeys_calls`, a request to the API may set its own temperature."""
         return _ModelStream(self, None if obeys_calls else self.temperature)
@@ -150,7 +158,8 @@ class _ModelStream:
     """Its samplers, and so their memory, last as long as it does."""
 
     def __init__(self, policy: ModelPolicy, temperature: float | None) -> None:
-        self._policy, self.capacity = policy, policy.loaded.hardware.most_rows
+        self._policy = policy
+        self.capacity = SERVER_ROWS if policy.server else policy.loaded.hardware.most_rows
         self._pick = TokenSampler(policy.loaded.network, policy.chat.stop_tokens, temperature, policy.exploration)
         self._samplers: dict[bool, Sampler] = {}
         self._asked: dict[Request, tuple[Turn, Prompt]] = {}
@@ -164,7 +173,7 @@ class _ModelStream:
             return
         request = self._policy.request(turn, prompt)
         if (constrained := self._policy.is_predictable(request) and not prompt.reasoning) not in self._samplers:
-            self._samplers[constrained] = new_sampler(self._policy.loaded, self._pick, constrained=constrained)
+            self._samplers[constrained] = self._policy.sampler(self._pick, constrained=constrained)
         self._samplers[constrained].submit(request)
         self._asked[request] = turn, prompt
 
