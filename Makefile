@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+WITH_EXTRAS := .venv/.with-extras
+EXTRAS := stellarator,openenv,4bit,textarena,reasoning-gym,gymnasium,verifiers,tensorboard,wandb,trackio,dev
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 .PHONY: run test test-long check gpu install
@@ -8,28 +10,34 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --num
 run: $(INSTALLED)
 	$(BIN)/python app.py
 
-test: $(INSTALLED)
+test: $(WITH_EXTRAS)
 	$(BIN)/python scripts/ensure_programs.py
 	$(PYTEST) -m 'not long'
 
-test-long: $(INSTALLED)
+test-long: $(WITH_EXTRAS)
 	$(BIN)/python scripts/ensure_programs.py
 	$(PYTEST) -m long
 
-check: $(INSTALLED)
+check: $(WITH_EXTRAS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-gpu: $(INSTALLED)
+gpu: $(WITH_EXTRAS)
 	$(BIN)/python -m pytest -m gpu
 	$(BIN)/python -m benchmarks.training --device cuda
 
 install: $(INSTALLED)
 
-$(INSTALLED): requirements.txt pyproject.toml
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Reward Lab needs Python 3.11 or newer: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --requirement requirements.txt --editable '.[stellarator,textarena,reasoning-gym,gymnasium,verifiers,wandb,trackio,dev]'
+
+$(INSTALLED): requirements.txt pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --constraint requirements.txt --editable '.[stellarator]'
 	touch $@
+
+$(WITH_EXTRAS): requirements.txt pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --requirement requirements.txt --editable '.[$(EXTRAS)]'
+	touch $@ $(INSTALLED)

@@ -1,3 +1,4 @@
+import itertools
 import re
 import shlex
 import shutil
@@ -10,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import rewardlab
+from rewardlab.hub import packages
 from support import ROOT
 from support.running import run_apart
 from support.tiny import as_flags, tiny_settings
@@ -19,7 +21,9 @@ PINS = dict(re.findall(r"^([\w-]+)==(\S+)", (ROOT / "requirements.txt").read_tex
 
 
 def test_requirements_pin_every_dependency_within_its_range():
-    declared = map(Requirement, PROJECT["dependencies"] + PROJECT["optional-dependencies"]["stellarator"])
+    extras = {name: list(map(Requirement, PROJECT["optional-dependencies"][name])) for name in packages._ON_A_SPACE}
+    assert {name: [each.name for each in needed] for name, needed in extras.items()} == packages._ON_A_SPACE
+    declared = itertools.chain(map(Requirement, PROJECT["dependencies"]), *extras.values())
     ranges = {canonicalize_name(each.name): each.specifier for each in declared}
     assert {canonicalize_name(name) for name in PINS} == ranges.keys()
     assert all(version in ranges[canonicalize_name(name)] for name, version in PINS.items())
@@ -28,7 +32,7 @@ def test_requirements_pin_every_dependency_within_its_range():
 def test_the_readme_is_a_space_card_for_the_pinned_gradio():
     card = yaml.safe_load((ROOT / "README.md").read_text().split("---")[1])
     assert (card["sdk"], card["sdk_version"], card["app_file"]) == ("gradio", PINS["gradio"], "app.py")
-    assert card["hf_oauth"]
+    assert card["hf_oauth"] and card["hf_oauth_scopes"] == ["read-memberships"]
 
 
 def test_every_public_name_loads():

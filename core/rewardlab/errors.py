@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import importlib.util
 from collections.abc import Iterable, Iterator
 
 from rewardlab.redaction import redact
@@ -44,6 +45,12 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> RewardLabError:
     if nearest and len(names) > 8:
         return RewardLabError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
     return RewardLabError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names) or 'none'}.")
+
+
+def require_installed(module: str, what: str, requirement: str | None = None) -> None:
+    """For a package that only an extra brings."""
+    if importlib.util.find_spec(module) is None:
+        raise RewardLabError(f"{what} needs a package that is not installed: pip install {requirement or module}")
 
 
 def describe(error: BaseException) -> str:

@@ -16,6 +16,7 @@ _TITLES = {
     "name": "Run name",
     "on": "Run on",
     "send": "Further files",
+    "secret": "Secrets",
     "lora_rank": "LoRA rank",
     "kl": "KL penalty",
     "lr_schedule": "Schedule",

@@ -1,8 +1,10 @@
+import itertools
 import shutil
+import types
 
 import pytest
 
-from rewardlab.hub import sync, transport
+from rewardlab.hub import backup, repos, sync, transport
 from rewardlab.store import logs
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import read_status
@@ -83,3 +85,27 @@ def test_sync_is_on_by_default_only_on_a_space(signed_in, monkeypatch):
     assert (sync.sync_repo(), sync.sync_repo("me/copies")) == (None, "me/copies")
     monkeypatch.setenv("SPACE_ID", "tester/lab")
     assert (sync.sync_repo(), sync.sync_repo("off")) == ("tester/lab-runs", None)
+
+
+def test_the_repo_is_created_once_however_often_a_run_is_sent(signed_in, run):
+    for _ in range(3):
+        backup.upload(run, "runs", backup.prefix_of(run))
+    assert signed_in.creations == 1
+
+
+@pytest.mark.parametrize("status", [409, 412])
+def test_a_commit_that_meets_another_is_made_again(signed_in, run, monkeypatch, status):
+    signed_in.troubles["commit"] = (status, "Another commit operation is in progress")
+    monkeypatch.setattr(repos, "time", types.SimpleNamespace(sleep=lambda _: signed_in.troubles.clear()))
+    assert backup.upload(run, "runs", backup.prefix_of(run)).startswith("Synced") and signed_in.commits == 1
+
+
+def test_large_checkpoints_never_fill_a_free_accounts_quota(run, monkeypatch):
+    with (run / "checkpoint.safetensors").open("wb") as checkpoint:
+        checkpoint.truncate(644_000_000)
+    times = [0.0]
+    monkeypatch.setattr(sync, "time", types.SimpleNamespace(monotonic=lambda: times[-1]))
+    pauses = sync.within_quota(itertools.repeat(sync.INTERVAL_S), run)
+    while times[-1] < 36 * 3600:
+        times.append(times[-1] + next(pauses))
+    assert times[20] == 20 * sync.INTERVAL_S and len(times) * 0.644 < 50

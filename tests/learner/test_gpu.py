@@ -3,6 +3,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rewardlab.envs.builtin.collider.env import Collider
+from rewardlab.experiment.self_test import prove_learner
 from rewardlab.learner.learner import Learner
 from rewardlab.learner.logprobs import score
 from rewardlab.model.hardware import find_hardware
@@ -39,16 +40,16 @@ def samples(tiny_model):
 
 
 def test_a_gpu_gives_what_the_cpu_gives(tiny_model, samples):
-    on_gpu = tiny_policy(tiny_model, hardware=find_hardware())
+    on_gpu = tiny_policy(tiny_model, hardware=find_hardware(precision="float32"))
     assert type(on_gpu.loaded.hidden_states) is TreeHiddenStates
     for found, expected in zip(scored(on_gpu, samples), scored(tiny_policy(tiny_model), samples), strict=True):
-        assert (found - expected).norm() < 0.2 * expected.norm()
+        assert (found - expected).norm() < 0.005 * expected.norm()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device here")
 def test_attention_needs_no_unfused_kernel(tiny_model, samples):
     policy = tiny_policy(tiny_model, hardware=find_hardware())
-    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]):
+    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION]):
         assert scored(policy, samples)[1].norm() > 0
 
 
@@ -61,6 +62,15 @@ def test_rounds_are_replayed_as_graphs_and_give_the_cpus_log_probabilities(archi
     samples = written(slot_sampler(loaded), [free_request([5, 6, 7 + n], 20 + 14 * n, n) for n in range(20)])
     assert score(tiny_policy(model), samples)[0].tolist() == pytest.approx(recorded(samples), abs=2e-2)
     assert len(replays) > 200 or "moe" in architecture or architecture == "gpt-oss"  # experts may need the host
+
+
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+def test_a_model_with_outliers_passes_the_self_test_and_replays_constrained_passes(precision, tmp_path):
+    model = save_tiny_model(tmp_path, "qwen2.5", outliers=True)
+    prove_learner(learner := Learner(tiny_policy(model, hardware=find_hardware(precision=precision)), Collider))
+    samples = [sample for group in learner.rollout(range(4), 4) for each in group for sample in each.samples]
+    gaps = score(learner.policy, samples)[0].cpu() - torch.tensor(recorded(samples))
+    assert gaps.abs().mean() < 0.05
 
 
 @pytest.mark.parametrize("precision", ["auto", "float16", "4bit"])

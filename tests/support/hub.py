@@ -28,11 +28,12 @@ class StandInHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.private, self.blobs = {}, {}, {}
         self.revisions = defaultdict(dict)  # by repo and commit, until the history is squashed
+        self.creations = 0  # requests for one
         self.commits, self.space_calls, self.space_stage = 0, [], "PAUSED"
         self.refuse_with = None  # the trouble of every request
         self.mishaps = []  # one for each of the next requests
         self.troubles = {}  # by a pattern in "METHOD path"
-        self.account = {"name": "tester", "auth": {"type": "access_token"}}
+        self.account = {"name": "tester", "orgs": [{"name": "our-lab"}], "auth": {"type": "access_token"}}
         self.jobs, self.schedules, self.loses_job_answers = [], True, False
         self.closed, self.lock = threading.Event(), threading.RLock()
         self._machines = tempfile.TemporaryDirectory(prefix="jobs-", ignore_cleanup_errors=True)
@@ -133,8 +134,8 @@ class _Handler(BaseHTTPRequestHandler):
             r"/api/validate-yaml": lambda body: self._send({}),
             r"/api/repos/create": self._create,
             r"/api/jobs/hardware": lambda body: self._send(HARDWARE),
-            r"/api/jobs/tester": self._jobs,
-            r"/api/jobs/tester/(\w+)/?(logs|cancel)?": self._job,
+            r"/api/jobs/(tester|our-lab)": self._jobs,
+            r"/api/jobs/(tester|our-lab)/(\w+)/?(logs|cancel)?": self._job,
             r"/api/(\w+)s/(.+)/preupload/main": self._preupload,
             r"/.+\.git/info/lfs/objects/batch": self._lfs_batch,
             r"/api/(\w+)s/(.+)/commit/main": self._commit,
@@ -156,6 +157,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _create(self, body):
         asked = json.loads(body)
+        self.server.creations += 1
         key = (asked.get("type") or "model", f"{asked.get('organization') or 'tester'}/{asked['name']}")
         if (status := 409 if key in self.server.repos else 200) == 200:
             self.server.add_repo(*key, {}, private=asked.get("private") or asked.get("visibility") == "private")
@@ -230,14 +232,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.space_calls.append((space, what, json.loads(body or "{}")))
         self._send({} if what == "variables" else {"stage": "BUILDING"})
 
-    def _jobs(self, body):
+    def _jobs(self, body, namespace):
         if self.command == "GET":
-            return self._send([job.info() for job in self.server.jobs])
-        job = self.server.add_job(json.loads(body))
+            return self._send([job.info() for job in self.server.jobs if job.spec["namespace"] == namespace])
+        job = self.server.add_job(json.loads(body) | {"namespace": namespace})
         return self._send({}, 504) if self.server.loses_job_answers else self._send(job.info())
 
-    def _job(self, body, job_id, what):
-        if (job := next((job for job in self.server.jobs if job.id == job_id), None)) is None:
+    def _job(self, body, namespace, job_id, what):
+        job = next((job for job in self.server.jobs if (job.spec["namespace"], job.id) == (namespace, job_id)), None)
+        if job is None:
             return self._send({"error": "Job not found"}, 404)
         if what == "cancel":
             job.cancel()

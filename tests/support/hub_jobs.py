@@ -1,14 +1,23 @@
 """The stand-in's Jobs. Each really runs its command, in an empty folder, with only the variables that it was sent."""
 
 import contextlib
+import functools
+import json
 import os
 import secrets
 import signal
 import subprocess
-import sys
+import sysconfig
 import threading
 import time
+import venv
+from importlib import metadata
 from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+_modules = functools.cache(metadata.packages_distributions)
 
 
 def _offer(name, title, micro_usd_a_minute, vram=None, cards=1):
@@ -44,15 +53,15 @@ class Job:
         status = {"stage": self.stage, "message": self.message}
         return {**shown, "id": self.id, "owner": owner, "status": status, "durations": {"runningSecs": ran}}
 
-    def start(self):
-        """This Python stands for the image, with its packages. pip may add none."""
+    def start(self, **variables):
+        """This Python stands for the image. It can import only what the job installs, and pip may add nothing."""
         self.folder.mkdir(parents=True)
-        machine = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}", "HOME": str(self.folder)}
-        machine |= {"OMP_NUM_THREADS": "1", "PIP_NO_INDEX": "1"}
+        machine = {"HOME": str(self.folder), "OMP_NUM_THREADS": "1", "PIP_NO_INDEX": "1"}
+        self._hide_other_packages(machine)
         self._process = subprocess.Popen(
             self.spec["command"],
             cwd=self.folder,
-            env=machine | self.spec["environment"] | self.spec.get("secrets", {}),
+            env=machine | variables | self.spec["environment"] | self.spec.get("secrets", {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -61,6 +70,28 @@ class Job:
         )
         self.stage, self._began = "RUNNING", time.time()
         threading.Thread(target=self._watch, daemon=True).start()
+
+    def _hide_other_packages(self, machine):
+        order = json.loads(self.spec["environment"]["REWARDLAB_JOB"])
+        listed = [
+            *order["requirements"],
+            *order["constraints"],
+            *order["further"],
+            *metadata.requires("torch"),
+            "mpmath",
+        ]
+        names = {canonicalize_name(Requirement(each).name) for each in listed} | {"pip", "rewardlab"}
+        hidden = [module for module, owners in _modules().items() if names.isdisjoint(map(canonicalize_name, owners))]
+        site = Path(sysconfig.get_path("purelib", "venv", {"base": self.folder / "image"}))
+        venv.create(self.folder / "image", symlinks=True)
+        for entry in Path(sysconfig.get_path("purelib")).iterdir():
+            if entry.name.partition(".")[0] not in hidden and entry.suffix != ".pth":
+                is_another = (
+                    entry.suffix == ".dist-info" and canonicalize_name(entry.name.partition("-")[0]) not in names
+                )
+                if not is_another:
+                    (site / entry.name).symlink_to(entry)
+        machine["PATH"] = f"{self.folder / 'image' / 'bin'}{os.pathsep}{os.defpath}"
 
     def _watch(self):
         limit = threading.Timer(self.spec.get("timeoutSeconds", 1800), self.kill, ["Job timeout"])

@@ -106,12 +106,24 @@ def tiny_tokenizer(chat_template=CHAT):
     )
 
 
-def save_tiny_model(folder, architecture="llama", chat_template=CHAT, **changes):
+@torch.no_grad()
+def _add_outliers(model):
+    """As in trained models: one channel far larger than the rest, and Qwen 2.5's biases in the first layer."""
+    model.get_input_embeddings().weight[:, 3] += 2
+    for name, weight in model.named_parameters():
+        if size := {"q_proj.bias": 30, "k_proj.bias": 300}.get(name.partition("layers.0.self_attn.")[2]):
+            weight += size
+
+
+def save_tiny_model(folder, architecture="llama", chat_template=CHAT, outliers=False, **changes):
     tokenizer, (model_type, sizes) = tiny_tokenizer(chat_template), ARCHITECTURES[architecture]
     torch.manual_seed(0)
     tokens = {"vocab_size": len(tokenizer), "bos_token_id": 1, "eos_token_id": 0, "pad_token_id": 0}
     config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(tokens | sizes | changes))
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    if outliers:
+        _add_outliers(model)
+    model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
 

@@ -1,26 +1,32 @@
 import json
 import shutil
 import threading
+import time
 import zipfile
 from pathlib import Path
 
 import pytest
+import torch
 
 from rewardlab import RewardLabError, load_episodes
 from rewardlab.envs import registry
-from rewardlab.hub import backup, sync
+from rewardlab.experiment.self_test import prove_learner
+from rewardlab.hub import backup, packages, sync
 from rewardlab.hub.hardware import parse_time_limit
+from rewardlab.hub.user_code import needs_of
+from rewardlab.learner.learner import Learner
 from rewardlab.recipe import PRESETS
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.logs import read_rows
 from rewardlab.store.status import read_status, write_status
 from rewardlab.workers.control import delete_run
-from rewardlab.workers.rented import endings, follow
+from rewardlab.workers.rented import bootstrap, endings, follow, inside
 from rewardlab.workers.rented.bundle import gather, renamed_in
 from support import TOYS
 from support.hub import TOKEN
 from support.running import run_apart, wait_for
-from support.tiny import as_flags, tiny_settings
+from support.tiny import as_flags, tiny_policy, tiny_settings
+from support.toys import Echo
 
 KEPT = ("dataset", "tester/rewardlab-jobs")
 
@@ -237,20 +243,92 @@ def test_a_copy_of_a_run_that_is_away_cannot_stop_its_job(cli, waiting, signed_i
     assert list(sync.restore_runs(KEPT[1], run.path.parent)) == []
 
 
-@pytest.mark.long
-def test_a_job_saves_its_run_before_the_time_limit_and_on_stop(cli, signed_in, tiny_model, home):
-    run, flags = RunFolder(home / "a"), as_flags(tiny_settings(tiny_model, steps=5000))
-    ended = cli("train", *flags, "--out", run.path, "--on", "t4-small", "--time-limit", "50s", "--yes")
-    assert ended.err.endswith("time limit of 50 s. Resume goes on from the last checkpoint.\n") and ended.status == 2
-    assert signed_in.jobs[0].is_over and signed_in.jobs[0].message != "Job timeout"
-    assert len(signed_in.stored(KEPT, "checkpoint.safetensors")) == 1
+def test_a_job_takes_further_secrets_and_is_billed_to_an_organisation(cli, waiting, signed_in, run, monkeypatch):
+    assert "JUDGE_KEY is not set" in waiting("--secret", "JUDGE_KEY").refusal
+    assert "sk-typed" not in waiting("--secret", "JUDGE_KEY=sk-typed").refusal
+    assert "our-lab" in waiting("--bill-to", "their-lab").refusal
+    monkeypatch.setenv("JUDGE_KEY", "a-key-for-the-judge")
+    assert waiting("--secret", "JUDGE_KEY", "--bill-to", "our-lab").status == 0
+    assert cli("stop", run.name).status == 0 and waiting().status == 0
+    for job in signed_in.jobs:
+        assert (job.spec["namespace"], job.spec["secrets"]["JUDGE_KEY"]) == ("our-lab", "a-key-for-the-judge")
+        assert "a-key-for" not in json.dumps(job.info()) + (run / "status.json").read_text()
+    assert [job.stage for job in signed_in.jobs] == ["CANCELED", "SCHEDULING"]
 
-    before = len(read_rows(run / "training_log.csv"))
-    assert cli("resume", "a", "--time-limit", "1h", "--yes", "--detach").status == 0
-    wait_for(lambda: any(line.startswith(f"Step {before + 5}:") for line in signed_in.jobs[1].lines))
+
+@pytest.mark.parametrize(
+    ("accelerator", "driver", "build"),
+    [("none", 0, "/cpu"), ("t4-small", 12_040, "/cu126"), ("l4x1", 13_000, ""), ("t4-small", 11_080, None)],
+)
+def test_the_build_of_torch_follows_the_hosts_driver(monkeypatch, accelerator, driver, build):
+    monkeypatch.setenv("ACCELERATOR", accelerator)
+    monkeypatch.setattr(bootstrap, "driver_version", lambda: driver)
+    if build is None:
+        with pytest.raises(SystemExit, match="driver is for CUDA 11"):
+            bootstrap.torch_index()
+    else:
+        assert "".join(bootstrap.torch_index()).rpartition("/whl")[2] == build
+
+
+@pytest.mark.skipif(bootstrap.driver_version() > 0, reason="this machine has a driver")
+def test_a_job_whose_gpu_has_no_driver_ends_before_it_installs_anything(cli, waiting, signed_in, run):
+    waiting()
+    (job := signed_in.jobs[0]).start(ACCELERATOR="t4-small")
+    wait_for(lambda: job.is_over)
+    cli("runs")
+    assert "no NVIDIA driver" in read_status(run).last_error and len(job.lines) == 1
+
+
+@pytest.mark.parametrize(
+    ("config", "further"),
+    [
+        ({"env": "collider"}, set()),
+        ({"env": "stellarator", "precision": "4bit"}, {"vmecpp", "bitsandbytes"}),
+        ({"env": "tasks", "reward": ["math"]}, {"math-verify"}),
+        ({"env": "gymnasium:BabyAI-GoToLocalS5N2-v0"}, {"gymnasium", "minigrid"}),
+        ({"env": "https://example.hf.space"}, {"openenv", "gradio"}),
+    ],
+)
+def test_a_job_installs_only_what_its_task_needs_and_every_version_is_pinned(config, further, tmp_path):
+    wanted = packages.for_job(config, needs_of(config["env"], tmp_path).packages, None)
+    pins = dict(line.lower().split("==") for line in [*wanted.requirements, *wanted.constraints])
+    optional = {"vmecpp", "bitsandbytes", "math-verify", "gymnasium", "minigrid", "openenv", "gradio", "tensorboard"}
+    assert pins.keys() & optional == further and {"pydantic", "tokenizers", "torch"} <= pins.keys()
+
+
+@pytest.mark.long
+def test_a_job_that_is_too_slow_for_its_time_limit_still_ends_with_a_verdict(cli, signed_in, tiny_model, home):
+    flags = as_flags(tiny_settings(tiny_model, steps=50_000))
+    ended = cli("train", *flags, "--out", home / "a", "--on", "t4-small", "--time-limit", "90s", "--yes")
+    assert ended.out.startswith("Verdict:") and signed_in.jobs[0].stage == "COMPLETED", ended.err
+    assert "a trial update all work" in ended.err and RunFolder(home / "a").record().steps_done < 50_000
+
+
+@pytest.mark.long
+def test_a_job_that_is_stopped_saves_its_run(cli, signed_in, tiny_model, home):
+    run, flags = RunFolder(home / "a"), as_flags(tiny_settings(tiny_model, steps=5000))
+    assert cli("train", *flags, "--out", run.path, "--on", "t4-small", "--yes", "--detach").status == 0
+    wait_for(lambda: any(line.startswith("Step 5:") for line in signed_in.jobs[0].lines))
     assert cli("stop", "a").status == 0 and read_status(run).state == "stopped"
     steps = [int(row["step"]) for row in read_rows(run / "training_log.csv")]
-    assert steps == list(range(1, len(steps) + 1)) and len(steps) >= before + 5
+    assert steps == list(range(1, len(steps) + 1)) and len(steps) >= 5
+    assert len(signed_in.stored(KEPT, "checkpoint.safetensors")) == 1
+
+
+def test_work_that_overruns_the_limit_is_ended_in_time_to_be_saved(waiting, run):
+    waiting()
+    with pytest.raises(RewardLabError, match="time limit"), inside._within_the_limit(read_status(run).job, time.time()):
+        wait_for(lambda: False)
+
+
+def test_a_model_that_cannot_train_fails_the_self_test_and_a_sound_one_is_left_unchanged(tiny_model):
+    learner = Learner(tiny_policy(tiny_model), Echo)
+    before = learner.adapter()
+    prove_learner(learner)
+    torch.testing.assert_close(learner.save(), {"adapter": before, "optimiser": {}}, atol=0, rtol=0)
+    learner.set_adapter({name: 0 * weight for name, weight in before.items()})
+    with pytest.raises(RewardLabError, match="no gradient"):
+        prove_learner(learner)
 
 
 @pytest.mark.long

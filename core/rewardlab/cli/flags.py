@@ -24,6 +24,11 @@ _WHERE: dict[str, tuple[Any, Any]] = {  # a job is done
     "time_limit": (str, typer.Option(help="For --on, such as 90m. It bounds the cost.  [default: 2h]")),
     "send": (list[str], typer.Option(metavar="PATH", help="For --on: a further file or folder to send; repeatable.")),
     "requirements": (Path, typer.Option(help="For --on: packages to install, beyond those imported.")),
+    "secret": (
+        list[str],
+        typer.Option(metavar="NAME", help="For --on: an environment variable to hand on; repeatable."),
+    ),
+    "bill_to": (str, typer.Option(metavar="ORG", help="For --on: the organisation that pays.")),
     "yes": (bool, typer.Option("--yes", "-y", help="For --on: agree to the price without being asked.")),
     "detach": (bool, typer.Option("--detach", help="Return once the job is sent or started.")),
 }

@@ -184,6 +184,9 @@ def serve(
     if run is None:
         import uvicorn
 
+        from rewardlab.envs.registry import require_openenv
+
+        require_openenv()
         from rewardlab.envs.adapters.openenv.server import openenv_app
         from rewardlab.envs.registry import env_for
 

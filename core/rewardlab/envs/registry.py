@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from rewardlab.addresses import is_address
 from rewardlab.config import REWARD_SETTINGS, TASKS, TaskConfig, as_names
 from rewardlab.envs.contract import Env, EnvSpec
-from rewardlab.errors import RewardLabError, describe, for_setting, unknown
+from rewardlab.errors import RewardLabError, describe, for_setting, require_installed, unknown
 from rewardlab.labels import surface
 from rewardlab.secret_options import revealed
 from rewardlab.user_code.importing import defined_in, import_source, split_name
@@ -151,10 +151,15 @@ def env_factory(name: str, options: Mapping[str, Any] | None = None) -> EnvFacto
     return factory
 
 
+def require_openenv() -> None:
+    require_installed("openenv", "OpenEnv", "'openenv<0.11'")
+
+
 def _builder(name: str) -> Callable[[Mapping[str, Any]], EnvFactory]:
     """Adapters are imported here, since OpenEnv alone takes seconds to load."""
     library, task = split_library(name)
     if is_address(name):
+        require_openenv()
         from rewardlab.envs.adapters.openenv.remote import remote_factory
 
         return functools.partial(_remembered, name, functools.partial(remote_factory, name))
@@ -167,6 +172,7 @@ def _builder(name: str) -> Callable[[Mapping[str, Any]], EnvFactory]:
         return functools.partial(_remembered, name, build)
     if not inspect.isclass(env_class := _env_class(name)) or issubclass(env_class, Env):
         return functools.partial(_with_options, name, env_class)
+    require_openenv()
     from rewardlab.envs.adapters.openenv.local import local_factory
 
     return functools.partial(_remembered, f"{name} {id(env_class)}", functools.partial(local_factory, env_class))

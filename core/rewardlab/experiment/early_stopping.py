@@ -1,9 +1,10 @@
 """When GRPO ends before its last step: once it has no signal, has levelled off, or its time is up."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from rewardlab.config import RunConfig
 from rewardlab.episode import Episode
@@ -14,6 +15,7 @@ SILENT_STEPS, SILENT_GROUPS = 5, 40  # in a row, with no group whose rewards dif
 COLLAPSED = 0.9  # the share of episodes that are the same
 EXPLORING_SHARE, WARM_START_SHARE = 0.15, 0.25
 REPORT_S = 10.0
+SPARE_FACTOR = 2.0  # on the time kept for the evaluations, where overrunning would cost the verdict
 
 
 class Pace(BaseModel):
@@ -27,14 +29,23 @@ class Pace(BaseModel):
     cooling_after: int = 0  # the step after which the learning rate falls, where the run ends on a plateau
     last: Ending | None = None  # and where it will then end
     ended: Ending | None = None
+    limit_s: float | None = Field(default=None, exclude=True)  # a rented job's, which the next job has anew
+
+    def _left_for_training(self) -> float:
+        """Give the time at which the last step must be over."""
+        closing_s = self.closing_s + self.constant_s + REPORT_S
+        ends = [math.inf if self.budget_s is None else self.budget_s - closing_s]
+        ends += [] if self.limit_s is None else [self.limit_s - SPARE_FACTOR * closing_s]
+        return min(ends)
 
     def spent(self, now_s: float) -> float:
-        """The share of GRPO's time."""
-        if self.budget_s is None:
-            return 0.0
-        return (now_s - self.began_s) / max(
-            self.budget_s - self.closing_s - self.constant_s - REPORT_S - self.began_s, 1e-9
-        )
+        """Give the share of GRPO's time."""
+        return (now_s - self.began_s) / max(self._left_for_training() - self.began_s, 1e-9)
+
+    def has_room_for(self, now_s: float, stretches: int, step: int, config: RunConfig) -> bool:
+        """Say whether so many more stretches between checkpoints are likely to fit."""
+        step_s = (now_s - self.began_s) / max(step, 1)
+        return self.spent(now_s + stretches * config.eval_every_steps * step_s) <= 1
 
     def cooled(self, steps_done: int) -> float:
         return (steps_done - self.cooling_after) / (self.last.step - self.cooling_after) if self.last else 0.0

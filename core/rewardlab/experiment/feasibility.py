@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rewardlab.config import RunConfig, Settings
-from rewardlab.errors import RewardLabError, for_setting
+from rewardlab.errors import RewardLabError, for_setting, require_installed
 from rewardlab.experiment.continuing import parent_of
 from rewardlab.model.devices import default_model, why_absent
 from rewardlab.model.source import find_model, model_size, trained_model
@@ -20,6 +20,9 @@ def _check_device(config: Settings) -> None:
     if reason := why_absent(config.device):
         with for_setting("device"):
             raise RewardLabError(f"The device {config.device} was asked for, but {reason}. Leave it at auto.")
+    if config.precision == "4bit":
+        with for_setting("precision"):
+            require_installed("bitsandbytes", "A model in 4 bits")
 
 
 def _check_model(config: RunConfig, here: bool) -> None:

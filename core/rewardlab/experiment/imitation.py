@@ -1,5 +1,6 @@
 """Finding the replies that a run's warm start imitates."""
 
+import math
 from collections.abc import Iterable
 
 from rewardlab.algorithms import exploring
@@ -27,9 +28,9 @@ MOST_EXPLORING_S = 300.0  # reached only where an episode of random play is slow
 
 
 def to_imitate(
-    folder: RunFolder, learner: Learner, progress: Reporter, held_out: HeldOutTasks
+    folder: RunFolder, learner: Learner, progress: Reporter, held_out: HeldOutTasks, run_s: float
 ) -> tuple[list[Sample], list[LogRow]]:
-    """The samples, and the seed and task of each episode or chat that they come from."""
+    """Give the samples, and the seed and task of each episode or chat. The whole run may take `run_s`."""
     record, make_env, policy = folder.record(), learner.make_env, learner.policy
     config, seeds = RunConfig.parse(record.config), record.seed_range("warm_start")
     chats, given = stored_chats(folder), []
@@ -49,7 +50,7 @@ def to_imitate(
         # A file's answers are right, whatever a reward that wants more of a reply makes of them.
         chosen = list(played) if isinstance(make_env, TaskFactory) else worth_imitating(played)
     else:
-        seconds = EXPLORING_SHARE * 60 * config.minutes if config.minutes else MOST_EXPLORING_S
+        seconds = min(EXPLORING_SHARE * run_s, math.inf if config.minutes else MOST_EXPLORING_S)
         chosen = _explored(learner, seeds, seconds, progress)
     chosen = [rollout for rollout in chosen if not held_out.forbids(rollout.episode.task)]
     if samples := [sample for rollout in chosen for sample in demonstrations(rollout, policy)]:

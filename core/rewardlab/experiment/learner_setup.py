@@ -16,7 +16,14 @@ from rewardlab.labels import flag
 from rewardlab.learner.distributed import DistributedLearner, Replica, follow, leading
 from rewardlab.learner.learner import Learner
 from rewardlab.learner.process_group import Processes
-from rewardlab.learner.server_link import ServerLink, sampler_gap, take_learners_logprobs, trial_samples
+from rewardlab.learner.server_link import (
+    MOST_GAP,
+    MOST_GAP_IN_FOUR_BITS,
+    ServerLink,
+    sampler_gap,
+    take_learners_logprobs,
+    trial_samples,
+)
 from rewardlab.model.hardware import Hardware, find_hardware
 from rewardlab.model.source import ModelSource, find_model
 from rewardlab.processes import launched_processes
@@ -30,8 +37,6 @@ from rewardlab.store.run_tasks import env_of, env_without, stored_tasks, tasks_o
 from rewardlab.user_code.objects import is_object
 
 SERVED_ADAPTERS = ".served"  # in the run's folder
-# In nats a token. Rounding to 16 bits gives a few hundredths, and 4-bit weights a few tenths.
-MOST_GAP, MOST_GAP_IN_FOUR_BITS = 0.15, 0.6
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,13 @@ Each lives in a worker, and nothing waits for it during a run, so that it can fa
 
 import functools
 import hashlib
-import importlib.util
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from rewardlab.errors import RewardLabError, for_setting, unknown
+from rewardlab.errors import RewardLabError, for_setting, require_installed, unknown
 from rewardlab.files import compact_json
 from rewardlab.stats.results import Metrics
 from rewardlab.store.folder import RunFolder
@@ -109,8 +108,7 @@ def require_trackers(names: Iterable[str]) -> None:
         for name in map(str.lower, names):
             if name not in CLIENTS:
                 raise unknown("tracker", name, CLIENTS)
-            if importlib.util.find_spec(name) is None:
-                raise RewardLabError(f"The tracker {name} is not installed: pip install 'rewardlab[{name}]'")
+            require_installed(name, f"The tracker {name}")
 
 
 class Trackers:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -50,7 +51,7 @@ from rewardlab.store import folder as names
 from rewardlab.store import logs
 from rewardlab.store.checkpoint import Checkpoint, Place
 from rewardlab.store.folder import PlayerRecord, RunFolder
-from rewardlab.store.players import PLAYERS
+from rewardlab.store.players import PLAYERS, named_rivals
 from rewardlab.store.upgrade import logs_reward_terms
 
 # Past this size, train_episodes.jsonl keeps only the steps that have a checkpoint evaluation.
@@ -61,7 +62,9 @@ REDRAW_S = 120.0  # the curves are drawn at checkpoints, but no more often than 
 class TrainingRun:
     """Carries out the stages of `stages.py`. A resumed run repeats only what followed its last checkpoint."""
 
-    def __init__(self, folder: RunFolder, progress: Reporter, learner: Learner) -> None:
+    def __init__(self, folder: RunFolder, progress: Reporter, learner: Learner, deadline: float | None = None) -> None:
+        """With a `deadline`, in Unix time, it ends its training early enough to have a verdict by then."""
+        self._deadline = deadline
         self._folder = folder
         self._progress = progress
         self._learner = learner
@@ -81,7 +84,11 @@ class TrainingRun:
 
     def run(self) -> None:
         with contextlib.closing(self._trackers):
-            for phase in list(Phase)[self._restore() :]:
+            phases_done = self._restore()
+            if self._deadline:
+                left_s = (self._deadline - time.time()) / (2 if "sft" in named_rivals(self._config.rival) else 1)
+                self._pace.limit_s = self._progress.elapsed_s + left_s
+            for phase in list(Phase)[phases_done:]:
                 self._learner.clear_cache()
                 self._do(phase)
                 if phase < Phase.GRPO:
@@ -110,7 +117,9 @@ class TrainingRun:
 
     def collect(self) -> None:
         began = self._progress.elapsed_s
-        self._demonstrations, tasks = to_imitate(self._folder, self._learner, self._progress, self._held_out)
+        self._demonstrations, tasks = to_imitate(
+            self._folder, self._learner, self._progress, self._held_out, self._time_s
+        )
         self._imitating_s = self._progress.elapsed_s - began
         if self._demonstrations:
             self._log_tasks("warm_start", tasks)
@@ -120,7 +129,7 @@ class TrainingRun:
 
     def fine_tune(self) -> None:
         if self._demonstrations:
-            seconds = WARM_START_SHARE * (self._pace.budget_s or math.inf)
+            seconds = WARM_START_SHARE * self._time_s
             began = self._progress.elapsed_s
             losses = fine_tune(self._demonstrations, self._learner, self._config, seconds)
             list(self._progress.track(IMITATING, losses, self._config.warm_start_updates))
@@ -146,7 +155,11 @@ class TrainingRun:
             while self._step < self._config.steps and not self._pace.ended:
                 self._learner.clear_cache()
                 if self._config.lr_schedule == "plateau":
-                    self._pace.note_checkpoint(self._step, why_done(self._folder), self._config)
+                    has_room = self._pace.has_room_for(self._progress.elapsed_s, 2, self._step, self._config)
+                    why = why_done(self._folder) or (
+                        None if has_room or not self._deadline else "its time was nearly up"
+                    )
+                    self._pace.note_checkpoint(self._step, why, self._config)
                 self._train_to_the_next_checkpoint()
                 self._evaluate_checkpoint()
                 self._save(phases_done=Phase.GRPO)
@@ -211,6 +224,11 @@ class TrainingRun:
     def _selected_checkpoint(self) -> list[Episode]:
         chosen = selected_step(self._folder)
         return [each for each in iter_episodes(self._folder / names.CHECKPOINT_EPISODES) if each.step == chosen]
+
+    @property
+    def _time_s(self) -> float:
+        """That the whole run may take."""
+        return min(self._pace.budget_s or math.inf, self._pace.limit_s or math.inf)
 
     @property
     def _has_untrained(self) -> bool:
@@ -297,9 +315,10 @@ class TrainingRun:
             episodes += min(UNCONSTRAINED_EPISODES, config.eval_episodes)
         if self._evaluator.needs_greedy:
             episodes += config.eval_episodes
+        episodes += len(named_rivals(config.rival)) * (2 * config.checkpoint_episodes + config.eval_episodes)
         self._pace.closing_s = episode_s * episodes
-        if may_add_few_shot(config, spec) and self._pace.budget_s:
-            self._pace.closing_s += min(episode_s * few_shot_work(config, spec), FEW_SHOT_SHARE * self._pace.budget_s)
+        if may_add_few_shot(config, spec):
+            self._pace.closing_s += min(episode_s * few_shot_work(config, spec), FEW_SHOT_SHARE * self._time_s)
 
     def _evaluate_checkpoint(self, played: Sequence[Episode] = ()) -> None:
         """`played` are its episodes, if the choice of decoding has played them already."""

@@ -17,7 +17,7 @@ from rewardlab.hub.layout import detached
 from rewardlab.hub.outgoing import backup_copy, files_in
 from rewardlab.hub.pull import fetch_run
 from rewardlab.hub.refusals import HubError
-from rewardlab.hub.repos import Snapshot, commit, created
+from rewardlab.hub.repos import Snapshot, commit, found_or_created
 from rewardlab.hub.uploads import IN_BACKUP, restore_uploads, uploads_to_send
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, list_runs, require_empty
@@ -87,7 +87,7 @@ def upload(
         status = status_as_written(cleaned)
         spared = [name for name, is_in_use in ((BUNDLE, status.is_away), (JOB, status.job)) if is_in_use]
         with hub(repo, require_token(token, repo)) as api:
-            snapshot = created(api, repo, REPO_TYPE)
+            snapshot = found_or_created(api, full_name(api, repo), REPO_TYPE)
             snapshot.refuse_if_public(_USE_A_PRIVATE_ONE)
             held = {path for path in snapshot.files if _owner(path) == prefix or path.startswith(prefix)}
             stale = held - {prefix + name for name in (*copies, *spared)}

@@ -2,17 +2,27 @@
 
 import contextlib
 import importlib.metadata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from rewardlab.addresses import is_address
 from rewardlab.errors import RewardLabError
 from rewardlab.files import MEGABYTE, read_text
 
 _PACKAGE = Path(__file__).parents[1]
 _SOURCES = (".py", ".js", ".css", ".jinja")
+_ON_A_SPACE = {  # extras, with their packages
+    "stellarator": ["vmecpp"],
+    "openenv": ["openenv", "websockets"],
+    "4bit": ["bitsandbytes"],
+    "tensorboard": ["tensorboard"],
+}
+_NOT_FOR_A_JOB = ("gradio", "plotly", "starlette", "uvicorn", "zipfile-zstd")  # the dashboard, serve and other logs
 
 
 def own_sources() -> dict[str, bytes]:
@@ -25,22 +35,43 @@ def _lines(file: Path) -> list[str]:
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def _dependencies() -> list[Requirement]:
+def _dependencies(extras: Collection[str]) -> list[Requirement]:
     """On a Space, Reward Lab is not installed: it lies in core/, beside its requirements.txt."""
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        declared = map(Requirement, importlib.metadata.requires("rewardlab") or ())
-        return [each for each in declared if each.marker is None or each.marker.evaluate({"extra": "stellarator"})]
+        return _required_by("rewardlab", extras)
     if not (listed := _PACKAGE.parents[1] / "requirements.txt").is_file():
         raise RewardLabError("This needs Reward Lab installed with its dependencies: pip install .")
-    return [Requirement(line) for line in _lines(listed) if not line.startswith("-") and "://" not in line]
+    unwanted = {name for extra, names in _ON_A_SPACE.items() if extra not in extras for name in names}
+    needed = [Requirement(line) for line in _lines(listed) if not line.startswith("-") and "://" not in line]
+    return [each for each in needed if each.name not in unwanted]
+
+
+def _required_by(name: str, extras: Collection[str]) -> list[Requirement]:
+    declared = map(Requirement, importlib.metadata.requires(name) or ())
+    return [
+        each
+        for each in declared
+        if each.marker is None or any(each.marker.evaluate({"extra": extra}) for extra in ("", *extras))
+    ]
 
 
 def _pinned(needed: Requirement) -> str:
-    # A Space installs gradio[mcp], which holds pydantic down.
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        if needed.name != "pydantic":
-            return f"{needed.name}=={importlib.metadata.version(needed.name).partition('+')[0]}"
+        return f"{needed.name}=={importlib.metadata.version(needed.name).partition('+')[0]}"
     return f"{needed.name}{needed.specifier}"
+
+
+def _with_indirect(direct: Iterable[Requirement]) -> dict[str, Requirement]:
+    """What torch needs depends on its build, which the job chooses."""
+    found: dict[str, Requirement] = {}
+    waiting, seen = list(direct), set()
+    while waiting:
+        found.setdefault(name := canonicalize_name((needed := waiting.pop()).name), needed)
+        if name != "torch" and (name, *sorted(needed.extras)) not in seen:
+            seen.add((name, *sorted(needed.extras)))
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                waiting += _required_by(name, needed.extras)
+    return found
 
 
 def _name(line: str) -> str:
@@ -49,11 +80,46 @@ def _name(line: str) -> str:
     return line
 
 
-def requirements(imported: Iterable[str], more: Path | None) -> list[str]:
-    """Ours and those `imported`, at the versions that the user has seen work here; then the user's own list."""
+def _further(more: Path | None) -> list[str]:
     extra = _lines(more) if more else []
     if local := [line for line in extra if line.startswith((".", "/", "-e", "-r", "-c"))]:
         raise RewardLabError(f"Requirements are installed before any file has arrived, so {local[0]!r} cannot work.")
-    needed = {canonicalize_name(each.name): each for each in [*map(Requirement, sorted(imported)), *_dependencies()]}
-    overruled = {"rewardlab", *map(_name, extra)}
-    return [*(_pinned(each) for name, each in sorted(needed.items()) if name not in overruled), *extra]
+    return extra
+
+
+def _by_name(imported: Iterable[str], ours: Iterable[Requirement], further: Iterable[str]) -> dict[str, Requirement]:
+    needed = {str(canonicalize_name(each.name)): each for each in [*map(Requirement, imported), *ours]}
+    overruled = {"rewardlab", *map(_name, further)}
+    return {name: each for name, each in sorted(needed.items()) if name not in overruled}
+
+
+def space_requirements(imported: Iterable[str], more: Path | None) -> list[str]:
+    """List ours and those `imported`, at the versions that the user has seen work here; then the user's own."""
+    needed = _by_name(imported, _dependencies(_ON_A_SPACE), further := _further(more))
+    # A Space installs gradio[mcp], which holds pydantic down.
+    return [*(str(each) if name == "pydantic" else _pinned(each) for name, each in needed.items()), *further]
+
+
+@dataclass(frozen=True)
+class JobPackages:
+    requirements: list[str]  # at the versions that are installed here
+    constraints: list[str]  # the same for all that those bring with them
+    further: list[str]  # the user's own, which are installed last and may replace any
+
+
+def for_job(config: Mapping[str, Any], imported: Iterable[str], more: Path | None) -> JobPackages:
+    """List only what a run with these settings needs."""
+    env, rewards = config.get("env") or "", [*config.get("reward", ()), *config.get("holdout_reward", ())]
+    is_needed = {
+        "stellarator": env.strip().lower() == "stellarator",
+        "4bit": config.get("precision") == "4bit",
+        "openenv": is_address(env) or "openenv" in imported,
+    }
+    unneeded = {*_NOT_FOR_A_JOB, *(() if "math" in (each.strip().lower() for each in rewards) else ["math-verify"])}
+    ours = [
+        each for each in _dependencies([name for name in is_needed if is_needed[name]]) if each.name not in unneeded
+    ]
+    direct = _by_name(imported, ours, further := _further(more))
+    indirect = sorted(_with_indirect(direct.values()).items())
+    constraints = [_pinned(each) for name, each in indirect if name not in direct]
+    return JobPackages(list(map(_pinned, direct.values())), constraints, further)

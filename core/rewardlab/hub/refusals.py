@@ -10,6 +10,7 @@ from rewardlab.errors import RewardLabError, describe
 from rewardlab.labels import surface
 from rewardlab.redaction import redact
 
+BUSY = (409, 412)  # another commit is in progress, as where repeats share a repo
 _ABOUT_QUOTA = re.compile(r"quota|storage|limit", re.IGNORECASE)
 
 
@@ -34,7 +35,7 @@ class HubError(UserFixable):
 
     @property
     def may_pass(self) -> bool:
-        return self.status is None or self.status in (408, 429) or self.status >= 500
+        return self.status is None or self.status in (408, 429, *BUSY) or self.status >= 500
 
 
 class Outdated(HubError):

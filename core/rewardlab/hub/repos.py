@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import random
 import re
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +16,10 @@ from huggingface_hub.hf_api import RepoFile
 
 from rewardlab.errors import RewardLabError, for_setting
 from rewardlab.files import MEGABYTE
-from rewardlab.hub.refusals import UserFixable
+from rewardlab.hub.refusals import BUSY, UserFixable
 from rewardlab.redaction import redact
 
+BUSY_PAUSES_S = (0.5, 1.0, 2.0, 4.0)
 _KINDS = {"models": "model", "datasets": "dataset", "spaces": "space"}
 _HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
 
@@ -117,9 +120,21 @@ class Snapshot:
 def commit(
     api: HfApi, repo: str, repo_type: str, message: str, added: Mapping[str, Path | bytes], removed: Iterable[str] = ()
 ) -> None:
-    changes: list[CommitOperation] = [*map(CommitOperationDelete, sorted(removed))]
-    if changes := changes + [CommitOperationAdd(*file) for file in added.items()]:
-        api.create_commit(repo, changes, repo_type=repo_type, commit_message=message)
+    removals: list[CommitOperation] = [*map(CommitOperationDelete, sorted(removed))]
+    for pause in (*BUSY_PAUSES_S, None) if added or removals else ():
+        try:
+            changes = [*removals, *(CommitOperationAdd(*file) for file in added.items())]
+            api.create_commit(repo, changes, repo_type=repo_type, commit_message=message)
+            return
+        except errors.HfHubHTTPError as error:
+            if error.response.status_code not in BUSY or pause is None:
+                raise
+            time.sleep(pause * random.uniform(0.5, 1.5))  # so that two writers do not meet again
+
+
+def found_or_created(api: HfApi, repo: str, repo_type: str) -> Snapshot:
+    """The Hub limits how often it is asked to create a repo, even one that exists."""
+    return Snapshot.find(api, repo, [repo_type]) or created(api, repo, repo_type)
 
 
 def created(api: HfApi, repo: str, repo_type: str, *, public: bool = False) -> Snapshot:

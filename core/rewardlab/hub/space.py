@@ -85,7 +85,7 @@ def space_files(plan: SpacePlan) -> dict[str, bytes]:
     texts = {
         "app.py": render(__package__, "space_app.py", env=repr(env) if env else None),
         _CARD: render(__package__, "space_card.md", gradio=importlib.metadata.version("gradio")),
-        "requirements.txt": "\n".join([*packages.requirements(imported, plan.requirements), ""]),
+        "requirements.txt": "\n".join([*packages.space_requirements(imported, plan.requirements), ""]),
     }
     return files | packages.own_sources() | {name: text.encode() for name, text in texts.items()}
 

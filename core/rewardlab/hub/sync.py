@@ -15,13 +15,15 @@ from rewardlab.hub import backup, outbox
 from rewardlab.hub.copies import NOT_SYNCED, repos_with_a_copy
 from rewardlab.hub.refusals import HubError, UserFixable
 from rewardlab.hub.repos import repo_id
-from rewardlab.store.folder import RunFolder
+from rewardlab.store.folder import CHECKPOINT, TRAIN_EPISODES, RunFolder
 from rewardlab.store.status import read_status
 
 INTERVAL_S = 300.0  # 12 commits an hour; users report that the Hub allows about 128
 RETRY_DELAYS_S = (2.0, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0)  # together, longer than the rate limit's 300 s window
 OUTAGE_PATIENCE_S = 60.0  # for a Hub that is down, which may last hours: the outbox takes over
 LONGEST_WAIT_S = 600.0
+# A file that was replaced counts against the quota, which is 100 GB on a free account, for up to 36 hours more.
+FIRST_BYTES, BYTES_A_SECOND = 15e9, 25e9 / (36 * 3600)
 
 Wait = Callable[[float], bool | None]  # true gives up
 
@@ -65,6 +67,16 @@ def patiently(attempt: Callable[[], object], report: Callable[[str], None], wait
     return False
 
 
+def within_quota(pauses: Iterable[float], folder: RunFolder, sharing: int = 1) -> Iterator[float]:
+    """Lengthen the pauses once a run, as one of so many `sharing` an account, has sent many large checkpoints."""
+    began, sent = time.monotonic(), 0
+    for pause in pauses:
+        yield max(pause, began + (sharing * sent - FIRST_BYTES) / BYTES_A_SECOND - time.monotonic())
+        for name in (CHECKPOINT, TRAIN_EPISODES):
+            with contextlib.suppress(OSError):
+                sent += (folder / name).stat().st_size
+
+
 class Uploader:
     """Calls `upload` in a thread of its own, after each of `pauses`. No failure reaches the job."""
 
@@ -99,7 +111,7 @@ class Sync(Uploader):
 
     def __init__(self, folder: RunFolder, repo: str, report: Callable[[str], None]) -> None:
         self._folder, self._pending = folder, outbox.pending_upload(folder, repo)
-        super().__init__(self._send, report, itertools.chain([0.0], itertools.repeat(INTERVAL_S)))
+        super().__init__(self._send, report, within_quota(itertools.chain([0.0], itertools.repeat(INTERVAL_S)), folder))
 
     def _send(self) -> str:
         with self._pending.writing():

@@ -176,4 +176,6 @@ def needs_of(setting: str, working_folder: Path) -> UserCode:
     elif ":" in name and not is_address(name) and not reader.follow(module.split(".")) and not library:
         raise RewardLabError(f"Cannot find the module {module}. Name its file instead, as file.py:Name.")
     reader.code.packages.update([library] if library else [])
+    if library == "gymnasium" and name.strip().startswith(("MiniGrid-", "BabyAI-")):
+        reader.code.packages.add("minigrid")
     return reader.code

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from rewardlab.errors import require_installed
 from rewardlab.tables.table import Table
 
 
@@ -10,6 +11,7 @@ def read_events(path: Path, start: bytes, name: str) -> Table | None:
     """A row for each step, with a column for each scalar. A restart's repeated steps get rows of their own."""
     if b"brain.Event:" not in start:
         return None
+    require_installed("tensorboard", "Reading TensorBoard's logs")
     from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
     from tensorboard.util.tensor_util import make_ndarray
 

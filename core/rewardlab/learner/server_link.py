@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 TRIAL_PROMPTS = ("Say hello.", "What is 12 + 30?", "Name a colour and a city.", "Write one line about the sea.")
 TRIAL_TOKENS = 12
+# In nats a token. Rounding to 16 bits gives a few hundredths, and 4-bit weights beside 16-bit ones a few tenths.
+MOST_GAP, MOST_GAP_IN_FOUR_BITS = 0.15, 0.6
 
 
 class ServerLink:

@@ -82,6 +82,13 @@ class RentedJob(BaseModel):
     working_folder: str = ""
     extra_files: tuple[str, ...] = ()
     requirements: str | None = None
+    secret_names: tuple[str, ...] = ()
+    bill_to: str | None = None
+
+    @property
+    def namespace(self) -> str:
+        """The account under which the Hub lists and bills it."""
+        return self.bill_to or self.owner
 
 
 class Status(BaseModel):

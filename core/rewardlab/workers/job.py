@@ -35,21 +35,26 @@ def _wait_for_turn(folder: RunFolder, progress: Progress) -> None:
         time.sleep(1)
 
 
-def work(folder: RunFolder, progress: Progress) -> None:
+def work(folder: RunFolder, progress: Progress, deadline: float | None = None) -> None:
+    """A rented job has a `deadline`, in Unix time."""
     # Imported here, so that the status is up before torch loads.
     if folder.record().kind == "train":
         if (folder / names.METRICS).exists() and not (folder / names.CHECKPOINT).exists():
             return  # another process has finished it meanwhile
         from rewardlab.experiment.learner_setup import started_learner
+        from rewardlab.experiment.self_test import prove_learner
         from rewardlab.experiment.training_run import TrainingRun
 
         with started_learner(folder, progress) as learner:
+            if deadline:
+                prove_learner(learner)
+                progress.log("The device, the model, its cache and a trial update all work.")
             config = RunConfig.parse(folder.record().config)
             estimate = estimate_time(config, learner.spec, list_runs(root_of(folder)))
             progress.time_left.expected_s = estimate.seconds if estimate else None
             progress.time_left.budget_s = 60 * (config.minutes or math.inf)
             progress.plan({stage.title: stage.work for stage in stages_of(config, learner.spec)})
-            TrainingRun(folder, progress, learner).run()
+            TrainingRun(folder, progress, learner, deadline).run()
     else:
         from rewardlab.experiment.collection import STAGE, collect
 

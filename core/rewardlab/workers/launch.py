@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rewardlab.config import as_names
 from rewardlab.envs.registry import with_named
 from rewardlab.errors import RewardLabError
 from rewardlab.hub.sync import checked_sync_repo, sync_repo
@@ -33,6 +34,8 @@ class Launch:
     time_limit: str | None = None
     send: Sequence[str] = ()
     requirements: str | Path | None = None
+    secret: Sequence[str] = ()
+    bill_to: str | None = None
     sync: str | None = None
     yes: bool | str = False  # or the very terms that were agreed to
     token: str | None = field(default=None, repr=False)  # for renting
@@ -51,11 +54,19 @@ class Launch:
         if not is_local(hardware := self.on or hardware):
             packages = Path(self.requirements) if self.requirements else None
             files = tuple(map(str, [self.send] if isinstance(self.send, str | Path) else self.send))
-            repo = sync_repo(self.sync)
-            return Rental(str(hardware), self.time_limit, repo, files, packages, needs_gpu_memory_gb=gpu_memory_gb)
-        if self.time_limit or self.send or self.requirements:
-            named = f"{flag('time_limit')}, {flag('send')} and {flag('requirements')}"
-            raise RewardLabError(f"{named} are for a job. Add {flag('on')}, with its hardware.")
+            return Rental(
+                str(hardware),
+                self.time_limit,
+                sync_repo(self.sync),
+                files,
+                packages,
+                needs_gpu_memory_gb=gpu_memory_gb,
+                secret_names=tuple(as_names(self.secret)),
+                bill_to=self.bill_to,
+            )
+        for name in ("time_limit", "send", "requirements", "secret", "bill_to"):
+            if getattr(self, name):
+                raise RewardLabError(f"{flag(name)} is for a job. Add {flag('on')}, with its hardware.")
         return None
 
     def sync_target(self) -> str | None:

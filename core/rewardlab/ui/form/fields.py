@@ -113,6 +113,8 @@ class Fields:
             self._add("token", token_field("Token"), TOKEN_HINT)
             self._add_text("send", "Paths that your code reads; one a line.", "none", most_lines=4)
             self._add_text("requirements", "A file of packages, beyond those imported.", "none")
+            self._add_text("secret", "Names of this app's environment variables; one a line.", "none", most_lines=4)
+            self._add_text("bill_to", "An organisation of yours.", "your own account")
         on = self.by_name["on"]
         on.change(lambda on: gr.update(visible=not order.is_local(on)), on, renting, **QUIET)
 

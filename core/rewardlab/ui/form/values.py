@@ -166,8 +166,8 @@ class FormValues:
 
     def where(self) -> dict[str, Any]:
         """The flags for renting."""
-        named = {name: self.texts.get(name) for name in ("on", "time_limit", "requirements", "token")}
-        return {} if self.is_local else named | {"send": self.lines("send")}
+        named = {name: self.texts.get(name) for name in ("on", "time_limit", "requirements", "bill_to", "token")}
+        return {} if self.is_local else named | {name: self.lines(name) for name in ("send", "secret")}
 
     def meaning(self) -> Job:
         """It runs the code that the form names, but asks the Hub for no model."""
@@ -184,7 +184,7 @@ class FormValues:
             words += ["--preset", preset]
         shown = ["vary", "repeats"] if kind == "sweep" else []
         if not self.is_local:
-            shown += ["on", "time_limit", "send", "requirements"]
+            shown += ["on", "time_limit", "send", "requirements", "secret", "bill_to"]
         for name in shown:
             for line in self.lines(name):
                 words += [f"--{name.replace('_', '-')}", line]

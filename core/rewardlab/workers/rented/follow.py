@@ -83,8 +83,8 @@ class Follower:
         job = self._job
         try:
             if job.id:
-                return api.inspect_job(job_id=job.id, namespace=job.owner)
-            for found in api.list_jobs(labels={LABEL: job.label}, namespace=job.owner):
+                return api.inspect_job(job_id=job.id, namespace=job.namespace)
+            for found in api.list_jobs(labels={LABEL: job.label}, namespace=job.namespace):
                 if (found.labels or {}).get(LABEL) == job.label:
                     self._update(job=(job := job.model_copy(update={"id": found.id, "url": found.url})))
                     self._job = job
@@ -132,7 +132,7 @@ class Follower:
 
     def _read_output(self, api: HfApi, *, follow: bool) -> relay.Receiver:
         receiver, job, count = relay.Receiver(self._folder, self._job.log_offset), self._job, 0
-        for line in api.fetch_job_logs(job_id=str(job.id), namespace=job.owner, follow=follow):
+        for line in api.fetch_job_logs(job_id=str(job.id), namespace=job.namespace, follow=follow):
             with self._writing():
                 if (text := receiver.take(line)) and (count := count + 1) > self._lines_shown:
                     self._lines_shown = count
@@ -194,7 +194,7 @@ class Follower:
                 if there:
                     relay.advance(self._folder, there)
         elif waited_s > endings.SCHEDULING_LIMIT_S:
-            api.cancel_job(job_id=info.id, namespace=job.owner)
+            api.cancel_job(job_id=info.id, namespace=job.namespace)
             self._conclude(api, info, endings.never_scheduled(job))
         else:
             limit = duration(endings.SCHEDULING_LIMIT_S)
@@ -241,7 +241,7 @@ class Follower:
 
     def _cancel(self, api: HfApi) -> None:
         if (info := self._inspect(api)) and info.status.stage not in _ENDED:
-            api.cancel_job(job_id=info.id, namespace=self._job.owner)
+            api.cancel_job(job_id=info.id, namespace=self._job.namespace)
             info.status.stage, info.status.message = "CANCELED", None
         self._conclude(api, info)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-import shutil
+import os
 import signal
 import sys
 import time
@@ -10,17 +10,19 @@ import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from rewardlab.addresses import is_address
 from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json, write_json
 from rewardlab.hub import backup, sync
 from rewardlab.hub.client import hub
 from rewardlab.hub.pull import fetch_run
-from rewardlab.redaction import redact
+from rewardlab.redaction import redact, remember
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import RentedJob, status_as_written
 from rewardlab.workers.job import work
 from rewardlab.workers.progress import Progress
+from rewardlab.workers.rented.bootstrap import has_rented_gpu
 from rewardlab.workers.rented.bundle import ADAPTER_CONFIG, MANIFEST, renamed_in
 from rewardlab.workers.rented.endings import out_of_time
 from rewardlab.workers.rented.relay import relaying
@@ -48,9 +50,8 @@ def _fetch(job: RentedJob, out: Path) -> RunFolder:
 
 
 @contextlib.contextmanager
-def _within_the_limit(job: RentedJob, began: float) -> Iterator[None]:
-    """Stops the work early enough to save it, which the Hub would not."""
-    deadline = began + job.time_limit_s - min(LAST_UPLOAD_S, job.time_limit_s / 10)
+def _within_the_limit(job: RentedJob, deadline: float) -> Iterator[None]:
+    """Stop the work early enough to save it, which the Hub would not. A run paces itself, so this is a last resort."""
     earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_REAL, max(deadline - time.time(), 0.001))
     try:
@@ -67,11 +68,7 @@ def _within_the_limit(job: RentedJob, began: float) -> Iterator[None]:
 def _require_the_gpu(folder: RunFolder) -> None:
     """A GPU that torch cannot use would be paid for while the CPU does the work."""
     config = folder.record().config
-    if (
-        shutil.which("nvidia-smi")
-        and config.get("device") == "auto"
-        and config.get("policy") not in ("random", "expert")
-    ):
+    if has_rented_gpu() and config.get("device") == "auto" and config.get("policy") not in ("random", "expert"):
         from rewardlab.model.hardware import find_hardware
 
         find_hardware("cuda")
@@ -99,6 +96,10 @@ def do_rented_job(home: Path, began: float) -> bool:
     """`home` is where the bundle was unpacked. Returns whether the run finished and is on the Hub."""
     manifest = read_json(home / MANIFEST)
     job, renames = RentedJob.model_validate(manifest["job"]), manifest["renames"]
+    deadline = began + job.time_limit_s - min(LAST_UPLOAD_S, job.time_limit_s / 10)
+    for name in job.secret_names:
+        if not is_address(os.environ[name]):
+            remember(os.environ[name])
     back = {there: here for here, there in renames.items()}
     sys.path.append(str(Path.cwd()))  # the user's own modules
     folder = _fetch(job, home / "evidence" / manifest["name"])
@@ -108,14 +109,15 @@ def do_rented_job(home: Path, began: float) -> bool:
         return backup.upload(folder, job.repo, job.prefix, edit=lambda name, copy: _rename_in(name, copy, back))
 
     progress = Progress(folder, on_line=print, job=job)
-    uploader = sync.Uploader(upload, progress.report_sync, _pauses(folder, manifest["jobs"]))
+    pauses = sync.within_quota(_pauses(folder, manifest["jobs"]), folder, manifest["jobs"])
+    uploader = sync.Uploader(upload, progress.report_sync, pauses)
     with relaying(folder):
         try:
-            with progress.reporting(), _within_the_limit(job, began):
+            with progress.reporting(), _within_the_limit(job, deadline):
                 uploader.start()
                 progress.enter("Starting")
                 _require_the_gpu(folder)
-                work(folder, progress)
+                work(folder, progress, deadline)
         except KeyboardInterrupt:
             print("Stopped.")
         except RewardLabError as error:

@@ -5,16 +5,17 @@ import hashlib
 import inspect
 import json
 import os
+import re
 import secrets
 import sys
 import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rewardlab.errors import RewardLabError, describe, for_setting
+from rewardlab.errors import RewardLabError, describe, for_setting, unknown
 from rewardlab.files import MEGABYTE
 from rewardlab.hub import backup, packages
 from rewardlab.hub.client import account, full_name, hub, lend_token, require_token
@@ -55,6 +56,8 @@ class Rental:
     requirements: Path | None = None
     working_folder: Path = field(default_factory=lambda: Path.cwd().resolve())
     needs_gpu_memory_gb: float | None = None
+    secret_names: tuple[str, ...] = ()  # of environment variables, which the job gets too
+    bill_to: str | None = None  # an organisation
 
     def resuming(self, folder: RunFolder) -> "Rental":
         """What was left out is as for the run's last job. Files and a repo are not taken from a stranger's folder."""
@@ -67,6 +70,8 @@ class Rental:
         return replace(
             alike,
             repo=self.repo or last.repo,
+            secret_names=self.secret_names or last.secret_names,
+            bill_to=self.bill_to or last.bill_to,
             extra_files=self.extra_files or last.extra_files,
             requirements=self.requirements or (Path(last.requirements) if last.requirements else None),
             working_folder=earlier if last.working_folder and earlier.is_dir() else self.working_folder,
@@ -81,7 +86,7 @@ class Quote:
     owner: str
     repo: str
     bundle: Bundle
-    requirements: list[str]
+    packages: packages.JobPackages
     token: str = field(repr=False)
 
     def most(self, jobs: int = 1) -> str:
@@ -93,13 +98,15 @@ class Quote:
         each = f" for each of {jobs} jobs" if jobs > 1 else ""
         said = [
             f"{offer.title} ({offer.name}) costs ${offer.usd_per_hour:.2f} an hour. "
-            f"With a time limit of {limit}{each}, that is at most {self.most(jobs)}, billed to {self.owner}."
+            f"With a time limit of {limit}{each}, that is at most {self.most(jobs)}, billed to {self.rental.bill_to or self.owner}."
         ]
         sent = "The run goes"
         if files:
             size = f", {self.bundle.size / MEGABYTE:.0f} MB" if self.bundle.size > MEGABYTE else ""
             sent = f"The run and your files ({name_places(files, most=_FILES_NAMED)}{size}) go"
         said.append(f"{sent} to the private repo {self.repo}.")
+        if self.rental.secret_names:
+            said.append(f"The job is given your {', '.join(self.rental.secret_names)}.")
         if (needed := self.rental.needs_gpu_memory_gb or 0) > (offer.gpu_memory_gb or 0) + 2:  # a card's GB are rounded
             has = f"{offer.gpu_memory_gb:g} GB" if offer.gpu_memory_gb else "no GPU"
             said.append(f"The preset is for a GPU with {needed:g} GB and this has {has}, so it may run out of memory.")
@@ -108,17 +115,32 @@ class Quote:
         return " ".join(said)
 
 
+def _secrets(rental: Rental) -> dict[str, str]:
+    """They are named, and not given, so that no command line or run holds their values."""
+    for name in rental.secret_names:
+        if not re.fullmatch(r"[A-Z_][A-Z\d_]{0,60}", name):
+            raise RewardLabError("A secret is given by its variable's name, such as JUDGE_KEY.", setting="secret")
+        if not os.environ.get(name):
+            raise RewardLabError(f"The secret {name} is not set in this environment.", setting="secret")
+    return {name: os.environ[name] for name in rental.secret_names}
+
+
 def quote(config: Mapping[str, Any], rental: Rental, token: str | None = None) -> Quote:
     """Nothing is written, here or on the Hub."""
     time_limit_s = parse_time_limit(rental.time_limit or TIME_LIMIT)
     bundle = gather(config, rental.working_folder, rental.extra_files)
-    requirements = packages.requirements(bundle.imported, rental.requirements)
+    requirements = packages.for_job(config, bundle.imported, rental.requirements)
+    _secrets(rental)
     offer = find_offer(rental.hardware, token := require_token(token, rental.repo or ""))
     if (device := config.get("device")) == "mps" or (device == "cuda" and not offer.gpu_memory_gb):
         with for_setting("device"):
             raise RewardLabError(f"{offer.name} has no {device} device. Leave the device to its default.")
     with hub("Jobs", token) as api:
         owner, repo = account(api)["name"], full_name(api, rental.repo or JOBS_REPO)
+        payers = [owner, *(each["name"] for each in account(api).get("orgs") or ())]
+    if rental.bill_to and rental.bill_to.lower() not in map(str.lower, payers):
+        with for_setting("bill_to"):
+            raise unknown("organisation", rental.bill_to, payers)
     backup.check_private(repo, token)
     return Quote(rental, offer, time_limit_s, owner, repo, bundle, requirements, token)
 
@@ -136,24 +158,26 @@ def _send(folder: RunFolder, agreed: Quote, job: RentedJob, jobs: int) -> dict[s
         "repo": job.repo,
         "bundle": job.prefix + backup.BUNDLE,
         "sha256": digest,
-        "requirements": agreed.requirements,
+        **asdict(agreed.packages),
     }
 
 
 def _run_job(agreed: Quote, job: RentedJob, order: dict[str, Any], secret_options: dict[str, str]) -> RentedJob:
     variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    kept_secret = {**_secrets(agreed.rental), "HF_TOKEN": agreed.token, **secret_options}
+    order = order | {"secrets": list(kept_secret)}
     variables |= {"REWARDLAB_JOB": json.dumps(order), "PYTHONUNBUFFERED": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     with hub(f"a job on {job.hardware}", agreed.token) as api:
         started = api.run_job(
             image=f"python:{sys.version_info.major}.{sys.version_info.minor}",  # for which the versions were chosen
             command=["python", "-c", inspect.getsource(bootstrap)],
             env=variables,
-            secrets={"HF_TOKEN": agreed.token, **secret_options},
+            secrets=kept_secret,
             flavor=job.hardware,
             timeout=job.time_limit_s,
             scheduling_timeout=SCHEDULING_LIMIT_S,
             labels={"name": f"{LABEL}-{job.label}", LABEL: job.label},
-            namespace=job.owner,
+            namespace=job.namespace,
         )
     return job.model_copy(update={"id": started.id, "url": started.url})
 
@@ -172,6 +196,8 @@ def _new_job(folder: RunFolder, agreed: Quote) -> RentedJob:
         log_offset=log.stat().st_size,
         working_folder=str(agreed.rental.working_folder),
         extra_files=agreed.rental.extra_files,
+        secret_names=agreed.rental.secret_names,
+        bill_to=agreed.rental.bill_to,
         requirements=str(agreed.rental.requirements.absolute()) if agreed.rental.requirements else None,
     )
 
