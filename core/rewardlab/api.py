@@ -31,7 +31,7 @@ from rewardlab.report import headline
 from rewardlab.report.overview import collection_summary
 from rewardlab.report.repeats import Spread, write_repeats_report
 from rewardlab.report.two_runs import compare_named
-from rewardlab.serving.predictions import EARLIER_REPLY, REPLY, Prompts
+from rewardlab.serving.predictions import REPLY, Prompts
 from rewardlab.serving.weights import weights_of
 from rewardlab.stats.metrics import read_metrics
 from rewardlab.stats.results import FileComparison, Metrics, RunVerdict
@@ -192,7 +192,7 @@ class Run:
                 answered = list(display.track("Answering", prompts.answered(model), prompts.count))
         for remark in prompts.remarks():
             display.say(remark)
-        return target or _like(rows, answered)
+        return target or _like(rows, answered, prompts.earlier_reply)
 
     def export(self, out: StrPath, progress: bool = True, **flags: Any) -> Path:
         """Merge the adapter into its model, with the run's system prompt, generation settings and constraint.
@@ -371,10 +371,10 @@ def _launch(flags: dict[str, Any]) -> Launch:
     return Launch(**given, display=Display(flags.pop("progress", True)))
 
 
-def _like(given: Any, answered: list[dict[str, Any]]) -> Any:
+def _like(given: Any, answered: list[dict[str, Any]], earlier_reply: str) -> Any:
     replies = [row[REPLY] for row in answered]
     if hasattr(given, "assign"):  # a DataFrame of pandas, whose index and types are kept
-        return given.rename(columns={REPLY: EARLIER_REPLY}).assign(**{REPLY: replies})
+        return given.rename(columns={REPLY: earlier_reply}).assign(**{REPLY: replies})
     are_prompts = not isinstance(given, str | os.PathLike) and all(isinstance(each, str | list) for each in given)
     return replies if are_prompts else answered
 

@@ -5,6 +5,7 @@ import difflib
 import importlib.util
 from collections.abc import Iterable, Iterator
 
+from rewardlab.labels import flag
 from rewardlab.redaction import redact
 
 
@@ -23,9 +24,10 @@ class RewardLabError(Exception):
 class Unconfirmed(RewardLabError):
     """Nothing was done, since the user has yet to agree. `yes=terms` agrees to these terms and to no others."""
 
-    def __init__(self, terms: str, advice: str, cost: str | None = None) -> None:
-        super().__init__(terms, advice)
-        self.terms, self.cost = terms, cost
+    def __init__(self, terms: str, agreement: str) -> None:
+        super().__init__(terms, f"Nothing was done; add {flag('yes', True)} to agree.")
+        self.terms = terms
+        self.agreement = agreement  # what a button that agrees says
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 import csv
 import json
 
+import pandas
 import pandas as pd
 import pytest
 
@@ -120,3 +121,9 @@ def test_a_runs_tools_take_part_but_only_where_they_are_trusted(tiny_model, save
     monkeypatch.setenv("REWARDLAB_CACHE", str(tmp_path / "another machine"))
     with pytest.raises(rewardlab.RewardLabError, match="If you trust it"):
         rewardlab.load(run.path).predict(prompts, progress=False)
+
+
+def test_a_frame_keeps_both_its_earlier_columns_of_replies(labelled):
+    frame = pandas.DataFrame({"prompt": ["1 peak"], "reply": ["second"], "original_reply": ["first"]})
+    found = labelled.predict(frame, progress=False)
+    assert found.columns.is_unique and (found["original_reply"][0], found["original_reply_"][0]) == ("first", "second")

@@ -9,7 +9,7 @@ from typing import Any
 from rewardlab.envs.contract import Message
 
 _CALLING = ("function_call", "tool_call")  # roles whose text is a call, as ShareGPT's data sets have them
-_ROLES = {
+ROLES = {
     **dict.fromkeys(["gpt", "model", "bot", *_CALLING], "assistant"),
     **dict.fromkeys(["observation", "function", "function_response", "tool_response", "ipython"], "tool"),
     "human": "user",
@@ -34,7 +34,7 @@ def as_chat(value: Any) -> list[Message] | None:
 
 def _message(given: dict[str, Any]) -> Message:
     named = str(given.get("role") or given.get("from")).strip().lower()
-    if (role := _ROLES.get(named, named)) not in ("system", "user", "assistant", "tool"):
+    if (role := ROLES.get(named, named)) not in ("system", "user", "assistant", "tool"):
         raise ValueError("a message needs a role: system, user, assistant or tool")
     message: Message = {"role": role, "content": text_of(given.get("content", given.get("value")))}
     if role == "tool":

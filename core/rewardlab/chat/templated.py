@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from rewardlab.chat.messages import ROLES
 from rewardlab.envs.contract import Message
 
 _ROLE = r"(system|developer|user|assistant|model|tool|ipython)"
@@ -19,7 +20,6 @@ _START = re.compile(
 )
 _LOOKS_TEMPLATED = re.compile(r"(?s)<[|｜][\w▁]+[|｜]>.*<[|｜][\w▁]+[|｜]>")
 _LLAMA_SYSTEM = re.compile(r"(?s)\[INST\]\s*<<SYS>>\s*(.*?)\s*<</SYS>>\s*")
-_ROLES = {"developer": "system", "model": "assistant", "ipython": "tool"}
 
 
 class Untemplated(NamedTuple):
@@ -46,7 +46,7 @@ def untemplated(text: str) -> Untemplated | None:
     for header, following in zip(headers, [*headers[1:], None], strict=True):
         named = header[header.lastindex or 0].lower()
         content, *ends = _END.split(body[header.end() : following.start() if following else None], maxsplit=1)
-        if (role := _ROLES.get(named, named)) == "assistant" and not (ends or following):
+        if (role := ROLES.get(named, named)) == "assistant" and not (ends or following):
             begun = content
         else:
             messages.append({"role": role, "content": content if ends else content.rstrip()})

@@ -18,13 +18,13 @@ Result = TypeVar("Result")
 
 def _asking_first(act: Callable[[bool], Result], yes: bool) -> Result:
     """`act` is told whether the user has agreed."""
-    from rewardlab.hub.refusals import Unconfirmed
+    from rewardlab.errors import Unconfirmed
     from rewardlab.workers.display import Display
 
     try:
         return act(False)
     except Unconfirmed as question:
-        Display().agree(str(question), yes)
+        Display().agree(question.terms, yes)
     return act(True)
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from rewardlab.config import RunConfig
 from rewardlab.episode import Episode
-from rewardlab.report.health import SOLVED
+from rewardlab.report.health import MOSTLY_SOLVED
 from rewardlab.store.folder import Ending
 
 SILENT_STEPS, SILENT_GROUPS = 5, 40  # in a row, with no group whose rewards differ
@@ -74,7 +74,7 @@ class Pace(BaseModel):
 
 def _advice(episodes: Sequence[Episode]) -> str:
     plays = Counter(tuple(step.completion for step in episode.steps) for episode in episodes)
-    if sum(bool(episode.success) for episode in episodes) >= SOLVED * len(episodes):
+    if sum(bool(episode.success) for episode in episodes) >= MOSTLY_SOLVED * len(episodes):
         return "The task is mostly solved. To go further, give it harder ones."
     if max(plays.values()) >= COLLAPSED * len(episodes):
         return "The model has collapsed to one reply. Lower the learning rate, or raise exploration."

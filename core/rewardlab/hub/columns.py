@@ -81,7 +81,7 @@ def rows_and_columns(folder: RunFolder) -> tuple[int, list[str]]:
 def with_columns(file: Path, columns: Collection[str], record: RunRecord, out: Path) -> bool:
     """Write the file's rows to `out` as JSON Lines, with only those columns. False if it has no others."""
     options = record.config.get("options", {})
-    hints = Hints(*(options.get(name) for name in ("prompt", "answer", "ignore")))
+    hints = Hints.from_options(options)
     rows = functools.partial(read_rows, file, header_names(hints.prompt, hints.answer), options.get("sheet"))
     kept = {*columns, *find_columns(head_of(rows()), file.name, hints).names}  # final tasks may name theirs otherwise
     has_others = False

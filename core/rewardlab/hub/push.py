@@ -8,14 +8,14 @@ from pathlib import Path
 from huggingface_hub import HfApi
 
 from rewardlab.envs.tasks.task_set import ROWS
-from rewardlab.errors import RewardLabError
+from rewardlab.errors import RewardLabError, Unconfirmed
 from rewardlab.files import read_lines
 from rewardlab.hub.card import dataset_card, is_untouched, model_card
 from rewardlab.hub.client import full_name, hub, require_token
 from rewardlab.hub.columns import rows_and_columns
 from rewardlab.hub.layout import name_in_run, path_in_repo
 from rewardlab.hub.outgoing import shared_copy
-from rewardlab.hub.refusals import HubError, Unconfirmed, UserFixable
+from rewardlab.hub.refusals import HubError, UserFixable
 from rewardlab.hub.repos import Snapshot, commit, created, repo_id
 from rewardlab.labels import flag
 from rewardlab.store import folder as names

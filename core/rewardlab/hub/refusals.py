@@ -18,14 +18,6 @@ class UserFixable(RewardLabError):
     """Nothing is wrong with the run: the user has to change a token or a repo."""
 
 
-class Unconfirmed(RewardLabError):
-    """Nothing was done, because the user must first agree to what the message says."""
-
-    def __init__(self, terms: str, agreement: str = "Replace it") -> None:
-        super().__init__(terms)
-        self.agreement = agreement  # what a button that agrees says
-
-
 class HubError(UserFixable):
     def __init__(self, message: str, status: int | None = None, advice: str = "", setting: str | None = None) -> None:
         super().__init__(message, advice, setting)

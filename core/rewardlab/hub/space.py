@@ -13,11 +13,11 @@ from pydantic import ValidationError
 
 from rewardlab.addresses import is_address
 from rewardlab.envs.registry import env_factory
-from rewardlab.errors import RewardLabError, unknown
+from rewardlab.errors import RewardLabError, Unconfirmed, unknown
 from rewardlab.hub import backup, packages, pausing
 from rewardlab.hub.client import expires, full_name, hub, require_token
 from rewardlab.hub.reach import SPACE_PORTS, require_reachable
-from rewardlab.hub.refusals import HubError, Unconfirmed
+from rewardlab.hub.refusals import HubError
 from rewardlab.hub.repos import Snapshot, commit, repo_id
 from rewardlab.hub.user_code import file_named, needs_of
 from rewardlab.report.templating import render
@@ -163,7 +163,7 @@ def deploy(plan: SpacePlan, files: dict[str, bytes], *, overwrite: bool = False)
         elif space.is_public and not plan.public:
             space.refuse_if_public("Add --public to deploy to it all the same.")
         elif not overwrite and (loss := _would_be_lost(space, Path(scratch))):
-            raise Unconfirmed(loss)
+            raise Unconfirmed(loss, "Replace it")
         stale = set(space.under("core/rewardlab/").values() if space else ()) - files.keys()
         card = _card(space, files[_CARD], Path(scratch))
         commit(api, name, "space", "Deploy Reward Lab", files | {_CARD: card}, stale)

@@ -12,7 +12,7 @@ from rewardlab.store.logs import read_columns
 Columns = Mapping[str, Sequence[float | None]]
 
 WINDOW = 5  # steps averaged at the start and at the end
-SOLVED = 0.7  # above this success rate, a sure and uniform policy is the goal, not a symptom
+MOSTLY_SOLVED = 0.7  # above this success rate, a sure and uniform policy is the goal, not a symptom
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def diagnose(columns: Columns) -> Iterator[Note]:
             "Lower the learning rate, and check that the environment's rewards are finite.",
         )
     reward, success = _trend(columns, "reward"), _trend(columns, "success_rate")
-    solved = success is not None and success.late >= SOLVED
+    solved = success is not None and success.late >= MOSTLY_SOLVED
     rose = reward is not None and reward.late - reward.early > 3 * reward.noise + 1e-9
     if rose and reward and success and not solved and success.late - success.early < 0.02:
         yield Note(

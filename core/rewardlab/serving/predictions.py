@@ -26,7 +26,7 @@ ROWS_AT_ONCE = 2048
 
 @dataclass
 class Prompts:
-    """Rows to answer. They are read twice, so that a fault in the last is found before a model is loaded."""
+    """Rows to answer. They are read through first, so that a fault in the last is found before a model is loaded."""
 
     name: str
     read: Callable[[], Iterable[Placed]]
@@ -42,8 +42,8 @@ class Prompts:
         if not self.count:
             raise RewardLabError(f"{self.name} holds no rows.")
         self._own_names = self._their_names(head_of(self.read()), list(names))
-        self._earlier = next(name for n in itertools.count() if (name := EARLIER_REPLY + "_" * n) not in names)
-        self.columns = [*(self._earlier if name == REPLY else name for name in names), REPLY]
+        self.earlier_reply = next(name for n in itertools.count() if (name := EARLIER_REPLY + "_" * n) not in names)
+        self.columns = [*(self.earlier_reply if name == REPLY else name for name in names), REPLY]
 
     @classmethod
     def in_file(cls, path: Path, prompting: Prompting, sheet: str | None = None) -> "Prompts":
@@ -98,7 +98,7 @@ class Prompts:
                 if found.error:
                     self.unanswered[place] = found.error
                 self.truncated += found.is_truncated
-                yield {self._earlier if name == REPLY else name: value for name, value in row.items()} | {
+                yield {self.earlier_reply if name == REPLY else name: value for name, value in row.items()} | {
                     REPLY: found.reply
                 }
         if len(self.unanswered) == self.count:
@@ -110,8 +110,8 @@ class Prompts:
         return f"On {place}: {why.rstrip('.')}."
 
     def remarks(self) -> Iterator[str]:
-        if self._earlier in self.columns:
-            yield f"The column {REPLY} that was there is now {self._earlier}."
+        if self.earlier_reply in self.columns:
+            yield f"The column {REPLY} that was there is now {self.earlier_reply}."
         if self.unanswered:
             places = name_places(list(self.unanswered))
             yield f"{plural(len(self.unanswered), 'row')} got no reply: {places}. {self._first_failure}"

@@ -80,7 +80,7 @@ def changed_file(folder: RunFolder, config: Mapping[str, Any] | None = None) -> 
     stored, changed = stored_tasks(folder), f"{' or '.join(files)} has changed since the run began"
     info, options = stored.info, TaskOptions.of(settings)
     reading = Reading(
-        Hints(options.prompt, options.answer, options.ignore, options.first_option),
+        Hints.from_options(vars(options)),
         split_version=info.rule.version,
         readable=None if info.kept_columns is None else frozenset(info.kept_columns),
         votes=info.outvoted is not None,

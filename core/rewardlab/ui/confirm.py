@@ -73,7 +73,7 @@ class Confirmations:
                 return start(terms)
             except Unconfirmed as asked:
                 agreed = functools.partial(attempt, asked.terms)
-                return self.ask(asked.terms, f"Confirm: at most {asked.cost}", agreed, form), gr.skip()
+                return self.ask(asked.terms, asked.agreement, agreed, form), gr.skip()
 
         return attempt("")
 

@@ -3,9 +3,9 @@
 import gradio as gr
 
 from rewardlab import api
+from rewardlab.errors import Unconfirmed
 from rewardlab.experiment.sweeps.folder import sweep_of
 from rewardlab.experiment.sweeps.ranking import outcome_sentence, rank, ranking_table
-from rewardlab.hub.refusals import Unconfirmed
 from rewardlab.report import wording
 from rewardlab.report.overview import collection_summary
 from rewardlab.report.repeats import spread_table
@@ -74,7 +74,7 @@ def build(page: Page) -> None:
             return send(run, repo, token, public, agreed=False)
         except Unconfirmed as question:
             asked = (run, repo, token, public)
-            return confirmations.ask(str(question), question.agreement, lambda: send(*asked, agreed=True), asked)
+            return confirmations.ask(question.terms, question.agreement, lambda: send(*asked, agreed=True), asked)
 
     confirmations = Confirmations(page.access, "Pushing", _FIXES)
     with gr.Row():

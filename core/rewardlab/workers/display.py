@@ -13,7 +13,7 @@ import rich.progress
 import typer
 
 from rewardlab.errors import RewardLabError, Unconfirmed
-from rewardlab.labels import flag, surface
+from rewardlab.labels import surface
 from rewardlab.words import printable
 
 NOTEBOOK_REFRESH_S = 0.5
@@ -35,7 +35,7 @@ class Display:
         may_ask = surface() == "terminal" and sys.stdin.isatty()
         yes = yes == terms if isinstance(yes, str) else yes
         if not (yes or may_ask):
-            raise Unconfirmed(terms, f"Nothing was done; add {flag('yes', True)} to agree.", cost)
+            raise Unconfirmed(terms, f"Confirm: at most {cost}" if cost else "Confirm")
         self.say(terms)
         if not (yes or typer.confirm("Go on?", err=True)):
             raise RewardLabError("Nothing was done.")

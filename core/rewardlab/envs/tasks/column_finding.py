@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +55,10 @@ class Hints:
     is_whole: bool = False  # a library has built the prompt, and nothing joins it
     given_to_agent: frozenset[str] = frozenset()  # such columns are the prompt
     fields: tuple[str, ...] = ()  # of the schema, where the answer is an object
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> "Hints":
+        return cls(*(options.get(name) for name in ("prompt", "answer", "ignore", "first_option")))
 
 
 class _Head:

@@ -129,8 +129,9 @@ def _reading(
 ) -> Reading:
     needs_answer = any(reward.needs_answer for reward in rewards)
     schemas = (plain(each.schema) for each in rewards if isinstance(each, Fields) and each.schema)
-    hints = Hints(
-        *(options.prompt, options.answer, options.ignore, options.first_option, needs_answer),
+    hints = replace(
+        Hints.from_options(vars(options)),
+        needs_answer=needs_answer,
         read_by_code=use.used,
         has_own_tools=bool(code.tools or agent),
         given_to_agent=agent.use.used if agent else frozenset(),

@@ -96,9 +96,10 @@ class Quote:
         offer, files = self.offer, list(dict.fromkeys(path.name for path in self.bundle.files.values()))
         limit = f"{self.time_limit_s // 3600} h" if self.time_limit_s % 3600 == 0 else duration(self.time_limit_s)
         each = f" for each of {jobs} jobs" if jobs > 1 else ""
+        payer = self.rental.bill_to or self.owner
         said = [
             f"{offer.title} ({offer.name}) costs ${offer.usd_per_hour:.2f} an hour. "
-            f"With a time limit of {limit}{each}, that is at most {self.most(jobs)}, billed to {self.rental.bill_to or self.owner}."
+            f"With a time limit of {limit}{each}, that is at most {self.most(jobs)}, billed to {payer}."
         ]
         sent = "The run goes"
         if files:

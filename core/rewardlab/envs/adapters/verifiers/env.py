@@ -68,9 +68,8 @@ class VerifiersEnv(GradedTogether):
 
     def result(self) -> Result:
         answer = self._task.row.get("answer")
-        return Result(
-            self._success.holds(self._scores), truth={"answer": answer} if answer else None, task=self._task.key
-        )
+        truth = None if answer in (None, "") else {"answer": answer}
+        return Result(self._success.holds(self._scores), truth=truth, task=self._task.key)
 
     def close(self) -> None:
         history, self._history = self._history, None
