@@ -353,6 +353,8 @@ def check(model: str | None = None, thinking: int | None = None, **task: Any) ->
     return found | {
         "rewards": list(map(dataclasses.asdict, spec.adaptation.trials)),
         "calls": recipe and calls_sentence(recipe.config, spec),
+        "traits": dataclasses.asdict(recipe.traits) if recipe and recipe.traits else None,
+        "training_defaults": dict(spec.training_defaults),
         "recipe": {name: setting._asdict() for name, setting in settings.items()},
     }
 

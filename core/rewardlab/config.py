@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import reprlib
 import tomllib
 import warnings
@@ -302,7 +303,8 @@ def parse_options(pairs: Iterable[str]) -> dict[str, str]:
     """Turn `KEY=VALUE` texts into an environment's options."""
     options = {}
     for pair in pairs:
-        key, equals, value = pair.partition("=")
+        typed = re.sub(r"""(?s)^(?:--option\s+)?(?:(['"])(.*)\1|(.*))$""", r"\2\3", pair.strip())  # as for a shell
+        key, equals, value = typed.partition("=")
         if not (equals and key.strip()):
             raise RewardLabError(f"An option is written KEY=VALUE, but got {redact(pair)!r}.")
         options[key.strip().lower()] = value.strip()

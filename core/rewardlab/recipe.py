@@ -140,6 +140,14 @@ def _by_length(traits: Traits, is_timed: bool) -> Iterator[Layer]:
             yield "tries at a task share their prompts, so more cost little and steady the update", {"group_size": 16}
 
 
+def _for_short_games(traits: Traits) -> Iterator[Layer]:
+    """With the default loss. Such a game gets no exploration, and so needs other guards against collapse."""
+    if (traits.reply, traits.turns) == ("action", "several") and TINY < traits.characters <= LONG:
+        yield "a turn is not blamed for what went wrong after it", {"credit": "critic"}
+        yield "a move that has yet to pay is not given up for good", {"kl": 0.01}
+        yield "an episode has many choices, and a higher rate can collapse it", {"learning_rate": 3e-4}
+
+
 def _for_sft(traits: Traits) -> Iterator[Layer]:
     yield "the answers are imitated from the first step", {"warm_start": "none"}
     sizes = {"tasks_per_step": 32, "group_size": 1, "updates_per_step": 2}
@@ -190,9 +198,10 @@ def preset_name(name: str) -> str:
 class Recipe:
     config: RunConfig
     settings: Mapping[str, Setting]  # those that shape training, in effect
+    traits: Traits | None = None  # from which it follows
 
     def with_seed(self, seed: int) -> "Recipe":
-        return Recipe(RunConfig.parse(self.config.model_dump() | {"seed": seed}), self.settings)
+        return Recipe(RunConfig.parse(self.config.model_dump() | {"seed": seed}), self.settings, self.traits)
 
 
 def recipe_for(
@@ -211,6 +220,8 @@ def recipe_for(
             chosen.update({name: Setting(value, reason) for name, value in values.items()})
 
     apply(*_by_reply(traits), *_by_length(traits, is_timed=bool(given.get("minutes"))))
+    if {**(of_env or {}), **given}.get("loss", "maxrl") == "maxrl":
+        apply(*_for_short_games(traits))
     if (traits.model_width or 0) >= WIDE_MODEL:
         apply(("a wide model moves further at the same rate", {"learning_rate": 1e-4}))
     apply(*_by_rows(traits, chosen), ("the environment's training_defaults", of_env or {}))
@@ -254,7 +265,7 @@ def recipe_for(
         settings["adapted_layers"] = Setting("all", "a GPU has the time for every layer")
     else:
         settings["adapted_layers"] = Setting("a third", "the top third, so that the results of the rest can be reused")
-    return Recipe(config, settings)
+    return Recipe(config, settings, traits)
 
 
 def usual_config(given: Mapping[str, Any]) -> RunConfig:

@@ -22,6 +22,11 @@ def name_places(places: Sequence[str], most: int = MOST_NAMED, count: int | None
     return ", ".join(places[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
+def ungrouped(text: str) -> str:
+    """A whole number without the marks between its thousands. Any other text stays as it is."""
+    return re.sub(r"\D", "", text) if re.fullmatch(r"[1-9][0-9]{0,2}([,_'\s][0-9]{3})+", text) else text
+
+
 def printable(text: str) -> str:
     """Take the control codes that would steer a terminal out of text from a file or a model."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", text)

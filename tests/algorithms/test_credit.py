@@ -3,6 +3,7 @@ import dataclasses
 import pytest
 
 from rewardlab.algorithms.advantages import turn_advantages
+from rewardlab.algorithms.critic import critic_advantages, fitted_values
 from rewardlab.learner.learner import Learner, Trajectory
 from rewardlab.rollout.policies.scripted import play_scripts
 from rewardlab.sampling.sample import Choice, Sample
@@ -88,3 +89,20 @@ def test_credit_by_turn_and_its_discount_are_settings(tiny_model, settings, expe
     learner, groups = Learner(tiny_policy(tiny_model), GoldDoor), [group("look gold", "look red")]
     _, (update,) = updates_for(learner, groups, updates_per_step=1, **settings)
     assert sorted(each.advantage for each in update.batch) == pytest.approx(expected)
+
+
+def test_the_critic_does_not_blame_a_turn_for_what_went_wrong_after_it():
+    played = group(*["look gold"] * 30, *["look red"] * 10, *["red"] * 40)
+    (look, wrong) = (advantage for _, advantage in critic_advantages(played, DISCOUNT)[30])
+    (_, right), (_, blind) = critic_advantages(played, DISCOUNT)[0][1], critic_advantages(played, DISCOUNT)[40][0]
+    assert wrong < blind < 0 < right and abs(look) < 0.1 * abs(wrong)
+
+
+def test_the_critic_carries_what_it_learns_of_a_phrase_to_other_prompts():
+    prompts = [(number, SEEN if number % 2 else CLOSED) for number in range(40)]
+    values = fitted_values(prompts, [1.0 if number % 2 and number != 1 else 0.0 for number in range(40)])
+    assert values[1] > 0.5 and max(values[::2]) < 0.1
+
+
+def test_where_all_returns_are_equal_the_critic_teaches_nothing():
+    assert critic_advantages(group("red", "red"), DISCOUNT) == {}

@@ -2,7 +2,10 @@ import json
 
 import pytest
 
-from rewardlab import load_episodes, save_episodes
+from rewardlab import load_episodes, play_episode, save_episodes
+from rewardlab.stats.valid_replies import count_valid
+from support.labels import train_labels
+from support.toys import Echo
 
 
 def test_a_model_that_never_learnt_the_format_is_reported_as_such_after_a_short_trial(run):
@@ -22,3 +25,16 @@ def test_verify_notices_an_episode_that_was_taken_out(cli, run):
 def test_free_text_has_no_such_figure(train):
     run, metrics = train("--env", "support.toys:Echo", warm_start="none", steps=1)
     assert "no_grammar" not in metrics and not (run / "no_grammar_eval.jsonl").exists()
+
+
+def test_noise_is_not_valid_where_answers_were_listed(tiny_model, home):
+    free = train_labels(tiny_model, steps=1, learning_rate=1e-9, rival="none").results.no_grammar
+    assert (free.replies, free.valid_replies) == (4, 0)
+
+
+@pytest.mark.parametrize(
+    ("reply", "valid"), [('{"a": 1}', 1), ('<think>so</think> {"a": 1}', 1), ("{}", 0), ("a is 1", 0)]
+)
+def test_under_a_schema_a_valid_reply_is_json_that_fits(reply, valid):
+    steps = [step.model_copy(update={"done": True}) for step in play_episode(lambda prompt: reply, env=Echo).steps[:1]]
+    assert count_valid(steps, {"type": "object", "required": ["a"]}) == valid

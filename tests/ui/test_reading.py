@@ -104,7 +104,7 @@ def test_play_keeps_the_game_after_a_mistake_and_shows_what_an_example_played(la
     (typed := board.locator("input:not([type=hidden])").first).fill("heavy")
     for _ in range(2):
         typed.press("Enter")
-        expect(said).to_contain_text(f"The field {typed.get_attribute('name')} is wrong: 'heavy'")
+        expect(said).to_contain_text(f"The field {typed.get_attribute('name')} should be a number, with a point")
         open_tab(page, "Play")
         expect(said).to_have_text("")
     press(page, "Play the plan")

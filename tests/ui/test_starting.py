@@ -35,6 +35,7 @@ def test_a_run_from_uploaded_tasks_and_code_is_checked_played_and_tested(serve, 
     expect(page.locator("#readiness")).to_contain_text("odd?")
     expect(page.locator("#readiness")).to_contain_text("too few for a verdict")
     expect(page.locator("#readiness")).not_to_contain_text("--option")
+    page.locator("#setting-reward textarea").fill("")
     upload(page, "Upload a reward", reward)
     expect(page.locator("#launch-preview")).to_contain_text("brevity.py")
     shutil.rmtree(tmp_path / "gradio")
@@ -56,7 +57,7 @@ def test_a_run_from_uploaded_tasks_and_code_is_checked_played_and_tested(serve, 
     page.get_by_role("button", name="Test on other tasks").click()
     fill(page, "Other options", "instructions=Be brief.")
     press(page, "Test")
-    expect(page.locator("#test-message")).to_contain_text("On those tasks", **SLOW)
+    expect(page.locator("#test-message")).to_contain_text("my-sums-1 on those tasks", **SLOW)
     expect(page.locator("#results")).to_contain_text("instructions=Be brief.")
     assert not any("torch" in area.path for area in psutil.Process(server.pid).memory_maps())
 

@@ -359,3 +359,11 @@ def test_a_job_trains_on_a_task_file_with_a_reward_of_its_own_and_verifies(cli, 
     assert printed.status == 0, printed.err
     found = cli("verify", "a", *reward, "--json").json
     assert (found["problems"], found["unchecked"], found["replayed"]) == ([], [], True)
+
+
+def test_a_job_that_was_refused_leaves_its_name_free(cli, signed_in, home):
+    signed_in.schedules, command = False, ("collect", "--out", home / "a", "--on", "cpu-basic", "--yes", "--detach")
+    signed_in.troubles["POST /api/jobs/tester$"] = (402, "Pre-paid credit balance is insufficient")
+    assert "insufficient" in cli(*command).err and not (home / "a").exists() and signed_in.repos[KEPT] == {}
+    signed_in.troubles.clear()
+    assert cli(*command).status == 0 and len(signed_in.jobs) == 1

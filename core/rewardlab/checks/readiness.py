@@ -163,8 +163,8 @@ def _reward_findings(episodes: Sequence[Episode], spec: EnvSpec) -> Iterator[Fin
         yield Finding("reward", f"{nulls} of {turns} rewards were null. Each counts as 0.", "info")
     if all(episode.success is None for episode in episodes):
         message = (
-            "There is no notion of success, so reports will show reward alone. Return it from result(), "
-            f"or add {option('success=FIELD')} or {option(repr('success=reward>=1'))}."
+            "There is no notion of success, so reports will show reward alone. "
+            f"To say what counts as one, add {option(repr('success=reward>=1'))}."
         )
         yield Finding("success", message, "info")
     elif not (in_words or spec.expert or any(episode.success for episode in episodes)):

@@ -29,6 +29,8 @@ def _print_verdict(folder: RunFolder) -> None:
     say(
         "\n".join([f"Verdict: {view['verdict']}. {view['headline']}", *checks, "", view["decoding"], *view["findings"]])
     )
+    for test in view["tests"]:
+        say(f"{test['title']}. {test['text']}")
     for table in filter(None, [view["table"], view["rivals"]]):
         say("")
         print_table(table)

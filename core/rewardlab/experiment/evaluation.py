@@ -20,6 +20,7 @@ from rewardlab.learner.learner import Learner
 from rewardlab.rollout.policies.model import ModelPolicy
 from rewardlab.stats.comparison import summarise
 from rewardlab.stats.scores import scores_of, worst_reward
+from rewardlab.stats.valid_replies import count_valid, text_constraint
 from rewardlab.store.folder import PlayerRecord, RunFolder
 from rewardlab.store.players import PLAYERS
 
@@ -126,5 +127,5 @@ def play_unconstrained(learner: Learner, constrained: Sequence[Episode], tempera
     seeds = [episode.seed for episode in constrained]
     trial = list(learner.evaluate(seeds[:TRIAL_EPISODES], temperature, policy))
     yield from trial
-    if 2 * sum(step.parsed_ok for step in replies(trial)) >= len(replies(trial)):
+    if 2 * count_valid(replies(trial), text_constraint(learner.spec)) >= len(replies(trial)):
         yield from learner.evaluate(seeds[TRIAL_EPISODES:], temperature, policy)

@@ -27,6 +27,7 @@ from rewardlab.model.source import find_model, find_policy_model, trained_model
 from rewardlab.recipe import Recipe
 from rewardlab.rollout.policies.scripted import expert_policy
 from rewardlab.serving.prompting import reply_format_of
+from rewardlab.stats.valid_replies import text_constraint
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, RunRecord, evidence_root, folder_with, require_empty
 from rewardlab.store.run_tasks import split_options, store_tasks, tasks_of
@@ -135,7 +136,8 @@ def describe_env(make_env: EnvFactory) -> dict[str, Any]:
         "too_long": tasks.info.too_long if tasks else {},
     }
     has_rows = isinstance(make_env, TaskFactory) and make_env.tasks
-    return about | rates | left_out | {"reply_format": None if has_rows else reply_format_of(spec)}
+    formats = {"reply_format": None if has_rows else reply_format_of(spec), "text_constraint": text_constraint(spec)}
+    return about | rates | left_out | formats
 
 
 def fresh_path(root: Path, source: TaskConfig, suffix: str = "") -> Path:

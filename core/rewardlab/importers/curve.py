@@ -46,7 +46,7 @@ class Curve:
         steps = _finite(self.steps)
         if restarts := int((steps[1:] < steps[:-1]).sum()):
             found.append(
-                f"The step goes backwards {restarts} times, so the log has {restarts + 1} segments. All are kept."
+                f"The step goes backwards {plural(restarts, 'time')}, making {restarts + 1} segments. All are kept."
             )
         return found
 

@@ -46,7 +46,15 @@ def differing(runs: Sequence[Values]) -> dict[str, list[str | None]]:
     return {name: values for name, values in found.items() if len(set(values) - {None}) > 1}
 
 
+def _what_it_is(record: RunRecord) -> str | None:
+    if record.kind == "collect":
+        return f"episodes of {record.model_id or record.config.get('policy')}"
+    return f"{record.model_id}, trained" if record.kind == "train" else "another trainer's log"
+
+
 def differences_table(records: Mapping[str, RunRecord]) -> list[list[str]]:
     """By the runs' names. The header stands alone if they are alike."""
     found = differing(list(map(settings_in_effect, records.values())))
+    if len({record.kind for record in records.values()}) > 1:
+        found = {"what it is": list(map(_what_it_is, records.values())), **found}
     return [["Setting", *records], *([name, *(value or "–" for value in values)] for name, values in found.items())]

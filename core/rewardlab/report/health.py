@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.logs import read_columns
+from rewardlab.words import plural
 
 Columns = Mapping[str, Sequence[float | None]]
 
@@ -91,7 +92,7 @@ def diagnose(columns: Columns) -> Iterator[Note]:
     if lost := sum(count for count in columns.get("lost_episodes", ()) if count and math.isfinite(count)):
         yield Note(
             "lost_episodes",
-            f"{lost:.0f} episodes were lost to errors in the environment.",
+            f"Errors in the environment cost {plural(round(lost), 'episode')}.",
             f"The error field in {names.TRAIN_EPISODES} says why. If its own actions broke it, it earns the worst.",
         )
 

@@ -15,6 +15,7 @@ from rewardlab.stats.results import Metrics
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, RunRecord
 from rewardlab.store.local_paths import with_file_names
+from rewardlab.words import plural
 
 _CODE = {"Rewards and tools": ("reward", "tools"), "Agent": ("agent",), "Holdout rewards": ("holdout_reward",)}
 
@@ -32,14 +33,15 @@ def describe_setup(record: RunRecord, metrics: Metrics) -> dict[str, str]:
         title: ", ".join(PurePath(name).name for setting in settings for name in as_names(config.get(setting)))
         for title, settings in _CODE.items()
     }
-    steps = f"{record.steps_done} steps of {config.get('tasks_per_step')} tasks"
+    steps = f"{plural(record.steps_done, 'step')} of {plural(config.get('tasks_per_step') or 0, 'task')}"
     if record.algorithm == "GRPO":
         steps += " × {group_size} episodes, with the {loss} loss".format(**config)
+    layers = plural(config.get("adapted_layers") or 0, "layer")
     return {
         "Environment": _environment(record),
         **{title: named for title, named in code.items() if named},
         "Model": f"{record.model_id}" + (f" at {record.model_revision[:10]}" if record.model_revision else ""),
-        "Adapter": f"LoRA of rank {config.get('lora_rank')} on the top {config.get('adapted_layers')} layers",
+        "Adapter": f"LoRA of rank {config.get('lora_rank')} on the top {layers}",
         "Warm start": record.warm_start_source,
         record.algorithm: steps,
         "Decoding": f"{wording.decodings(metrics, record)} A reply is {asked}{constraint}.",
@@ -49,17 +51,17 @@ def describe_setup(record: RunRecord, metrics: Metrics) -> dict[str, str]:
     }
 
 
-def other_tasks(folder: RunFolder) -> list[str]:
-    """A line for each test that is stored with the run."""
-    lines = []
+def other_tasks(folder: RunFolder) -> Iterator[dict[str, str]]:
+    """Describe each test that is stored with the run."""
     for test in folder.tests():
-        metrics = read_metrics(test)
-        outcome = f"{headline.sentence(metrics, test.record())} {wording.verdict_sentence(metrics.comparison)}"
-        rivals = headline.findings(metrics, test.record())
-        lines.append(
-            " ".join([f"On {_environment(with_file_names(test.record()))}: {metrics.verdict}.", outcome, *rivals])
-        )
-    return lines
+        metrics, record = read_metrics(test), test.record()
+        said = [headline.sentence(metrics, record), wording.verdict_sentence(metrics.comparison)]
+        yield {
+            "name": test.path.name,
+            "title": f"On {_environment(with_file_names(record))}: {metrics.verdict}",
+            "verdict": metrics.verdict,
+            "text": " ".join([*said, *headline.findings(metrics, record)]),
+        }
 
 
 def _history(record: RunRecord) -> Iterator[str]:
@@ -80,7 +82,8 @@ def verdict_view(folder: RunFolder, metrics: Metrics) -> dict[str, Any]:
         "chart": players_chart(metrics),
         "decoding": wording.decodings(metrics, record),
         "checks": sorted(metrics.checks, key=lambda check: check.passed),
-        "findings": [*headline.findings(metrics, record), *_history(record), *other_tasks(folder)],
+        "findings": [*headline.findings(metrics, record), *_history(record)],
+        "tests": list(other_tasks(folder)),
         "rivals": rivals_table(folder, metrics),
         "changes": changes_in_order(metrics),
         "breakdown": list(breakdown_tables(metrics)),

@@ -101,7 +101,8 @@ def caveats(metrics: Metrics, record: RunRecord) -> list[str]:
     if free := metrics.no_grammar:
         notes.append(_unconstrained(free))
     if metrics.selected_step:
-        notes.append(f"The adapter is that of step {metrics.selected_step}, chosen on the checkpoint seeds.")
+        rule = "the best" if record.keeps_checkpoint == "best" else "the latest within the interval of the best"
+        notes.append(f"The adapter is that of step {metrics.selected_step}: of the checkpoints, {rule}.")
     return [
         *notes,
         "This is one training seed. The interval covers the draw of tasks and replies, not the luck of training.",

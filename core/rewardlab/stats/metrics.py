@@ -14,6 +14,7 @@ from rewardlab.stats.log_rows import logged_terms
 from rewardlab.stats.results import FinalTasks, Metrics, Rival, Truncated, Unconstrained
 from rewardlab.stats.scores import REWARD, Score, scores_of
 from rewardlab.stats.tasks import Tasks
+from rewardlab.stats.valid_replies import count_valid
 from rewardlab.stats.verdict import with_checks
 from rewardlab.store import folder as names
 from rewardlab.store.folder import PlayerRecord, RunFolder, RunRecord
@@ -53,12 +54,12 @@ def _truncated(episodes: list[Episode]) -> Truncated:
     return Truncated(cut=sum(step.cut for step in written), replies=len(written))
 
 
-def _unconstrained(free: list[Episode], constrained: list[Episode]) -> Unconstrained:
+def _unconstrained(free: list[Episode], constrained: list[Episode], record: RunRecord) -> Unconstrained:
     """A lost episode is no success."""
     counts = {
         "episodes": len(free),
         "replies": len(replies(free)),
-        "valid_replies": sum(step.parsed_ok for step in replies(free)),
+        "valid_replies": count_valid(replies(free), record.text_constraint),
     }
     if any(episode.success is not None for episode in constrained):
         for name, episodes in (("successes", free), ("successes_with_grammar", constrained[: len(free)])):
@@ -98,7 +99,9 @@ def compute_metrics(folder: RunFolder, evaluations: Evaluations) -> Metrics:
     fields = dict(against.pop("pre"))
     fields["intervals"] = {who: intervals(scores[who], rest(who)) for who in scores}
     if (folder / names.NO_GRAMMAR_EPISODES).exists():
-        fields["no_grammar"] = _unconstrained(load_episodes(folder / names.NO_GRAMMAR_EPISODES), evaluations["post"])
+        fields["no_grammar"] = _unconstrained(
+            load_episodes(folder / names.NO_GRAMMAR_EPISODES), evaluations["post"], folder.record()
+        )
     if any(score.unscored for score in rest()):
         fields["unscored_episodes"] = {who: sum(score.unscored for score in side) for who, side in scores.items()}
     trained_on = {row.get("task") for row in read_rows(folder / names.TRAINING_TASKS)}

@@ -12,6 +12,7 @@ from rewardlab.episode import Episode, parse_episode
 from rewardlab.errors import RewardLabError
 from rewardlab.files import compact_json
 from rewardlab.store.tail import LineTail
+from rewardlab.words import ungrouped
 
 SHOWN_DECIMALS = 3
 
@@ -55,7 +56,7 @@ class Filter:
 
 
 def _entry(number: int, offset: int, record: dict[str, Any]) -> Entry:
-    holding = {name for name, value in record.items() if value is True}
+    holding = {name for name, value in record.items() if value is True} - {"task_declared"}
     marks = {
         "no success": record.get("success") is False,
         "unparsed reply": not all(step["parsed_ok"] for step in record["steps"]),
@@ -124,11 +125,12 @@ class EpisodeIndex:
         """Offsets of the episodes that show `text`. The last search is kept, for turning its pages."""
         key = (text, self._lines.generation, len(self._entries))
         if self._searched[0] != key and self._entries:
-            needle, offsets, offset = _folded(text), set(), 0
+            needles, offsets, offset = {_folded(text), ungrouped(text)}, set(), 0
             with self._lines.path.open("rb") as file:
                 for line in file:
                     with contextlib.suppress(ValueError):
-                        if needle in _folded("\0".join(_shown(parse_episode(line.decode(errors="replace"))))):
+                        shown = _folded("\0".join(_shown(parse_episode(line.decode(errors="replace")))))
+                        if any(needle in shown for needle in needles):
                             offsets.add(offset)
                     offset += len(line)
             self._searched = (key, offsets)

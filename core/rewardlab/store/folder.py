@@ -134,6 +134,7 @@ class RunRecord(BaseModel):
     env_seeded: bool = True  # whether a seed fixes the task, so that episodes can be paired
     env_fingerprint: str | None = None
     reply_format: ReplyFormat | None = None  # that of a task file follows from the settings
+    text_constraint: dict[str, Any] | None = None  # the listed answers or the schema that free text keeps to
     ranking_terms: list[str] = Field(default_factory=list)  # which count in training, and in no evaluation
     too_long: dict[Split, list[int]] = Field(default_factory=dict)  # rows that are left out, where it stores none
     training_rates: dict[str, str] = Field(default_factory=dict)

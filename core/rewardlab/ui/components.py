@@ -16,6 +16,7 @@ from rewardlab.errors import RewardLabError, describe
 from rewardlab.hub.hardware import KNOWN
 from rewardlab.redaction import redact_credentials
 from rewardlab.report import templating, wording
+from rewardlab.secret_options import is_secret_option
 from rewardlab.ui.access import Access
 from rewardlab.ui.sources import Sources
 
@@ -146,3 +147,9 @@ def token_field(label: str, **settings: Any) -> gr.Textbox:
 
 def option_lines(text: str) -> list[str]:
     return [line for line in re.split(r"\n|;(?=\s*(?:[\w.]+\s*=|$))", text or "") if line.strip()]
+
+
+def without_secrets(options: str) -> str:
+    lines = option_lines(options)
+    kept = [line for line in lines if not is_secret_option(*map(str.strip, line.partition("=")[::2]))]
+    return options if kept == lines else "\n".join(kept)

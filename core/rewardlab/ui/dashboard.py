@@ -18,13 +18,23 @@ from rewardlab.hub.pausing import on_zero_gpu
 from rewardlab.hub.space import ZERO_GPU
 from rewardlab.hub.sync import sync_repo
 from rewardlab.importers.reader import MAX_BYTES
-from rewardlab.secret_options import is_secret_option
 from rewardlab.store.folder import evidence_root
 from rewardlab.store.status import read_status
 from rewardlab.ui import logs_tab, play_tab, results_tab, runs_tab, train_tab, trajectories_tab, use_tab
 from rewardlab.ui.access import Access
 from rewardlab.ui.background import Background
-from rewardlab.ui.components import QUIET, STATIC, Page, choice, message, notice, option_lines, panel, render, widget
+from rewardlab.ui.components import (
+    QUIET,
+    STATIC,
+    Page,
+    choice,
+    message,
+    notice,
+    panel,
+    render,
+    widget,
+    without_secrets,
+)
 from rewardlab.ui.feed import Feed
 from rewardlab.ui.sources import Sources
 
@@ -47,7 +57,7 @@ _SIGN_IN = "Sign in with Hugging Face"
 
 def _tab(name: str) -> gr.Tab:
     tab = gr.Tab(_TABS[name], id=name)
-    tab.select(None, js=f"() => RewardLab.go({{tab: '{name}'}})")
+    tab.select(None, js=f"() => RewardLab.openTab('{name}')")
     return tab
 
 
@@ -74,11 +84,6 @@ def _follow_the_address(page: Page, opening: Any) -> None:
 
 def _clear_secrets_on_signing_out(blocks: gr.Blocks, status: gr.HTML) -> None:
     """The status fires `clear` when the page's operator is one no more, however that came about."""
-
-    def without_secrets(text: str) -> str:
-        lines = option_lines(text)
-        kept = [line for line in lines if not is_secret_option(*map(str.strip, line.partition("=")[::2]))]
-        return text if kept == lines else "\n".join(kept)
 
     boxes = [block for block in blocks.blocks.values() if isinstance(block, gr.Textbox)]
     tokens = [box for box in boxes if box.type == "password"]
@@ -117,7 +122,7 @@ def build(sources: Sources, access: Access, warnings: list[str], troubles: Calla
             stop = gr.Button("Stop", variant="stop", scale=0, min_width=90, visible=False, elem_id="stop")
             resume = gr.Button("Resume run", scale=0, min_width=130, visible=False, elem_id="resume")
         stop_message = message("stop-message")
-        with gr.Tabs(selected="logs" if sources.followed else "train") as tabs:
+        with gr.Tabs(selected=_first_tab(sources.followed)) as tabs:
             page = Page(sources, access, run, tabs, bar)
             with _tab("train"):
                 fields = train_tab.build(page, blocks.load)
@@ -135,7 +140,7 @@ def build(sources: Sources, access: Access, warnings: list[str], troubles: Calla
             with _tab("runs"):
                 runs_tab.build(page, stop, resume, stop_message)
             with _tab("logs"):
-                logs_tab.build(page)
+                logs_tab.build(page, blocks.load)
 
         def offered(name: str) -> list[Any]:
             folder = sources.runs(fresh=False).get(name)
@@ -153,9 +158,14 @@ def build(sources: Sources, access: Access, warnings: list[str], troubles: Calla
     return blocks
 
 
-def _head() -> str:
+def _first_tab(followed: Path | None) -> str:
+    return "logs" if followed else "train"
+
+
+def _head(followed: Path | None) -> str:
     scripts = "".join(f"<script>{(STATIC / name).read_text(encoding='utf-8')}</script>" for name in _SCRIPTS)
-    return f'<meta name="rewardlab-plotly" content="gradio_api/file={quote(PLOTLY.as_posix())}">{scripts}'
+    plotly = f'<meta name="rewardlab-plotly" content="gradio_api/file={quote(PLOTLY.as_posix())}">'
+    return f'{plotly}<meta name="rewardlab-tab" content="{_first_tab(followed)}">{scripts}'
 
 
 def _space_warnings() -> list[str]:
@@ -181,11 +191,12 @@ def launch(followed: Path | None = None) -> None:
             app_kwargs={"routes": access.password.routes()} if access.password else None,
             theme=gr.themes.Default(primary_hue="blue", **fonts),
             css_paths=list(_STYLES),
-            head=_head(),
+            head=_head(followed),
             max_file_size=MAX_BYTES,
             footer_links=[],
             run_history=False,
             ssr_mode=False,
+            _frontend=False,  # else Gradio gives up if its own first request takes 3 s, as on a busy machine
         )
     except OSError as error:
         raise RewardLabError(

@@ -69,7 +69,8 @@ class Feed:
         states = self._states(int(2 * time.monotonic()))
         if (folder := self._sources.shown(asked.get("run"))) is None:
             return {**states, "html": render("status", run=None)}
-        return {**states, "html": render("status", run=overview(folder), status=read_status(folder))}
+        step = self._sources.tail(folder / names.TRAINING_LOG).ends(1).get("step", [])[-1:]
+        return {**states, "html": render("status", run=overview(folder), status=read_status(folder), step=step)}
 
     def run_rows(self, asked: dict[str, Any]) -> dict[str, Any]:
         """The first of the `sources` is the selected run, and the rest are overlaid."""

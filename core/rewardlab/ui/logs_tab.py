@@ -11,9 +11,10 @@ from rewardlab.importers.pairing import compare_files
 from rewardlab.report import wording
 from rewardlab.ui.components import QUIET, Page, choice, explained, panel, render, widget
 from rewardlab.ui.feed import Feed
+from rewardlab.ui.remembered import remember
 
 
-def build(page: Page) -> None:
+def build(page: Page, opening: Any) -> None:
     sources = page.sources
 
     def choices(uploads: list[tuple[str, str]]) -> list[tuple[str, str]]:
@@ -43,8 +44,22 @@ def build(page: Page) -> None:
         )
         comparison = result.comparison
         caveats = [f"Method: {comparison.method}.", *result.warnings]
-        view = {"sentence": wording.verdict_sentence(comparison), "table": wording.results_table(result)}
+        view: dict[str, Any] = {
+            "sentence": wording.verdict_sentence(comparison),
+            "table": wording.results_table(result),
+        }
+        view["findings"] = [f"From {sources.log_label(before)} to {sources.log_label(after)}."]
         return render("verdict", verdict=comparison.verdict, caveats=caveats, **view)
+
+    def to_keep(uploads: list[tuple[str, str]], *chosen: str) -> dict[str, Any]:
+        return {"uploads": [key for _, key in uploads], "chosen": chosen}
+
+    def to_show(kept: dict[str, Any]) -> list[Any]:
+        """A restart of the app forgets the uploads."""
+        uploads = [(sources.log_label(key), key) for key in kept["uploads"] if sources.has_upload(key)]
+        found = choices(uploads)
+        chosen = (key if key in dict(found).values() else None for key in kept["chosen"])
+        return [uploads, *(gr.update(choices=found, value=key) for key, _ in zip(chosen, pickers, strict=True))]
 
     uploads = gr.State([])
     with gr.Row():
@@ -72,4 +87,7 @@ def build(page: Page) -> None:
         viewed,
         js="(...log) => RewardLab.chartLog(...log)",
     )
-    button.click(compare, [before, after, compared_column, pair_on], compared, api_name="compare", **QUIET)
+    remember("logs", opening, [uploads, *pickers], to_keep, to_show)
+    asked = [before, after, compared_column, pair_on]
+    gr.on([field.input for field in asked], None, None, compared, js="() => ''")
+    button.click(compare, asked, compared, api_name="compare", **QUIET)

@@ -14,7 +14,7 @@ from rewardlab.report import headline
 from rewardlab.stats.metrics import read_metrics
 from rewardlab.store.folder import RunFolder
 from rewardlab.ui.components import Page, busy, failure, message, notice, option_lines
-from rewardlab.ui.uploads import fill_on_upload, upload_button
+from rewardlab.ui.uploads import fill_on_upload, upload_button, with_paths
 from rewardlab.workers.apart import call_apart
 from rewardlab.workers.trust import trusted_among, untrusted_code
 
@@ -38,7 +38,7 @@ def build(page: Page) -> Any:
         try:
             page.access.require_operator(request)
             named: dict[str, Any] = {
-                name: text.strip() for name, text in zip(own, cells, strict=True) if (text or "").strip()
+                name: with_paths(text.strip()) for name, text in zip(own, cells, strict=True) if (text or "").strip()
             }
             named |= {name: option_lines(named[name]) for name in LIST_SETTINGS if name in named}
             if not (named or options.strip()):
@@ -52,12 +52,12 @@ def build(page: Page) -> Any:
             folder = page.sources.run(run)
             given = parse_options(option_lines(options))
             flags: dict[str, Any] = _own_code(folder, named) | named | {"options": given}
-            yield busy("The untrained and the trained model are playing")
+            yield busy(f"{run} is playing, untrained and trained")
             testing = functools.partial(api.Run(folder.path.absolute()).test, int(episodes or 0) or None, **flags)
             secrets = folder.config_with_secrets().get("options", {})
             metrics = read_metrics(done := RunFolder(call_apart(testing, TIME_LIMIT_S, secrets).path))
             found = [headline.sentence(metrics, done.record()), *headline.findings(metrics, done.record())]
-            yield notice(" ".join([f"On those tasks: {metrics.verdict}.", *found]))
+            yield notice(" ".join([f"{run} on those tasks: {metrics.verdict}.", *found]))
         except (RewardLabError, OSError, ValueError) as error:
             yield failure(error)
 

@@ -14,6 +14,7 @@ import gradio as gr
 from rewardlab import api
 from rewardlab.config import REWARD_SETTINGS, parse_options
 from rewardlab.envs.registry import outside_code
+from rewardlab.errors import RewardLabError
 from rewardlab.experiment.sweeps.folder import sweep_of
 from rewardlab.hub.client import account, hub, lend_token, require_token
 from rewardlab.hub.outgoing import shared_copy
@@ -36,6 +37,7 @@ from rewardlab.ui.components import (
 )
 from rewardlab.ui.confirm import Confirmations, started
 from rewardlab.ui.run_views import RunViews
+from rewardlab.words import ungrouped
 from rewardlab.workers.control import (
     check_resumable,
     delete_run,
@@ -56,14 +58,14 @@ _Start = Callable[[dict[str, Any]], tuple[str, Any]]  # from the API's flags to 
 
 
 class _Restarts:
-    """Resume and Run again. `form` is the run, the hardware, the time limit, the token and the secret options."""
+    """Resume and Run again. `form` is the run, hardware, time limit, token, steps and secret options."""
 
     def __init__(self, page: Page) -> None:
         self._page, self.confirmations = page, Confirmations(page.access, "Starting", _FIXES)
 
     def _started(self, start: _Start, foreign: list[str], form: tuple[str, ...]) -> Any:
         """Ask first about code that nobody here has named, and then about any price."""
-        run, on, time_limit, token, _ = form
+        run, on, time_limit, token, *_ = form
         job = read_status(self._page.sources.run(run)).job
         on = on or (job.hardware if job else "local")
         flags = {"on": on, "detach": True, "progress": False}
@@ -86,14 +88,18 @@ class _Restarts:
         folder = self._with_secrets(form)
         others = untrusted_in(sweep) if (sweep := sweep_of(folder)) else []
         foreign = list(dict.fromkeys([*untrusted_code(folder), *others]))
-        check_resumable(folder, *foreign)
+        steps = ungrouped((form[-2] or "").strip())
+        if steps and not (steps.isdecimal() and len(steps) < 7):
+            raise RewardLabError(f"“Steps in all” should be a whole number, but is {steps[:60]}.")
+        if not steps:
+            check_resumable(folder, *foreign)
         run = _with_its_code(folder)
 
         def start(flags: dict[str, Any]) -> tuple[str, Any]:
-            if sweep and order.is_local(flags["on"]):
+            if sweep and order.is_local(flags["on"]) and not steps:
                 api.sweep(resume=sweep.path, reward=foreign, **flags)
                 return notice(f"Resumed {run.name}, and the rest of its sweep."), self._page.run_choices(run.name)
-            run.resume(**flags)
+            run.resume(int(steps) if steps else None, **flags)
             said = started(run.name, folder) if read_status(folder).job else notice(f"Resumed {run.name}.")
             return said, self._page.run_choices(run.name)
 
@@ -143,7 +149,7 @@ def build(page: Page, stop_button: gr.Button, resume_button: gr.Button, stop_mes
         with hub("", checked := require_token(token)) as api:
             owner = account(api)["name"]
         jobs = (read_status(folder).job for folder in sources.runs().values())
-        for repo in filter(None, {sync_repo(), *(job.repo for job in jobs if job)}):
+        for repo in filter(None, {sync_repo(), order.JOBS_REPO, *(job.repo for job in jobs if job)}):
             lend_token(repo, checked)
         return notice(f"Sync and the jobs here use {owner}'s token, until the app is closed.")
 
@@ -193,6 +199,7 @@ def build(page: Page, stop_button: gr.Button, resume_button: gr.Button, stop_mes
             "Resume or run again on", [("As before", ""), ("This machine", "local")], elem_id="resume-on"
         )
         time_limit = gr.Textbox("", label="Time limit", placeholder="as before", max_lines=1)
+        steps = gr.Textbox("", label="Steps in all", placeholder="to resume a finished run", max_lines=1)
         token = token_field("Token", info=None, placeholder="the server's own; never stored", elem_id="runs-token")
         lender = gr.Button("Use for sync and jobs", scale=0, min_width=120)
     hint = "NAME=VALUE; NAME=VALUE, such as api_key, for a run that had them. Never stored."
@@ -202,7 +209,7 @@ def build(page: Page, stop_button: gr.Button, resume_button: gr.Button, stop_mes
 
     page.on_run_change(withdraw_zip, [page.run, packed], [archive])
     lender.click(lend, token, said, api_visibility="undocumented", **QUIET)
-    form, outputs = [page.run, on, time_limit, token, secret_options], [said, page.run]
+    form, outputs = [page.run, on, time_limit, token, steps, secret_options], [said, page.run]
     for button, shown in ((stop_button, stop_message), (stopper, said)):
         button.click(stop, [page.run, token], shown, api_visibility="undocumented", **QUIET)
     for button, handler, shown in (

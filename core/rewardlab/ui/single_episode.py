@@ -21,15 +21,19 @@ from rewardlab.rollout.policies.scripted import expert_policy, play_scripts, ran
 from rewardlab.seeds import MAX_SEED
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
+from rewardlab.words import name_places, ungrouped
 from rewardlab.workers.apart import call_apart
 from rewardlab.workers.trust import untrusted_code
 
 TIME_LIMIT_S = 600
-
-
-def ungrouped(text: str) -> str:
-    """A whole number without the marks between its thousands. Any other text stays as it is."""
-    return re.sub(r"\D", "", text) if re.fullmatch(r"[1-9][0-9]{0,2}([,_'\s][0-9]{3})+", text) else text
+_TYPES = {
+    "number": "a number, with a point for its decimals, such as 125.3",
+    "integer": "a whole number",
+    "boolean": "true or false",
+    "array": "a list, such as [1, 2]",
+    "object": 'JSON, such as {"name": 1}',
+}
+_BOUNDS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "over", "exclusiveMaximum": "under"}
 
 
 def parse_seed(text: str) -> int:
@@ -60,13 +64,24 @@ def action_kinds(spec: EnvSpec) -> list[Schema]:
     return branches(whole) or [whole]
 
 
+def _in_words(fault: Any) -> str:
+    given, wanted = str(fault.instance)[:60], fault.validator_value
+    if fault.validator == "type" and isinstance(wanted, str) and wanted in _TYPES:
+        return f"should be {_TYPES[wanted]}, but is {given}"
+    if fault.validator in _BOUNDS:
+        return f"should be {_BOUNDS[fault.validator]} {wanted}, but is {given}"
+    if fault.validator == "enum":
+        return f"should be one of {name_places(list(map(str, wanted)))}, but is {given}"
+    return f"is wrong: {fault.message[:200]}"
+
+
 def refuse_action(spec: EnvSpec, action: Any) -> RewardLabError:
     """Why an action does not fit the kind of action that it is nearest to."""
     faults = [list(Validator(kind).iter_errors(conform(action, kind))) for kind in action_kinds(spec)]
     nearest = min(faults, key=lambda found: (sum(fault.validator == "const" for fault in found), len(found)))
     field, reason = None, "does not fit the environment's schema"
     for fault in nearest[:1]:
-        field, reason = ".".join(map(str, fault.path)), f"is wrong: {fault.message[:200]}"
+        field, reason = ".".join(map(str, fault.path)), _in_words(fault)
         if fault.validator == "required":
             missing = next(name for name in fault.validator_value if name not in fault.instance)
             field, reason = f"{field}.{missing}".lstrip("."), "needs a value"

@@ -61,6 +61,9 @@ class Sources:
                 self._uploads.popitem(last=False)
         return key
 
+    def has_upload(self, key: str) -> bool:
+        return key in self._uploads
+
     def log_path(self, key: Any) -> Path:
         uploaded, _ = self._uploads.get(str(key), (None, ""))
         if (path := uploaded or self.followed_logs().get(str(key))) is None:

@@ -14,9 +14,8 @@ from rewardlab.tables.table import number
 from rewardlab.ui import task_view
 from rewardlab.ui.components import NO_RUN, Page, failure, notice, render, view
 from rewardlab.ui.episode_views import STAGES, EpisodeViews, Shown, paged, texts_of
-from rewardlab.ui.single_episode import ungrouped
 from rewardlab.ui.sources import Sources
-from rewardlab.words import name_places
+from rewardlab.words import name_places, ungrouped
 
 PAGE_SIZE = 12
 _HELD_OUT = [who for who in PLAYERS if who in STAGES]  # in the order in which they stand side by side
@@ -58,9 +57,11 @@ class Trajectories:
         self._sources, self.views = sources, EpisodeViews(sources)
 
     def show(self, asked: dict[str, Any]) -> dict[str, Any]:
-        place, parts = texts_of(asked), dict.fromkeys(["episode-filters", "episodes", "episode"], "")
+        place, parts = texts_of(asked), dict.fromkeys(["of-a-test", "episode-filters", "episodes", "episode"], "")
         if (folder := self._sources.shown(place.get("run"))) is None:
             return {"parts": parts | {"episodes": notice(NO_RUN)}}
+        if test := next((each for each in folder.tests() if each.path.name == place.get("test")), None):
+            folder, parts["of-a-test"] = test, render("of_a_test", run=folder.name, test=test.path.name)
         stages = {stage: title for stage, (title, file) in STAGES.items() if (folder / file).exists()}
         stage = place.get("stage", "")
         with contextlib.suppress(RewardLabError):  # the episodes of a damaged run can still be read

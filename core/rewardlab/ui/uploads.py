@@ -1,26 +1,53 @@
-"""The buttons that upload a run's files, and fill in their fields."""
+"""The buttons that upload a run's files, and fill in their fields. A field shows an upload as NAME#MARK."""
 
 import ast
 import contextlib
+import re
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
-from rewardlab.config import CODE_SETTINGS
+from rewardlab.config import CODE_SETTINGS, REWARD_SETTINGS
 from rewardlab.errors import RewardLabError
-from rewardlab.store.uploads import keep
+from rewardlab.store.folder import evidence_root
+from rewardlab.store.uploads import UPLOADS, keep
 from rewardlab.ui.components import QUIET, Page, explained, notice
+from rewardlab.words import name_places
+
+_SHOWN_UPLOAD = re.compile(r"(?m)^(\w[\w.-]*)#([\da-f]{10})(?=:|\s*$)")
 
 
-def _with_its_class(file: Path) -> str:
-    """The last class that has a base is the likeliest to be the environment. The file is read, not run."""
+def with_paths(text: str) -> str:
+    """Put each upload's path in the place of the name that its field shows."""
+    return _SHOWN_UPLOAD.sub(lambda found: str(evidence_root().absolute() / UPLOADS / found[2] / found[1]), text)
+
+
+def _definitions(file: Path) -> list[ast.stmt]:
+    """The file is read, not run."""
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-        classes = [
-            node.name for node in ast.parse(file.read_bytes()).body if isinstance(node, ast.ClassDef) and node.bases
-        ]
-        return f"{file}:{classes[-1] if classes else 'Class'}"
-    return f"{file}:Class"
+        return ast.parse(file.read_bytes()).body
+    return []
+
+
+def _environment_in(file: Path) -> str:
+    """Name the last class that descends from something called an environment, or else that can be stepped."""
+    classes, environments = [node for node in _definitions(file) if isinstance(node, ast.ClassDef)], []
+    for node in classes:
+        bases = [ast.unparse(base) for base in node.bases]
+        if any(re.search(r"Env(ironment)?(\[.*)?$", base) or base in environments for base in bases):
+            environments.append(node.name)
+    steppable = [node.name for node in classes if any(getattr(each, "name", "") == "step" for each in node.body)]
+    others = [
+        node.name for node in classes if node.bases and not re.search(r"(Error|Exception)$", ast.unparse(node.bases[0]))
+    ]
+    return (environments or steppable or others or ["Class"])[-1]
+
+
+def _functions_in(file: Path) -> str:
+    functions = (node for node in _definitions(file) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+    names = [node.name for node in functions if not node.name.startswith("_")]
+    return f" It defines {name_places(names, most=8)}." if names else ""
 
 
 def upload_button(label: str, setting: str, **settings: Any) -> gr.UploadButton:
@@ -28,14 +55,20 @@ def upload_button(label: str, setting: str, **settings: Any) -> gr.UploadButton:
 
 
 def fill_on_upload(page: Page, button: gr.UploadButton, setting: str, field: Any, message: gr.HTML) -> Any:
-    """Returns the event, for what should follow it."""
+    """Give the event, for what should follow it. A reward joins those that are there, but for an older copy of it."""
 
     @explained(outputs=2)
-    def upload(request: gr.Request, path: str) -> tuple[str, str]:
+    def upload(request: gr.Request, path: str, earlier: str) -> tuple[str, str]:
         page.access.require_operator(request)
         if setting in CODE_SETTINGS and not path.endswith(".py"):
             raise RewardLabError(f"{Path(path).name} is not a Python file, which ends in .py.")
         kept = keep(page.sources.root, Path(path))
-        return notice(f"Uploaded {kept.name}."), _with_its_class(kept) if setting == "env" else str(kept)
+        shown = f"{kept.name}#{kept.parent.name}"
+        if setting == "env":
+            return notice(f"Uploaded {kept.name}."), f"{shown}:{_environment_in(kept)}"
+        others = (earlier or "").splitlines() if setting in REWARD_SETTINGS else []
+        lines = [line for line in others if line.strip() and not line.startswith(f"{kept.name}#")]
+        found = _functions_in(kept) if setting in CODE_SETTINGS else ""
+        return notice(f"Uploaded {kept.name}.{found}"), "\n".join([*lines, shown])
 
-    return button.upload(upload, button, [message, field], api_visibility="undocumented", **QUIET)
+    return button.upload(upload, [button, field], [message, field], api_visibility="undocumented", **QUIET)

@@ -13,6 +13,8 @@ from rewardlab.config import CollectConfig, RunConfig
 from rewardlab.envs.registry import unnamed_code
 from rewardlab.errors import RewardLabError
 from rewardlab.experiment.preparation import prepare_collection, prepare_training
+from rewardlab.experiment.sweeps.folder import sweep_of
+from rewardlab.experiment.sweeps.ranking import rank
 from rewardlab.hub.client import lent_token
 from rewardlab.hub.copies import list_copies
 from rewardlab.hub.sync import backups_of, sync_repo
@@ -151,7 +153,11 @@ def deletion_question(folder: RunFolder) -> str:
     repos = [removal.repo for removal in backups_of(sync_repo(), folder)]
     repos = [repo for repo in repos if not any(other.endswith(f"/{repo}") for other in repos)]  # its owner left out
     on_the_hub = f", and its copy on the Hub, in {' and '.join(repos)}" if repos else ""
-    return f"Delete {folder.name} and all its files{on_the_hub}? This cannot be undone."
+    question = f"Delete {folder.name} and all its files{on_the_hub}? This cannot be undone."
+    if (sweep := sweep_of(folder)) and (winner := rank(sweep)["winner"]):
+        is_winning = folder.name in (run.run for run in winner["runs"])
+        question += " It is a run of the sweep's winner, which then cannot win, so another would." if is_winning else ""
+    return question
 
 
 def delete_run(folder: RunFolder) -> RewardLabError | None:

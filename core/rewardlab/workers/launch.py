@@ -16,7 +16,7 @@ from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import Status, read_status
 from rewardlab.user_code.objects import is_object
 from rewardlab.words import duration
-from rewardlab.workers.control import prepare_again, start_worker
+from rewardlab.workers.control import delete_run, prepare_again, start_worker
 from rewardlab.workers.display import Bar, Display
 from rewardlab.workers.job import do_job
 from rewardlab.workers.progress import Progress
@@ -132,7 +132,12 @@ class Launch:
         agreed, folders = self._agreed(config, rental, jobs), []
         with time_limits():
             for folder in prepare():
-                self.display.say(f"Sent {folder.path} to {submit(folder, agreed, jobs).url}")
+                try:
+                    self.display.say(f"Sent {folder.path} to {submit(folder, agreed, jobs).url}")
+                except RewardLabError:
+                    if jobs == 1 and not read_status(folder).active:  # nothing has run, and its name is wanted again
+                        delete_run(folder)
+                    raise
                 folders.append(folder)
         return folders
 

@@ -97,7 +97,7 @@ class Progress:
 
     def _publish(self, **changes: Any) -> None:
         with self._lock:
-            clock = {"elapsed_s": round(self.elapsed_s, 1)} if self._status.active else {}
+            clock = {"elapsed_s": round(self.elapsed_s, 1)} if self._status.state == "running" else {}
             self._status = self._status.model_copy(update=changes | clock)
             with contextlib.suppress(OSError):  # a full disk is reported by the write that matters
                 write_status(self._folder, self._status)

@@ -35,6 +35,9 @@ class Grid:
         return len(self.configs) * len(self.seeds)
 
 
+_SHORT_NAMES = {"lr": "learning_rate", "beta": "kl", "num_generations": "group_size", "rank": "lora_rank"}
+
+
 def _name(typed: str) -> str:
     """A name that is no setting's is an option's."""
     name = typed.strip().lower().lstrip("-")
@@ -74,6 +77,8 @@ def _recipe(given: Mapping[str, Any], varied: Mapping[str, str], preset: str, **
         for name in options:
             if repr(name) in str(error) and difflib.get_close_matches(name, RunConfig.model_fields, cutoff=0.8):
                 raise unknown("setting", name, RunConfig.model_fields) from error
+            if repr(name) in str(error) and name in _SHORT_NAMES:
+                raise RewardLabError(f"Unknown setting {name!r}. Did you mean {_SHORT_NAMES[name]!r}?") from error
         if error.setting in varied or (options and error.setting == "options"):
             error.setting = "vary"
         raise

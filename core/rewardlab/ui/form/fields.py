@@ -1,6 +1,6 @@
 """The form's fields and their layout. A setting gets its field from its own class."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import gradio as gr
@@ -10,7 +10,7 @@ from rewardlab.experiment.sweeps.grid import MAX_RUNS
 from rewardlab.labels import label
 from rewardlab.model.devices import device_in_brief
 from rewardlab.recipe import PRESETS
-from rewardlab.ui.components import QUIET, TOKEN_HINT, choice, env_choice, hardware_choice, token_field
+from rewardlab.ui.components import QUIET, TOKEN_HINT, choice, env_choice, hardware_choice, token_field, without_secrets
 from rewardlab.ui.form.values import FormValues, examples
 from rewardlab.ui.uploads import upload_button
 from rewardlab.workers.rented import order
@@ -37,6 +37,19 @@ class Fields:
 
     def form_values(self, cells: Iterable[Any]) -> FormValues:
         return FormValues.of(self.by_name, cells)
+
+    def to_keep(self, *cells: Any) -> dict[str, Any]:
+        """Give what differs from an empty form, without its secrets."""
+        values = dict(zip(self.by_name, cells, strict=True)) | {"token": ""}
+        values["options"] = without_secrets(values["options"])
+        return {name: value for name, value in values.items() if (value or "") != (self.by_name[name].value or "")}
+
+    def to_show(self, kept: Mapping[str, Any]) -> list[Any]:
+        def fits(field: Any, value: Any) -> bool:
+            is_free = isinstance(field, gr.Textbox) or getattr(field, "allow_custom_value", False)
+            return isinstance(value, str) and (is_free or value in (each for _, each in field.choices))
+
+        return [kept[name] if fits(field, kept.get(name)) else gr.skip() for name, field in self.by_name.items()]
 
     def _add(self, name: str, field: Any, hint: str | None = None) -> None:
         field.info, field.elem_id = hint, f"setting-{name}"

@@ -67,7 +67,8 @@ class Launcher:
             bases.append(found.basis)
         return Estimate(seconds, " and ".join(dict.fromkeys(bases)))
 
-    def preview(self, request: gr.Request, *cells: Any) -> str:
+    def preview(self, request: gr.Request, found: Any, *cells: Any) -> str:
+        """`found` is what the check of the task gave."""
         form_values, estimate = self._fields.form_values(cells), None
         is_timed = form_values.is_local and form_values.job != "collect"
         try:
@@ -78,7 +79,11 @@ class Launcher:
             estimate = self._estimate(request, form_values) if is_timed else None
         except RewardLabError:
             is_timed = False
-        return render("preview", estimate=estimate, is_timed=is_timed, command=command)
+        gets = {}
+        if found and found["traits"] and form_values.job != "collect":
+            with contextlib.suppress(RewardLabError):
+                gets = form_values.would_get(found["traits"], found["training_defaults"])
+        return render("preview", estimate=estimate, is_timed=is_timed, command=command, gets=gets)
 
     def press(self, request: gr.Request, *cells: Any) -> tuple[str, Any, Any]:
         form_values = self._fields.form_values(cells)

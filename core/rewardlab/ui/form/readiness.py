@@ -34,12 +34,18 @@ class Readiness:
     def __init__(self, page: Page) -> None:
         self._page = page
         self._shown = panel(busy("Checking the task"), elem_id="readiness")
+        self.found = gr.State()  # by the latest check
         with gr.Row():
             self._again, self._with_model = (
                 gr.Button(label, size="sm") for label in ("Check again", "Check with the model")
             )
 
-    def _view(self, request: gr.Request, form_values: FormValues, with_model: bool) -> Iterator[str]:
+    def _view(self, request: gr.Request, form_values: FormValues, with_model: bool) -> Iterator[tuple[str, Any]]:
+        """Yield what is shown, and what was found."""
+        for shown in self._steps(request, form_values, with_model):
+            yield (shown, None) if isinstance(shown, str) else (render("readiness", found=shown), shown)
+
+    def _steps(self, request: gr.Request, form_values: FormValues, with_model: bool) -> Iterator[Any]:
         try:
             if form_values.kind == "tasks" and not form_values.texts.keys() & {"tasks", "eval_tasks", "tools"}:
                 yield render("task_file")
@@ -58,24 +64,27 @@ class Readiness:
                 thinking = Settings.parse({"thinking": form_values.texts.get("thinking")}).thinking
                 own = {"model": form_values.texts.get("model"), "thinking": thinking}
                 found = _check(source | own, WITH_A_MODEL_S) if with_model else _check(source | {"model": "none"})
-            yield render("readiness", found=found)
+            yield found
         except (RewardLabError, OSError) as error:
             yield failure(error)
 
     def follow(self, fields: Fields, opening: Any, uploaded: gr.State) -> None:
         """Code is not run while its name is still being typed, so a text field counts once it is left."""
         names, last = (*OF_THE_TASK, *_OF_THE_MODEL), gr.State()
-        inputs = fields.inputs(names)
+        inputs, outputs = fields.inputs(names), [self._shown, self.found]
 
         def check_if_changed(request: gr.Request, checked: Any, *cells: Any) -> Iterator[Any]:
             task = cells[: len(OF_THE_TASK)]
-            for shown in self._view(request, FormValues.of(names, cells), False) if task != checked else [gr.skip()]:
-                yield shown, task
+            if task == checked:
+                yield gr.skip()
+                return
+            for shown, found in self._view(request, FormValues.of(names, cells), False):
+                yield shown, found, task
 
-        def check_again(request: gr.Request, *cells: Any) -> Iterator[str]:
+        def check_again(request: gr.Request, *cells: Any) -> Iterator[Any]:
             yield from self._view(request, FormValues.of(names, cells), False)
 
-        def check_with_model(request: gr.Request, *cells: Any) -> Iterator[str]:
+        def check_with_model(request: gr.Request, *cells: Any) -> Iterator[Any]:
             yield from self._view(request, FormValues.of(names, cells), True)
 
         own = fields.inputs(OF_THE_TASK)
@@ -83,6 +92,6 @@ class Readiness:
         edits += [field.submit for field in own if isinstance(field, gr.Textbox)]
         quiet: dict[str, Any] = {"api_visibility": "undocumented", "show_progress": "hidden", "concurrency_limit": 2}
         triggers = [opening, *edits, uploaded.change]
-        gr.on(triggers, check_if_changed, [last, *inputs], [self._shown, last], trigger_mode="always_last", **quiet)
-        self._again.click(check_again, inputs, self._shown, **quiet)
-        self._with_model.click(check_with_model, inputs, self._shown, **quiet)
+        gr.on(triggers, check_if_changed, [last, *inputs], [*outputs, last], trigger_mode="always_last", **quiet)
+        self._again.click(check_again, inputs, outputs, **quiet)
+        self._with_model.click(check_with_model, inputs, outputs, **quiet)

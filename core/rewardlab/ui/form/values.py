@@ -29,12 +29,14 @@ from rewardlab.experiment.feasibility import obstacles
 from rewardlab.experiment.sweeps.grid import MAX_RUNS, Grid, make_grid
 from rewardlab.experiment.traits import find_recipe
 from rewardlab.labels import label
-from rewardlab.recipe import Recipe, preset_name, usual_config
+from rewardlab.model.devices import likely_device
+from rewardlab.recipe import PRESETS, WIDE_MODEL, Recipe, Traits, preset_name, recipe_for, usual_config
 from rewardlab.report.command_line import command_words
 from rewardlab.rollout.policies.scripted import expert_policy
 from rewardlab.store.folder import named_folder, require_empty
 from rewardlab.ui.components import option_lines
-from rewardlab.ui.single_episode import ungrouped
+from rewardlab.ui.uploads import with_paths
+from rewardlab.words import ungrouped
 from rewardlab.workers.launch import Launch
 from rewardlab.workers.rented import order
 
@@ -86,7 +88,7 @@ class FormValues:
 
     @classmethod
     def of(cls, names: Iterable[str], cells: Iterable[Any]) -> "FormValues":
-        texts = (str(cell or "").strip() for cell in cells)
+        texts = (with_paths(str(cell or "").strip()) for cell in cells)
         return cls({name: text for name, text in zip(names, texts, strict=True) if text})
 
     @property
@@ -168,6 +170,21 @@ class FormValues:
         """The flags for renting."""
         named = {name: self.texts.get(name) for name in ("on", "time_limit", "requirements", "bill_to", "token")}
         return {} if self.is_local else named | {name: self.lines(name) for name in ("send", "secret")}
+
+    def would_get(self, traits: Mapping[str, Any], of_env: Mapping[str, Any]) -> dict[str, str]:
+        """Give the value of each setting that is left empty, for a task with these traits."""
+        device = Launch(self.texts.get("on")).device or likely_device(self.texts.get("device", "auto"))
+        is_wide = device == "cuda" or "model" in PRESETS[preset_name(self.preset)].settings
+        known = Traits(**{**traits, "device": device, "model_width": WIDE_MODEL if is_wide else None})
+        recipe = recipe_for(known, self._values(), self.preset, of_env)
+        found = recipe.config.model_dump() | {name: each.value for name, each in recipe.settings.items()}
+        unknown_yet = ("learning_rate", "warm_start") if "model" in self.texts else ()  # until the model is read
+        return {
+            name: str(value)
+            for name, value in found.items()
+            if isinstance(value, str | int | float)
+            and name not in (*self.texts, *unknown_yet, *TaskConfig.model_fields)
+        }
 
     def meaning(self) -> Job:
         """It runs the code that the form names, but asks the Hub for no model."""

@@ -57,7 +57,7 @@
       rate: true,
       lines: (logs) => (logs.log?.cut_replies?.some(Boolean) ? [{ log: "log", column: "cut_replies", plain: true }] : []),
     },
-    chosen: { lines: (logs, alone, view) => [{ log: view.column in (logs.log ?? {}) ? "log" : "components", column: view.column }] },
+    chosen: { lines: (logs, alone, view) => [{ log: view.column in (logs.log ?? {}) ? "log" : "components", column: view.column, name: alone ? label(view.column) : undefined }] },
   };
 
   class Charts {
@@ -72,7 +72,11 @@
         box.hidden = true;
         return [key, box];
       }));
-      this.find(".rl-controls").addEventListener("input", ({ target }) => (target.name === "overlay" ? go({ overlay: [...place().overlay, target.value] }) : this.draw()));
+      this.find(".rl-controls").addEventListener("input", ({ target }) => {
+        if (target.name === "overlay") return go({ overlay: [...place().overlay, target.value] }, true);
+        if (this.onPoint) go({ [target.name]: target.type === "checkbox" ? String(target.checked) : target.value });
+        return this.draw();
+      });
       new MutationObserver(() => this.draw()).observe(document.body, { attributeFilter: ["class"] });
       new ResizeObserver(() => this.root.offsetWidth && this.root.querySelectorAll("figure:not([hidden]) .js-plotly-plot").forEach((plot) => Plotly.Plots.resize(plot))).observe(this.root);
     }
@@ -94,8 +98,10 @@
       setHtml(this.find(".rl-notes"), answer.notes);
       this.showLog(answer.log ?? "");
       this.find(".rl-waiting").textContent = answer.waiting ?? "";
-      changed ||= this.drawn !== this.asked;
-      this.drawn = this.asked;
+      const { smoothing, axis, band } = this.shown();
+      const wanted = `${this.asked} ${smoothing} ${axis} ${band}`;
+      changed ||= this.drawn !== wanted;
+      this.drawn = wanted;
       if (changed) await this.draw();
     }
 
@@ -125,13 +131,32 @@
       if (atEnd) log.scrollTop = log.scrollHeight;
     }
 
+    // A run's charts keep their controls and zoom in the address. Those of an upload are known only to this page.
+    shown() { return this.onPoint ? place() : {}; }
+
+    zooms() {
+      const zooms = (this.shown().zoom ?? "").split(" ").map((each) => each.split(","));
+      return Object.fromEntries(zooms.filter(([key]) => key in CHARTS).map(([key, ...ends]) => [key, ends.map(Number)]));
+    }
+
+    noteZoom(key, { layout: { xaxis, yaxis } }) {
+      const zooms = { ...this.zooms(), [key]: xaxis.autorange ? null : [...xaxis.range, ...yaxis.range].map((end) => Number(end.toPrecision(5))) };
+      go({ zoom: Object.entries(zooms).filter(([, ends]) => ends).map(([chart, ends]) => [chart, ...ends].join(",")).join(" ") });
+    }
+
     view() {
+      const { smoothing, axis: shownAxis, band, column } = this.shown();
+      if (this.onPoint) {
+        this.find("[name=smoothing]").value = smoothing ?? 0.5;
+        this.find("[name=axis]").value = shownAxis === "time" ? "time" : "step";
+        this.find("[name=band]").checked = band !== "false";
+      }
       const first = this.data.values().next().value ?? {};
       const names = [...new Set([first.log, first.components].flatMap((columns) => Object.keys(columns ?? {}).filter((name) => series.has(columns, name))))]
         .filter((name) => name !== "step" && name !== "reward");
       const picker = this.find("[name=column]");
       if (JSON.stringify(names) !== JSON.stringify([...picker.options].map((option) => option.value))) {
-        const wanted = [picker.value, "entropy", "loss"].find((name) => names.includes(name)) ?? names[0];
+        const wanted = [column, picker.value, "entropy", "loss"].find((name) => names.includes(name)) ?? names[0];
         picker.replaceChildren(...names.map((name) => new Option(name, name, false, name === wanted)));
       }
       const axis = series.has(first.log, "wall_time_s") ? this.find("[name=axis]").value : "step";
@@ -168,14 +193,16 @@
       box.querySelector("span").textContent = isLoss ? "near 0 is normal in GRPO, since advantages sum to 0" : chart.hint ?? "";
       const baselines = (this.baselines ?? []).filter((each) => typeof each[chart.baseline] === "number");
       const lastStep = Math.max(...traces.map((trace) => trace.x.at(-1)));
+      const key = plot.dataset.chart;
+      const zoom = this.zooms()[key]?.length === 4 ? this.zooms()[key] : null;
       const layout = themed({
-        uirevision: `${this.asked} ${view.axis} ${chart.title ?? view.column}`,
+        uirevision: `${this.onPoint ? place().run : this.asked} ${view.axis} ${chart.title ?? view.column}`,
         height: 290,
         showlegend: true,
         hovermode: "closest",
         shapes: baselines.map((each) => series.baseline(each, each[chart.baseline])),
-        xaxis: { title: { text: view.axis === "time" ? "Minutes" : "Step", standoff: 4 }, dtick: view.axis === "step" && lastStep < 6 ? 1 : undefined },
-        yaxis: chart.rate ? { tickformat: ".0%", range: [-0.04, 1.04] } : {},
+        xaxis: { title: { text: view.axis === "time" ? "Minutes" : "Step", standoff: 4 }, dtick: view.axis === "step" && lastStep < 6 ? 1 : undefined, ...(zoom && { range: zoom.slice(0, 2) }) },
+        yaxis: { ...(chart.rate && { tickformat: ".0%", range: [-0.04, 1.04] }), ...(zoom && { range: zoom.slice(2) }) },
       });
       const first = !plot.data;
       const pointer = plot.matches(":hover") && plot.pointer;
@@ -184,6 +211,7 @@
       if (pointer) plot.querySelector(".nsewdrag").dispatchEvent(new MouseEvent("mousemove", { ...pointer, bubbles: true }));
       if (first) {
         plot.addEventListener("mousemove", ({ clientX, clientY, buttons }) => { plot.pointer = !buttons && { clientX, clientY }; });
+        plot.on("plotly_relayout", (changes) => this.onPoint && Object.keys(changes).some((name) => name.includes("axis.")) && this.noteZoom(key, plot));
         plot.on("plotly_click", ({ points: [point] }) => this.onPoint?.({ run: point.data.meta.source, log: point.data.meta.log, step: point.customdata[0] }));
       }
     }
@@ -191,7 +219,11 @@
 
   RewardLab.runCharts = ({ element, server }) => {
     const unfiltered = { outcome: null, without: null, scenario: null, from: null, to: null, text: null, episode: null };
-    const charts = new Charts(element, ({ run, log, step }) => visit({ tab: "trajectories", run, stage: log === "checkpoints" ? log : "training", step, ...unfiltered }));
+    const charts = new Charts(element, ({ run, log, step }) => {
+      const { run: selected, overlay, zoom = null } = place();
+      const others = [selected, ...overlay].filter((name) => name && name !== run);
+      visit({ tab: "trajectories", run, overlay: others, zoom, test: null, stage: log === "checkpoints" ? log : "training", step, ...unfiltered });
+    });
     poll(charts.root, () => charts.refresh([place().run ?? "", ...place().overlay], server.run_rows));
   };
 

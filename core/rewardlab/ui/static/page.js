@@ -2,7 +2,7 @@
 window.RewardLab = (() => {
   const POLL_MS = 2000; // each request takes cores from training; a new place is asked for at once
   const PATIENCE_MS = 60000;
-  const BELONGS_TO = { run: ["step", "episode", "pair", "by", "value", "said", "side", "change"], by: ["value", "said"], stage: ["step", "episode", "beside"], against: ["pair"] };
+  const BELONGS_TO = { run: ["step", "episode", "pair", "by", "value", "said", "side", "change", "test", "zoom"], test: ["stage", "episode"], axis: ["zoom"], by: ["value", "said"], stage: ["step", "episode", "beside"], against: ["pair"] };
   const wakers = new Set();
 
   // The run, tab, filters and episode live in the address and nowhere else.
@@ -11,9 +11,14 @@ window.RewardLab = (() => {
     return { ...Object.fromEntries(query), overlay: query.getAll("overlay") };
   }
 
-  function go(changes) {
+  const firstTab = () => document.querySelector("meta[name=rewardlab-tab]")?.content ?? "train";
+
+  // Another tab or run is a new view, to which Back returns; so is whatever a link leads to. Typing is not.
+  function go(changes, isLink = false) {
     const address = new URL(location);
     const query = address.searchParams;
+    const isOtherTab = "tab" in changes && changes.tab !== (query.get("tab") ?? firstTab());
+    const isOtherRun = "run" in changes && query.has("run") && changes.run !== query.get("run");
     const stale = Object.keys(changes).flatMap((name) => (query.get(name) === changes[name] ? [] : BELONGS_TO[name] ?? []));
     if ("run" in changes && !query.has("run")) stale.length = 0;
     stale.forEach((name) => query.delete(name));
@@ -22,7 +27,9 @@ window.RewardLab = (() => {
       if (values.length === 1) query.set(name, values[0]);
       else query.delete(name), values.forEach((each) => query.append(name, each));
     }
-    history.replaceState(history.state, "", address);
+    const isNewView = (isLink || isOtherTab || isOtherRun) && address.href !== location.href;
+    history[isNewView ? "pushState" : "replaceState"](history.state, "", address);
+    if (isOtherRun) document.dispatchEvent(new CustomEvent("rewardlab-other-run"));
     // A Space's page shows this one in a frame, and copies the query into its own address.
     if (window.parent !== window) window.parent.postMessage({ queryString: `${query}` }, "https://huggingface.co");
     wake();
@@ -31,8 +38,35 @@ window.RewardLab = (() => {
 
   // As `go`, and Gradio's own run picker and tabs follow.
   function visit(changes) {
-    go(changes);
+    go(changes, true);
+    if (changes.tab) showTabs();
     if (changes.run || changes.tab) document.dispatchEvent(new CustomEvent("rewardlab-visit", { detail: { run: changes.run, tab: changes.tab } }));
+  }
+
+  // A tab opens at its top, however far down the last one was read.
+  function showTabs() {
+    const bar = document.querySelector("#run-bar");
+    if (bar?.getBoundingClientRect().top < 0) bar.scrollIntoView();
+  }
+
+  function openTab(tab) {
+    showTabs();
+    return go({ tab });
+  }
+
+  addEventListener("popstate", () => {
+    document.dispatchEvent(new CustomEvent("rewardlab-visit", { detail: { run: place().run, tab: place().tab ?? firstTab() } }));
+    wake();
+  });
+
+  // A frame may be refused storage.
+  function keep(key, text) {
+    try { sessionStorage.setItem(key, text); } catch { /* then a reload empties the form */ }
+    return [];
+  }
+
+  function kept(key) {
+    try { return sessionStorage.getItem(key) ?? ""; } catch { return ""; }
   }
 
   function wake() {
@@ -100,5 +134,5 @@ window.RewardLab = (() => {
   document.addEventListener("keydown", (event) => event.key === "Enter" && event.target.matches("tr, td") && activate(event));
   document.addEventListener("visibilitychange", wake);
 
-  return { opened: place(), place, go, visit, wake, answerOf, poll, setHtml, contentOf };
+  return { opened: place(), place, go, visit, openTab, keep, kept, wake, answerOf, poll, setHtml, contentOf };
 })();

@@ -91,6 +91,24 @@
 
   RewardLab.formMessage = (parts) => RewardLab.message(parts, markFields);
 
+  // An empty setting shows the value that the run would get. Gradio builds those fields once they are unfolded.
+  RewardLab.preview = (parts) => {
+    const show = (content) => {
+      const defaults = JSON.parse(content.querySelector("[data-defaults]")?.dataset.defaults ?? "{}");
+      for (const field of document.querySelectorAll("#more-settings [id^=setting-], #setting-model")) {
+        const value = defaults[field.id.slice("setting-".length)];
+        const input = field.querySelector("input:not([role=listbox], [role=combobox]), textarea");
+        if (input) input.placeholder = value ?? "default";
+        else if (value) field.dataset.gets = value;
+        else delete field.dataset.gets;
+      }
+    };
+    const content = RewardLab.panel(parts, show);
+    document.addEventListener("click", ({ target }) => {
+      if (target.closest("#more-settings > button")) [100, 500, 2000].forEach((delay) => setTimeout(show, delay, content));
+    });
+  };
+
   // Shows the parts that the server makes of the place in the address. Its controls change that place.
   RewardLab.view = ({ element, server }) => {
     const content = contentOf(element);
@@ -128,10 +146,13 @@
   RewardLab.status = ({ element, trigger, server }) => {
     const content = contentOf(element);
     let launch = null;
+    document.addEventListener("rewardlab-other-run", () => setHtml(content, `<div class="rl-status rl-muted">…</div>`));
     document.addEventListener("rewardlab-visit", ({ detail }) => trigger("select", detail));
     content.append(document.createElement("span"));
     poll(content, async () => {
-      const answer = await answerOf(server.status({ run: place().run }), STATUS_PATIENCE_MS).catch(() => null);
+      const { run } = place();
+      const answer = await answerOf(server.status({ run }), STATUS_PATIENCE_MS).catch(() => null);
+      if (run && run !== place().run) return;
       document.body.classList.toggle("rl-lost", !answer);
       setHtml(content, answer?.html ?? LOST);
       if (!answer) return;

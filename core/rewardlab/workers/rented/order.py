@@ -132,7 +132,7 @@ def quote(config: Mapping[str, Any], rental: Rental, token: str | None = None) -
     bundle = gather(config, rental.working_folder, rental.extra_files)
     requirements = packages.for_job(config, bundle.imported, rental.requirements)
     _secrets(rental)
-    offer = find_offer(rental.hardware, token := require_token(token, rental.repo or ""))
+    offer = find_offer(rental.hardware, token := require_token(token, rental.repo or JOBS_REPO))
     if (device := config.get("device")) == "mps" or (device == "cuda" and not offer.gpu_memory_gb):
         with for_setting("device"):
             raise RewardLabError(f"{offer.name} has no {device} device. Leave the device to its default.")
