@@ -34,7 +34,7 @@ class RecordedGraphs:
 
     def __init__(self, counts: Counter[str]) -> None:
         self._counts = counts
-        self._captured: dict[Hashable, tuple[Operations, Any]] = {}
+        self._captured: dict[Hashable, tuple[Operations, Any, Callable[[], Any]]] = {}
 
     def clear(self) -> None:
         self._captured = {}
@@ -53,7 +53,7 @@ class RecordedGraphs:
                 self._counts["captures"] += 1
                 with Operations(keeps=True) as recorded:
                     output = work()
-                self._captured[shape] = recorded, output
+                self._captured[shape] = recorded, output, work
         return self._captured[shape][1]
 
 

@@ -65,3 +65,9 @@ def test_a_whole_run_in_a_cheap_precision_verifies(cli, train, precision):
     assert run.record().hardware["precision"] == precision
     assert all(norm > 0 for norm in read_columns(run / "training_log.csv")["grad_norm"])
     assert cli("verify", run.path, "--regenerate", 4).status == 0
+
+
+def test_a_greedy_model_is_fine_tuned_as_at_temperature_one(tiny_model):
+    samples = written(slot_sampler(tiny_policy(tiny_model).loaded), [free_request([5, 6, 7], 4)])
+    found, expected = (gradient(tiny_policy(tiny_model, temperature=each), samples, 1.0)[0] for each in (0, 1))
+    torch.testing.assert_close(found, expected)

@@ -1,5 +1,6 @@
 import contextlib
 import types
+import weakref
 
 import pytest
 import torch
@@ -45,6 +46,15 @@ def test_free_text_keeps_its_graphs_from_step_to_step_and_samples_from_the_new_w
         assert recorded(samples) == pytest.approx(score(policy, samples)[0].tolist(), abs=2e-4)
         assert bool(gpu.counts["captures"]) == (step == 0)
         doubled(policy.loaded)
+
+
+def test_a_cache_that_took_the_updates_memory_is_freed_at_once(tiny_model):
+    loaded = tiny_policy(tiny_model, hardware=StandInGpu(free_bytes=2**21)).loaded
+    written(sampler := slot_sampler(loaded), [free_request([5, 6], 3, n) for n in range(16)])
+    assert sampler.decoder.slots.nbytes > loaded.cache_bytes
+    slots = weakref.ref(sampler.decoder.slots)
+    del sampler
+    assert slots() is None
 
 
 def test_the_hosts_work_in_a_rollout_does_not_grow_with_the_layers(tmp_path):

@@ -11,7 +11,7 @@ import rewardlab
 from rewardlab.config import parse_options
 from rewardlab.processes import free_port
 from rewardlab.store.folder import RunFolder
-from rewardlab.store.status import Status, read_status, write_status
+from rewardlab.store.status import Status, write_status
 from rewardlab.ui.uploads import _environment_in
 from support.pages import REWARD, SLOW, click_point, fill, open_tab, pick, points, press, upload
 
@@ -76,7 +76,8 @@ def test_overlay_zoom_and_smoothing_outlast_a_click_a_reload_and_back(run, serve
     page.reload()
     is_as_it_was()
     click_point(page, "reward", -1)
-    expect(page.locator("#episodes")).to_be_visible()
+    expect(page.locator("#episode")).to_contain_text("Its group")
+    expect(page.locator("#run input")).to_have_value("other")
     page.go_back()
     expect(page.locator("#charts")).to_be_visible()
     is_as_it_was()

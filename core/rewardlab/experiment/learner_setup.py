@@ -20,9 +20,6 @@ from rewardlab.learner.server_link import (
     MOST_GAP,
     MOST_GAP_IN_FOUR_BITS,
     ServerLink,
-    sampler_gap,
-    take_learners_logprobs,
-    trial_samples,
 )
 from rewardlab.model.hardware import Hardware, find_hardware
 from rewardlab.model.source import ModelSource, find_model
@@ -92,9 +89,8 @@ def _sampling_on(url: str, learner: Learner, folder: RunFolder, progress: Report
 
     link = ServerLink(server := RolloutServer(url), learner.policy.loaded, folder / SERVED_ADAPTERS)
     with contextlib.closing(link):
-        samples = trial_samples(learner.policy.on_server(link))
-        take_learners_logprobs(samples, learner.logprobs(samples))
-        if (gap := sampler_gap(samples) or 0) > (MOST_GAP_IN_FOUR_BITS if learner.hardware.four_bit else MOST_GAP):
+        _, gap = learner.trial(link)
+        if gap > (MOST_GAP_IN_FOUR_BITS if learner.hardware.four_bit else MOST_GAP):
             raise RewardLabError(
                 f"The rollout server has {server.model}, which is not the run's model: their log-probabilities "
                 f"differ by {gap:.2f} a token.",

@@ -6,16 +6,15 @@ from rewardlab.algorithms.sft import sft_loss
 from rewardlab.errors import RewardLabError
 from rewardlab.learner.batch import WeightedSample
 from rewardlab.learner.learner import Learner
-from rewardlab.learner.server_link import MOST_GAP, sampler_gap, take_learners_logprobs, trial_samples
+from rewardlab.learner.server_link import MOST_GAP
 
 
 def prove_learner(learner: Learner) -> None:
     """Sample, score and take one small step, which is then undone."""
     if (why := learner.policy.loaded.why_uncached) and learner.hardware.device == "cuda":
         raise RewardLabError(f"{why}, which would waste the GPU. Choose another model, or precision float32.")
-    samples = trial_samples(learner.policy)
-    take_learners_logprobs(samples, learner.logprobs(samples))
-    if not (gap := sampler_gap(samples) or 0) < MOST_GAP:
+    samples, gap = learner.trial()
+    if not gap < MOST_GAP:
         raise RewardLabError(
             f"Sampling and training differ by {gap:.2f} a token on this hardware. Try precision float32."
         )

@@ -17,7 +17,7 @@ from rewardlab.episode import Action, Episode
 from rewardlab.learner.batch import LossFunction, WeightedSample
 from rewardlab.learner.logprobs import accumulate_gradient, logprobs_of
 from rewardlab.learner.optimiser import Optimiser
-from rewardlab.learner.server_link import ServerLink, take_learners_logprobs
+from rewardlab.learner.server_link import ServerLink, sampler_gap, take_learners_logprobs, trial_samples
 from rewardlab.model.loading import Weights
 from rewardlab.rollout.loop import play
 from rewardlab.rollout.policies.model import ModelPolicy
@@ -59,6 +59,13 @@ class Learner:
         self._server = server
         if self._model.is_sharded:
             self.policy = self.policy.on_server(server)
+
+    def trial(self, server: ServerLink | None = None) -> tuple[list[Sample], float]:
+        """Sample a few replies, here or on a server. Give them, and their gap as it would be at temperature 1."""
+        temperature = self.policy.training_temperature
+        samples = trial_samples(self.policy.on_server(server).at_temperature(temperature))
+        take_learners_logprobs(samples, self.logprobs(samples))
+        return samples, (sampler_gap(samples) or 0) * min(temperature, 1)
 
     def divide(self, work: Callable[["Learner", Sequence[Item]], Outcome], items: Sequence[Item]) -> list[Outcome]:
         """Have each process do `work` on a run of neighbouring items."""

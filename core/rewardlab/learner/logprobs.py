@@ -36,7 +36,9 @@ def score(policy: ModelPolicy, samples: Sequence[Sample]) -> tuple[Tensor, Tenso
     for among, numbers in ((_among_few, np.flatnonzero(few)), (_among_many, np.flatnonzero(~few))):
         if len(numbers):
             rows = torch.as_tensor(numbers, device=hidden.device)
-            found = among(network, hidden.index_select(0, rows), [places[at] for at in numbers], policy.temperature)
+            found = among(
+                network, hidden.index_select(0, rows), [places[at] for at in numbers], policy.training_temperature
+            )
             scores = scores.index_copy(0, rows, found)
     return scores[:, 0], scores[:, 1]
 

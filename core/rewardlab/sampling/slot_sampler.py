@@ -39,6 +39,8 @@ class SlotSampler:
         is_small = self.decoder.slots.nbytes <= self._loaded.cache_bytes
         if self.decoder.graphs and is_small and not self._loaded.idle_decoders:
             self._loaded.idle_decoders.append(self.decoder)
+        elif self.decoder.graphs:
+            self.decoder.graphs.clear()  # they refer to the decoder, which would otherwise wait for the collector
 
     def submit(self, request: Request) -> None:
         draft = Draft(request)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rewardlab.config import Mode
+from rewardlab.config import COLDEST, Mode
 from rewardlab.envs.contract import EnvSpec, Message
 from rewardlab.model.loading import LoadedModel
 from rewardlab.rollout.policy import Reply, Turn
@@ -75,6 +75,11 @@ class ModelPolicy:
 
     def on_server(self, server: Callable[[], "RolloutServer"] | None) -> "ModelPolicy":
         return self._with(server=server)
+
+    @property
+    def training_temperature(self) -> float:
+        """Greedy decoding has no gradient, and only SFT may have it."""
+        return self.temperature if self.temperature >= COLDEST else 1.0
 
     def constrains(self, spec: EnvSpec) -> bool:
         """Say whether a constraint shapes its replies in this environment at all."""
