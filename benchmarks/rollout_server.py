@@ -41,7 +41,7 @@ def main() -> None:
     given = parser.parse_args()
     policy = ModelPolicy(load_model(given.model, find_hardware(), NewAdapter(16, None, 0)))
     tickets = env_for(TaskConfig.parse({"tasks": "examples/tickets.csv", "reward": "exact"}))
-    workloads = {
+    workloads: dict[str, tuple[EnvFactory, int, int]] = {
         "Free text, 8 × 4 replies of up to 48 tokens": (functools.partial(Story, 48), 8, 4),
         "Tickets, 16 × 32 labels": (tickets, 16, 32),
     }

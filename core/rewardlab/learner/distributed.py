@@ -61,7 +61,8 @@ class Replica(Learner):
     def _sum_gradients(self) -> None:
         self._ddp().backward()
         for weight in self._ddp.parameters():
-            weight.grad *= self.processes  # DDP takes the mean
+            if weight.grad is not None:
+                weight.grad *= self.processes  # DDP takes the mean
 
 
 class DistributedLearner(Replica):

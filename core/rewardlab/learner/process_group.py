@@ -89,7 +89,8 @@ class Processes:
             over.set()
             for rank, watcher in enumerate(watchers, start=1):
                 with contextlib.suppress(RuntimeError):
-                    dist.isend(torch.zeros(1), rank, group=self._lifeline).wait(datetime.timedelta(seconds=5))
+                    if sending := dist.isend(torch.zeros(1), rank, group=self._lifeline):
+                        sending.wait(datetime.timedelta(seconds=5))
                 watcher.join(5)
             signal.signal(_ALARM, previous or signal.SIG_DFL)
 

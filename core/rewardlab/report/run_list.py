@@ -85,7 +85,6 @@ def cells(row: RunRow) -> dict[str, str]:
     measure, field = (SUCCESS, "success") if row["success_after"] is not None else (REWARD, "reward")
     named = [f"{name.removeprefix('option ')}={value}" for name, value in row["settings"].items()]
     return {
-        "measure": field if row[f"{field}_after"] is not None else "",
         "before": wording.amount(measure, row[f"{field}_before"]),
         "after": wording.amount(measure, row[f"{field}_after"]),
         "gain": wording.amount(REWARD, row["grpo_gain"], "+"),

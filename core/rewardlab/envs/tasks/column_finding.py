@@ -58,7 +58,7 @@ class Hints:
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> "Hints":
-        return cls(*(options.get(name) for name in ("prompt", "answer", "ignore", "first_option")))
+        return cls(options.get("prompt"), options.get("answer"), options.get("ignore"), options.get("first_option"))
 
 
 class _Head:
