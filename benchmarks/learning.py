@@ -1,11 +1,12 @@
 """Whether the defaults learn each task, and how soon. No setting is chosen for a task beyond what defines it.
 
-Usage: python -m benchmarks.learning [TASK ...] [--data FOLDER] [--seed N] [--out FOLDER]
+Usage: python -m benchmarks.learning [TASK ...] [--data FOLDER] [--seeds 0,1,2] [--precision float32] [--out FOLDER]
 """
 
 import argparse
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 from rewardlab.cli.terminal import print_table
@@ -31,23 +32,24 @@ TASKS = {
 }
 
 
-def row(name: str, run: RunFolder) -> list[str]:
+def row(name: str, run: RunFolder, seconds: float) -> list[str]:
     status = read_status(run)
     if status.state != "finished":
-        return [name, *[""] * 5, status.last_error or status.state]
+        return [run.path.name, *[""] * 5, status.last_error or status.state]
     metrics, measure = read_metrics(run), REWARD if name == "blackjack" else SUCCESS
     players = metrics.players
     found = [players[who][measure] if who in players else None for who in ("random", "pre", "warm_start", "post")]
     gain = metrics.post_against.get("warm_start", metrics.comparison)
-    took = f"{run.record().steps_done} steps, {status.elapsed_s / 60:.1f} min"
-    return [name, *(wording.amount(measure, each) for each in found), wording.difference(gain), took]
+    took = f"{run.record().steps_done} steps, {seconds / 60:.1f} min"
+    return [run.path.name, *(wording.amount(measure, each) for each in found), wording.difference(gain), took]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=", ".join(TASKS))
     parser.add_argument("--data", help="Holds banking.csv, orders.jsonl and orders.schema.json.")
-    parser.add_argument("--seed", default="0")
+    parser.add_argument("--seeds", default="0")
+    parser.add_argument("--precision", default="auto")
     parser.add_argument("--out", type=Path, help="Keeps the runs.")
     given = parser.parse_args()
     rows = [["Task", "Random", "Untrained", "Warm start", "Final", "GRPO's own gain in reward", "Took"]]
@@ -56,10 +58,13 @@ def main() -> None:
             if "{data}" in TASKS[name] and not given.data:
                 rows.append([name, *[""] * 5, "skipped: it needs --data"])
                 continue
-            run = RunFolder((given.out or Path(scratch)) / name)
-            flags = [*(flag.format(data=given.data) for flag in TASKS[name].split()), "--seed", given.seed]
-            subprocess.run(module_command("rewardlab", "train", *flags, "--out", str(run.path)), check=False)
-            rows.append(row(name, run))
+            for seed in given.seeds.split(","):
+                run = RunFolder((given.out or Path(scratch)) / f"{name}-{seed}")
+                flags = [flag.format(data=given.data) for flag in TASKS[name].split()]
+                flags += ["--seed", seed, "--precision", given.precision, "--out", str(run.path)]
+                began = time.monotonic()
+                subprocess.run(module_command("rewardlab", "train", *flags), check=False)
+                rows.append(row(name, run, time.monotonic() - began))
     print_table(rows)
 
 
