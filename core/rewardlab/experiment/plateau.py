@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from rewardlab.episode import load_episodes
 from rewardlab.stats.scores import REWARD, SUCCESS
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
@@ -31,12 +32,19 @@ def still_improves(steps: Sequence[float], checkpoints: Sequence[float]) -> bool
     return statistics.fmean(late) - statistics.fmean(before) > max(error, LEAST_GAIN * (max(steps) - min(steps)))
 
 
+def _successes_differ(folder: RunFolder) -> bool:
+    """Say whether some successes of the latest checkpoint earned less than others, so that more is to be learnt."""
+    episodes = load_episodes(folder / names.CHECKPOINT_EPISODES)
+    rewards = [each.total_reward for each in episodes if each.step == episodes[-1].step and each.success]
+    return not math.isclose(min(rewards, default=0), max(rewards, default=0), abs_tol=1e-9)
+
+
 def why_done(folder: RunFolder) -> str | None:
     trained, checked = (read_columns(folder / name) for name in (names.TRAINING_LOG, names.CHECKPOINT_EVALS))
     steps, checkpoints = (
         [cell for cell in cells if cell is not None] for cells in (trained.get("reward", ()), checked[REWARD])
     )
     first, last = (checked[SUCCESS][at] or 0 for at in (0, -1))
-    if first < SOLVED <= last:  # where it succeeded from the start, the rest of the reward is what it is to learn
+    if first < SOLVED <= last and not _successes_differ(folder):
         return "it solved the checkpoint tasks"
     return None if still_improves(steps, checkpoints) else "it had stopped improving"
