@@ -177,7 +177,7 @@ class RunConfig(PolicySettings):
     """A training run. `recipe.py` gives each setting that has no default here, or that is left as None."""
 
     model: str | None = Field(default=None, description="A Hub id, a folder, or a run to go on from.")
-    steps: int = Field(ge=1, le=100_000, description="GRPO steps.")
+    steps: int = Field(ge=1, le=100_000, description="Steps of training. Default: until the model stops improving.")
     minutes: float | None = Field(
         default=None, gt=0, le=100_000, description="Fit the run to this time. It then takes as many steps as fit."
     )
@@ -187,11 +187,11 @@ class RunConfig(PolicySettings):
     tasks_per_step: int = Field(ge=1, le=100, description="Groups in a GRPO step.")
     group_size: int = Field(ge=1, le=256, description="Episodes played on each task.")
     updates_per_step: int = Field(ge=1, le=256, description="Minibatches in a GRPO step.")
-    learning_rate: float = Field(gt=0, le=1, description="At the first step.")
-    entropy_bonus: float = Field(ge=0, le=10, description="At the first step.")
+    learning_rate: float = Field(gt=0, le=1, description="The peak learning rate.")
+    entropy_bonus: float = Field(ge=0, le=10, description="Rewards variety in choices among few tokens.")
     kl: float = Field(ge=0, le=100, description="Penalty for leaving the model that GRPO starts from.")
     lr_schedule: Literal["plateau", "linear", "constant"] = Field(
-        description="plateau: constant while the model improves; then it falls, and the run ends."
+        description="plateau: constant while the model improves, then falling. Default: that; linear with a set length."
     )
     warmup_updates: int = Field(ge=0, le=100_000, description="Updates over which the learning rate rises.")
     epsilon: float = Field(gt=0, le=1, description="The importance ratio is clipped below, at 1 less this.")
@@ -243,10 +243,10 @@ class RunConfig(PolicySettings):
     explore_episodes: int = Field(ge=1, le=1_000_000, description="Random episodes to try.")
     expert_episodes: int = Field(ge=1, le=100_000, description="The expert's episodes to imitate.")
     warm_start_updates: int = Field(ge=1, le=100_000, description="Updates of 32 turns each.")
-    warm_start_learning_rate: float = Field(gt=0, le=1, description="Peak of the warm start.")
+    warm_start_learning_rate: float = Field(gt=0, le=1, description="The peak learning rate of the warm start.")
 
-    eval_episodes: int = Field(ge=2, le=10_000, description="Held-out seeds for the verdict.")
-    checkpoint_episodes: int = Field(ge=2, le=10_000, description="Seeds for each checkpoint.")
+    eval_episodes: int = Field(ge=2, le=10_000, description="Episodes on the final tasks, for the verdict.")
+    checkpoint_episodes: int = Field(ge=2, le=10_000, description="Episodes in each checkpoint evaluation.")
     eval_every_steps: int = Field(ge=1, description="Steps between checkpoint evaluations.")
     eval_temperature: float | None = Field(
         default=None, ge=0, le=10, description="Of both sides; 0 is greedy. Default: what suits each side better."

@@ -36,6 +36,8 @@ _WHERE: dict[str, tuple[Any, Any]] = {  # a job is done
 
 def _default(name: str, field: FieldInfo) -> str:
     usual = {name: setting.value for name, setting in USUAL.items()} | VARIANTS[USUAL["loss"].value]
+    if name in ("steps", "lr_schedule"):  # each follows from whether the other, or a time, is given
+        return ""
     if name in usual:
         return f"  [usually: {usual[name]}]"
     return "" if field.default in (None, ()) else f"  [default: {field.default}]"

@@ -15,7 +15,7 @@ from rewardlab.errors import RewardLabError
 from rewardlab.files import MEGABYTE, read_text
 
 _PACKAGE = Path(__file__).parents[1]
-_SOURCES = (".py", ".js", ".css", ".jinja")
+_SOURCES = (".py", ".js", ".css", ".jinja", ".csv")
 _ON_A_SPACE = {  # extras, with their packages
     "stellarator": ["vmecpp"],
     "openenv": ["openenv", "websockets"],

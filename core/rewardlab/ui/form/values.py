@@ -40,14 +40,14 @@ from rewardlab.words import ungrouped
 from rewardlab.workers.launch import Launch
 from rewardlab.workers.rented import order
 
-EXAMPLE_TASKS = Path(__file__).parents[4] / "examples" / "tickets.csv"
+EXAMPLE_TASKS = Path(__file__).with_name("tickets.csv")  # a copy of examples/tickets.csv, which a wheel lacks
 Job = Recipe | CollectConfig | Grid
 
 
 def examples() -> dict[str, dict[str, Any]]:
     """Name -> its settings. The quickest to a verdict comes first, unless REWARDLAB_ENV names the owner's own."""
     own = {name: {"env": name} for name in filter(None, [os.environ.get("REWARDLAB_ENV")])}
-    tasks = {EXAMPLE_TASKS.name: {"tasks": str(EXAMPLE_TASKS), "reward": ["exact"]}} if EXAMPLE_TASKS.is_file() else {}
+    tasks = {EXAMPLE_TASKS.name: {"tasks": str(EXAMPLE_TASKS), "reward": ["exact"]}}
     return {**own, **tasks, **{name: {"env": name} for name in BUILT_IN}}
 
 
