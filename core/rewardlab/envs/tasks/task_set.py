@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from rewardlab import seeds
 from rewardlab.envs.tasks.columns import Columns
@@ -176,7 +176,7 @@ class TaskSet:
                 places[record["split"]][record["index"]], offset = offset, offset + len(line)
             tasks = cls(info, Lines(file), places)
             info.columns.messages(tasks.task(tasks.any_seed()).row)
-        except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+        except (OSError, ValueError, KeyError, TypeError) as error:
             raise RewardLabError(
                 f"The run's copy of its tasks, in {folder}, is damaged ({describe(error)})."
             ) from error

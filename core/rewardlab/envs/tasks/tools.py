@@ -156,7 +156,7 @@ def _offered(
     return {getattr(getattr(each, "func", each), "__name__", attribute or "tool"): each for each in things}, True
 
 
-def load_tools(name: str, rewards: Collection[Any], texts: Texts = ()) -> dict[str | None, Toolbox]:
+def load_tools(name: str, rewards: Collection[Any], texts: Texts) -> dict[str | None, Toolbox]:
     """Give the toolbox of each kind of environment, by the name that rows have for it. With one kind that is None.
 
     Of a whole file it takes its list `tools`, else its public functions; and its `environment_factory`, else its class
