@@ -70,7 +70,9 @@ def probe_seeds(make_env: Callable[[], Env]) -> SeedProbe:
     """An episode that breaks is compared as far as it got. A slow environment gets few and short ones."""
     started = time.perf_counter()
     deadline = started + BUDGET_S
-    repeats, varies, played, totals = True, False, 0, set()
+    repeats, varies = True, False
+    played = 0
+    totals: set[float] = set()
     with contextlib.closing(make_env()) as env:
         count = COSTLY_SEEDS if env.spec.adaptation.costly_rewards else MOST_SEEDS
     for seed in range(count):

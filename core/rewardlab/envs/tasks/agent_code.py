@@ -72,7 +72,9 @@ class _Episode:
         self.address: str | None = None
         self.conversations: Conversations = {}
         self.answered = 0
-        self._names, self._loop, self._is_over = itertools.count(), asyncio.get_running_loop(), False
+        self._names = itertools.count()
+        self._loop = asyncio.get_running_loop()
+        self._is_over = False
         self._events: asyncio.Queue[tuple[Event, Future[Answer] | None]] = asyncio.Queue()
         self._open: list[Future[Answer]] = []
         self._waiting: tuple[Event, Future[Answer] | None] | None = None
@@ -125,7 +127,8 @@ class _Episode:
 
 def _function_named(name: str, texts: Texts) -> tuple[str, Callable[..., Any]]:
     source, attribute = split_name(name)
-    own = defined_in(module := import_source(source, f"the agent {name}", texts))
+    module = import_source(source, f"the agent {name}", texts)
+    own = defined_in(module)
     if attribute is None and len(own) != 1 and "agent" not in own:
         raise RewardLabError(f"Say which function of {source} is the agent, as {source}:{next(reversed(own), 'NAME')}.")
     attribute = attribute or ("agent" if "agent" in own else next(iter(own)))

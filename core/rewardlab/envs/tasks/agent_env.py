@@ -110,7 +110,8 @@ def _tried(setup: TaskSetup, spec: EnvSpec, task: Task) -> Returned | None:
 def try_agent(setup: TaskSetup, spec: EnvSpec, tasks: Sequence[Task]) -> str | None:
     """Refuse one that never calls the model, or that nothing grades. Give a caution, if there is one."""
     assert setup.agent
-    name, notes, failures = setup.agent.name, setup.agent.pool.notes, []
+    name, notes = setup.agent.name, setup.agent.pool.notes
+    failures = []
     if (key := repr([task.row for task in tasks[:TRIED_TASKS]])) not in notes:
         for task in tasks[:TRIED_TASKS]:
             try:

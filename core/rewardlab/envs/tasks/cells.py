@@ -14,7 +14,9 @@ def cell(row: Row, column: str) -> Any:
 
 
 def cell_text(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else compact_json(value)
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else compact_json(value)
 
 
 def cell_data(row: Row, column: str) -> Any:
@@ -35,5 +37,6 @@ def only_columns(row: Row, columns: Collection[str]) -> Row:
             kept[name] = value
         elif isinstance(value, dict):
             inner = [each.removeprefix(f"{name}.") for each in columns if each.startswith(f"{name}.")]
-            kept |= {name: only_columns(value, inner)} if inner else {}
+            if inner:
+                kept[name] = only_columns(value, inner)
     return kept

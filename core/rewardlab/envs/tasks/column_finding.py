@@ -192,9 +192,9 @@ def _with_context(head: _Head, main: str, others: Sequence[str], hints: Hints) -
     if folded(main) == "instruction" and (more := head.has("input")) in others:  # Alpaca's format
         shown = list(dict.fromkeys([*shown, str(more)]))
     before = [name for name in shown if folded(name) != "input"]
-    return [*before, main, *(name for name in shown if name not in before)], [
-        name for name in apart if name not in shown
-    ]
+    after = [name for name in shown if name not in before]
+    unshown = [name for name in apart if name not in shown]
+    return [*before, main, *after], unshown
 
 
 def _is_begun(head: _Head, prompt: str, answer: str | None, hints: Hints) -> bool:
@@ -217,14 +217,13 @@ def _answer(
         return {"answer_fields": tuple(fields)}
     if len(answers) != 1:
         return {"answer_doubt": head.doubt("answer", answers)}
-    (answer,), names = answers, dict(labels).get(answers[0], ())
+    answer = answers[0]
+    names = dict(labels).get(answer, ())
     if not options or (names and not all(name.isdigit() for name in names)):
         return {"answer": answer, "labels": names}
     if names or hints.first_option:
-        return {
-            "answer": answer,
-            "first_option": None if hints.first_option == "text" else int(hints.first_option or 0),
-        }
+        first_option = None if hints.first_option == "text" else int(hints.first_option or 0)
+        return {"answer": answer, "first_option": first_option}
     if len(ways := ways_to_count(head.rows, options, answer)) > 1:
         told = " or ".join(option(f"first_option={'text' if each is None else each}") for each in ways)
         return {"answer_doubt": f"{head.file}: it is not clear which option a number in {answer} names. Add {told}."}
@@ -244,17 +243,17 @@ def find_columns(rows: Sequence[Row], file: str, hints: Hints, labels: Labels = 
     parts = list(given.prompt) if given else _guessed_prompt(head, [*ignored, *named_answer, *in_series, *hints.fields])
     answers = named_answer or head.candidates(_ANSWERS, [*parts, *ignored, *in_series], keep_longer=False)
     others = [name for name in head.names if name not in (*parts, *answers, *ignored)]
+    only_answer = answers[0] if len(answers) == 1 else None
     if given and hints.is_whole:
-        return given.model_copy(update={"answer": answers[0] if len(answers) == 1 else None})
+        return given.model_copy(update={"answer": only_answer})
     if media := next((name for name in others if head.holds_media(name)), None):
         advice = f"If the tasks can be done without, add {option(f'ignore={media}')}."
         raise RewardLabError(f"{file} has images or other media in {media}, and a model here reads only text. {advice}")
 
     template = given.template if given else None
-    options = find_options(
-        rows, others if template else [*parts[1:], *others], answers[0] if len(answers) == 1 else None
-    )
-    parts, unshown = [name for name in parts if name not in options], list[str]()
+    options = find_options(rows, others if template else [*parts[1:], *others], only_answer)
+    parts = [name for name in parts if name not in options]
+    unshown: list[str] = []
     if not given:
         parts, unshown = _with_context(head, parts[0], others, hints)
     of_the_answer = _answer(head, answers, options, labels, hints)

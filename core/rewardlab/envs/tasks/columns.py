@@ -110,9 +110,8 @@ class Columns(BaseModel, frozen=True):
                 chat.pop()
             return chat, begun
         if self.template:
-            return [
-                {"role": "user", "content": PLACEHOLDER.sub(lambda name: self._filled(row, name), self.template)}
-            ], ""
+            text = PLACEHOLDER.sub(lambda name: self._filled(row, name), self.template)
+            return [{"role": "user", "content": text}], ""
         parts = (cell_text(cell(row, name)) for name in self.prompt)
         return [{"role": "user", "content": "\n\n".join(filter(str.strip, parts))}], ""
 

@@ -140,8 +140,15 @@ def _reading(
     distinguishing = None if code.class_name and options.split_version == 1 else code.class_use.readable
     by_functions = {name for each in rewards if isinstance(each, UserFunction) for name in each.info.use.used}
     reads_answer = needs_answer or not by_functions.isdisjoint([*ANSWER_PARAMETERS, options.answer])
-    kept = (use.readable, distinguishing, options.slice)
-    return Reading(hints, options.split_on, options.split_version, *kept, votes=reads_answer)
+    return Reading(
+        hints,
+        split_on=options.split_on,
+        split_version=options.split_version,
+        readable=use.readable,
+        distinguishing=distinguishing,
+        slices=options.slice,
+        votes=reads_answer,
+    )
 
 
 def task_factory(source: TaskConfig, stored: TaskSet | None = None) -> TaskFactory:
@@ -153,7 +160,8 @@ def task_factory(source: TaskConfig, stored: TaskSet | None = None) -> TaskFacto
         if schema and source.tools:
             raise RewardLabError("A schema constrains every reply, so it cannot go with tools.")
     pool, code = _load_code(source, options)
-    grading, agent = _load_grading(source, options, schema, pool, code), _load_agent(source)
+    grading = _load_grading(source, options, schema, pool, code)
+    agent = _load_agent(source)
     rewards = [*grading.rewards, *grading.holdout]
     use = code.class_use | (agent.use if agent else ColumnUse())
     for reward in rewards:
@@ -259,13 +267,11 @@ def _prove(
         ):
             columns = f"The columns are: {', '.join((tasks and tasks.file_columns) or first.row)[:300] or 'none'}."
             raise RewardLabError(f"The reward {reward.name} takes {name!r}, which is no column of the tasks. {columns}")
-    key = repr(
-        [reward.name, reward.form, [(each.task.row, each.task.prompt) for each in samples[: reward.rows_to_try]]]
-    )
+    tried = [(each.task.row, each.task.prompt) for each in samples[: reward.rows_to_try]]
+    key = repr([reward.name, reward.form, tried])
     if key not in reward.pool.notes:
-        reward.pool.notes[key] = prove_function(
-            reward, samples, used | (tasks.info.own_columns if tasks else frozenset())
-        )
+        named_columns = used | tasks.info.own_columns if tasks else used
+        reward.pool.notes[key] = prove_function(reward, samples, named_columns)
     proof: Proof = reward.pool.notes[key]
     reward.form, reward.ranks = proof.form, proof.ranks
     return proof

@@ -85,7 +85,8 @@ def trials_of(name: str, cases: Sequence[_Case], scores: Sequence[Score]) -> tup
     trials = []
     for case, score in zip(cases, scores, strict=True):
         reply = " ".join(case.task.reply.split())
-        reply = reply if len(reply) <= SHOWN_CHARACTERS else f"…{reply[1 - SHOWN_CHARACTERS :]}"
+        if len(reply) > SHOWN_CHARACTERS:
+            reply = f"…{reply[1 - SHOWN_CHARACTERS :]}"
         error, value = getattr(score, "reason", None), _value(score)
         if value is not None and math.isinf(value):
             error, value = f"gave {value}, which is not a finite number", None
@@ -160,7 +161,7 @@ def prove_function(reward: UserFunction, samples: Sequence[Sample], named_column
     _require_a_score(reward, cases, scores, advice if reward.info.is_batched else "")
     trials = trials_of(reward.name, cases, scores)
     also_reads = _unnamed_columns_read(reward, sound[:2], repeats, named_columns)
-    return Proof(trials, tuple(_cautions(reward, trials)), reward.form, False, repeats, also_reads)
+    return Proof(trials, tuple(_cautions(reward, trials)), reward.form, repeats=repeats, also_reads=also_reads)
 
 
 def _scores_if_ranking(reward: UserFunction, cases: Sequence[_Case], alone: Sequence[Score]) -> list[Score] | None:
@@ -183,10 +184,8 @@ def _scores_if_ranking(reward: UserFunction, cases: Sequence[_Case], alone: Sequ
 def _cautions(reward: UserFunction, trials: Sequence[Trial]) -> Iterator[str]:
     if failed := next((each for each in trials if each.error), None):
         yield f"On the reply {failed.reply!r}, {reward.name} {failed.error}. Such an episode is lost."
-    own, wrong = (
-        [each.score for each in trials if each.score is not None and (each.kind == "own answer") == is_own]
-        for is_own in (True, False)
-    )
+    own = [each.score for each in trials if each.score is not None and each.kind == "own answer"]
+    wrong = [each.score for each in trials if each.score is not None and each.kind != "own answer"]
     if own and wrong and max(own) <= min(wrong) and not reward.info.use.used.isdisjoint(ANSWER_PARAMETERS):
         yield (
             f"{reward.name} gives the rows' own answers {max(own):g}, which is no more than wrong ones earn. "

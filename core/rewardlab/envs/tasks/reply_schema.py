@@ -51,7 +51,8 @@ def load_schema(given: str) -> Schema:
         except (ValueError, RecursionError) as error:
             raise RewardLabError(f"{'The schema' if is_inline else given} is not JSON ({describe(error)}).") from error
     for wrapper in ("json_schema", "schema"):
-        schema = schema[wrapper] if isinstance(schema, dict) and isinstance(schema.get(wrapper), dict) else schema
+        if isinstance(schema, dict) and isinstance(schema.get(wrapper), dict):
+            schema = schema[wrapper]
     if not (isinstance(schema, dict) and schema.keys() & {"type", "properties", "anyOf", "oneOf", "$ref", "enum"}):
         raise RewardLabError('The schema should be a JSON Schema, such as {"type": "object", "properties": {…}}.')
     try:

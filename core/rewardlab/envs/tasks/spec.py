@@ -86,13 +86,16 @@ def task_spec(
     repeats = options.seeded or all(each.repeats for each in proofs)
     functions = [each.info for each in rewards if isinstance(each, UserFunction)]
     longest_answer = info.longest_answer if info else 0
+    costly = [each.name for each in trained if each.is_costly]
+    if agent:
+        costly.append(agent.name)
     adaptation = Adaptation(
         tools,
         reply_tool_beside(tools) if tools else None,
         replies,
         reply_schema=with_room(schema, longest_answer) if schema else None,
         trials=tuple(trial for proof in proofs for trial in proof.trials),
-        costly_rewards=tuple(each.name for each in (*(each for each in trained if each.is_costly), agent) if each),
+        costly_rewards=tuple(costly),
         ranking_rewards=ranking,
         is_noisy=options.seeded is False or any(each.may_vary for each in rewards) or not repeats,
         is_agent=bool(agent),

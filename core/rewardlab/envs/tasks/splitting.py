@@ -110,7 +110,9 @@ class _Spool:
         if self.columns is None:
             self.columns = own
             self._choose_columns(head, source.name, own)
-        renamed, numbers, name = _renaming(own, self.columns, source), array("Q"), PurePath(source.name).name
+        renamed = _renaming(own, self.columns, source)
+        name = PurePath(source.name).name
+        numbers = array("Q")
         for count, (place, row) in enumerate(source.read()):
             if count == MAX_ROWS:
                 raise RewardLabError(f"{source.name} has over {MAX_ROWS:,} rows, which is the limit.")
@@ -145,7 +147,8 @@ class _Spool:
         self._size += self.lines.file.write(
             f'{{"key":"{key:016x}","place":{ENCODER.encode(place)},"row":{text}}}\n'.encode()
         )
-        exact, answer = text_hash(content if content.startswith(prompt) else content + prompt), columns.answer_of(kept)
+        exact = text_hash(content if content.startswith(prompt) else content + prompt)
+        answer = columns.answer_of(kept)
         label = text_hash(str(answer).strip().casefold()) if self._reading.votes else 0
         return key, exact, text_hash(digested_text), offset, self._answer_number(answer, prompt, place), label
 
@@ -156,7 +159,8 @@ class _Spool:
             return 0
         text = str(answer).strip()
         self.longest_answer = max(self.longest_answer, len(text))
-        self.recased += text not in content and text.casefold() in content.casefold()
+        if text not in content and text.casefold() in content.casefold():
+            self.recased += 1
         if isinstance(answer, list | dict) or len(text) > LISTED_ANSWER_CHARACTERS:
             return 0
         if len(self.answers) > 10 * MOST_LISTED_ANSWERS:
@@ -206,7 +210,8 @@ def _cut(index: Index, share: float, fewest: int, most: int, total: int) -> tupl
 
 
 def _tasks(index: Index) -> int:
-    return int(np.count_nonzero(index[1:, _KEY] != index[:-1, _KEY])) + bool(len(index))
+    """Count the different keys in a sorted index."""
+    return 1 + int(np.count_nonzero(index[1:, _KEY] != index[:-1, _KEY])) if len(index) else 0
 
 
 def split_tasks(tasks: Rows | None, final: Rows | None, reading: Reading) -> TaskSet:
@@ -216,8 +221,10 @@ def split_tasks(tasks: Rows | None, final: Rows | None, reading: Reading) -> Tas
     digest = hashlib.sha256(b"/".join(np.sort(each[:, _DIGEST]).astype("<u8").tobytes() for each in read))
     if reading.split_version > 1:  # so that one digest means one split. Names are left out: they may be respelt
         digest.update(b"/".join(each[:, _KEY].astype("<u8").tobytes() for each in read))
-    rows, read = sum(map(len, read)), list(map(spool.distinct, read))
-    rest, final_rows = read[0], read[-1] if final else None
+    rows = sum(map(len, read))
+    read = list(map(spool.distinct, read))
+    rest = read[0]
+    final_rows = read[-1] if final else None
     if not len(read[-1]):
         raise RewardLabError(f"Every prompt comes with answers that disagree, such as that of {spool.conflicts[-1]}.")
     del read
@@ -229,7 +236,9 @@ def split_tasks(tasks: Rows | None, final: Rows | None, reading: Reading) -> Tas
             final_rows, rest = _cut(rest, FINAL_SHARE, FEWEST_FINAL, MOST_FINAL, total)
         checkpoint, training = _cut(rest, CHECKPOINT_SHARE, FEWEST_CHECKPOINT, MOST_CHECKPOINT, total)
     else:
-        final_rows, checkpoint, training = rest if final_rows is None else final_rows, rest[:0], rest[:0]
+        if final_rows is None:
+            final_rows = rest
+        checkpoint = training = rest[:0]
     splits: dict[Split, Index] = {"training": training, "checkpoint": checkpoint, "final": final_rows}
     few_answers = spool.few_answers(training if is_split else final_rows)
     assert spool.columns

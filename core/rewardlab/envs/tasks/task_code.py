@@ -165,14 +165,15 @@ def _info(number: int, function: Function, is_the_environments: bool) -> Functio
         return FunctionInfo(number, function.name, is_async=is_async(function.function), is_the_environments=True)
     use = use_by_function(function)
     reads_ids = not use.used.isdisjoint(["completion_ids", "response_token_ids"])
+    reads_history = function.is_for_trl and "log_history" in Mentions(function.function, with_attributes=True).names
     return FunctionInfo(
         number,
         function.name,
-        function.is_batched,
-        is_async(function.function),
-        use,
-        tuple(function.needed_columns),
-        reads_ids,
-        function.is_for_trl and "log_history" in Mentions(function.function, with_attributes=True).names,
-        id(function.function),
+        is_batched=function.is_batched,
+        is_async=is_async(function.function),
+        use=use,
+        needed_columns=tuple(function.needed_columns),
+        reads_token_ids=reads_ids,
+        reads_log_history=reads_history,
+        origin=id(function.function),
     )

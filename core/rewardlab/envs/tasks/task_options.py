@@ -54,7 +54,8 @@ def read_tasks(source: TaskConfig, reading: Reading) -> TaskSet:
             origins.append(name and find_origin(name, options.subset, (chosen,) if chosen else splits))
     files = [(file.resolve(), file.stat()) for each in origins if each for file in each.files]
     stamps = tuple((path, stat.st_size, stat.st_mtime_ns) for path, stat in files)
-    names, sheets = header_names(options.prompt, options.answer), (options.sheet, options.eval_sheet or options.sheet)
+    names = header_names(options.prompt, options.answer)
+    sheets = (options.sheet, options.eval_sheet or options.sheet)
     with for_setting("tasks"):
         return _read(tuple(origins), sheets, names, reading, stamps)
 
@@ -65,7 +66,7 @@ def _read(
     sheets: tuple[str | None, ...],
     names: frozenset[str],
     reading: Reading,
-    stamps: object,
+    stamps: object,  # only for the cache's key, so that a changed file is read again
 ) -> TaskSet:
     def rows(origin: Origin, sheet: str | None) -> Rows:
         def read() -> Iterator[Placed]:

@@ -61,11 +61,8 @@ class TaskSetInfo(BaseModel, frozen=True):
     @property
     def prompt_is_the_task(self) -> bool:
         """If not, rows with one prompt may be different tasks."""
-        return not self.rule.with_other_columns and set(self.rule.columns) <= {
-            *self.task_columns,
-            *self.columns.options,
-            self.columns.system,
-        }
+        in_the_prompt = {*self.task_columns, *self.columns.options, self.columns.system}
+        return not self.rule.with_other_columns and set(self.rule.columns) <= in_the_prompt
 
     def to_store(self) -> dict[str, Any]:
         """Without the doubt about an answer, which lists every column of the file."""
@@ -170,10 +167,13 @@ class TaskSet:
     def stored(cls, folder: Path, stored_info: Callable[[], Any]) -> "TaskSet":
         places: dict[seeds.Split, dict[int, int]] = {"training": {}, "checkpoint": {}, "final": {}}
         try:
-            info, file, offset = TaskSetInfo.model_validate(stored_info()), (folder / ROWS).open("rb"), 0
+            info = TaskSetInfo.model_validate(stored_info())
+            file = (folder / ROWS).open("rb")
+            offset = 0
             for line in file:
                 record = json.loads(line)
-                places[record["split"]][record["index"]], offset = offset, offset + len(line)
+                places[record["split"]][record["index"]] = offset
+                offset += len(line)
             tasks = cls(info, Lines(file), places)
             info.columns.messages(tasks.task(tasks.any_seed()).row)
         except (OSError, ValueError, KeyError, TypeError) as error:

@@ -77,7 +77,9 @@ def _told_of(error: BaseException) -> tuple[str, bool]:
 def _described(name: str, function: Any, *, is_method: bool) -> _Callable:
     info = docstring_parser.parse(inspect.getdoc(function) or "")
     try:
-        given = list(inspect.signature(function).parameters.values())[is_method:]
+        given = list(inspect.signature(function).parameters.values())
+        if is_method:
+            given = given[1:]
         parameters = [
             each.replace(kind=each.KEYWORD_ONLY)
             for each in given

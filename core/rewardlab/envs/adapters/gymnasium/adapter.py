@@ -90,21 +90,18 @@ class GymnasiumEnv(Env):
                 np.array(chosen) if space.shape else chosen
             )
             self._seen = self._words.observation(seen)
-        self._reward, self._terminated, self._total = float(reward), bool(terminated), self._total + float(reward)
-        terms, over = {"reward": self._reward}, bool(terminated or truncated)
-        return Transition(
-            Observation(self._seen, {"text": self._seen}), {} if over else terms, terms if over else {}, over
-        )
+        self._reward, self._terminated = float(reward), bool(terminated)
+        self._total += self._reward
+        observation = Observation(self._seen, {"text": self._seen})
+        if terminated or truncated:
+            return Transition(observation, grade={"reward": self._reward}, done=True)
+        return Transition(observation, shaping={"reward": self._reward})
 
     def result(self) -> Result:
         success = self._words.success(self._reward, self._terminated, self._info)
         if self._success:
-            facts = {
-                **(info := as_json(self._info)),
-                "info": info,
-                "reward": self._total,
-                "terminated": self._terminated,
-            }
+            info = as_json(self._info)
+            facts = {**info, "info": info, "reward": self._total, "terminated": self._terminated}
             success = self._success.holds(facts)
         return Result(success, task=self._task)
 
@@ -164,12 +161,16 @@ def factory(name: str, given: Mapping[str, Any]) -> Callable[[], Env]:
         given = {"random_map": 4, **{option: value for option, value in given.items() if option != "map_name"}}
     options, arguments = GymOptions.split(given)
     # Gymnasium would take any word as true.
-    make = _maker(name, arguments := {k: _MEANT.get(str(v).lower(), v) for k, v in arguments.items()})
+    arguments = {k: _MEANT.get(str(v).lower(), v) for k, v in arguments.items()}
+    make = _maker(name, arguments)
     try:
         with warnings.catch_warnings(action="ignore"), Isolation(0).inside():
-            words = words_for((game := make()).unwrapped)
+            game = make()
+            words = words_for(game.unwrapped)
             if type(words) is Words and "ansi" in game.metadata.get("render_modes", ()):
-                words = words_for((game := (make := functools.partial(make, render_mode="ansi"))()).unwrapped)
+                make = functools.partial(make, render_mode="ansi")
+                game = make()
+                words = words_for(game.unwrapped)
             schema = _action_schema(name, game.action_space, words)
             is_chancy = _draws_while_playing(game) if (known := words.is_chancy()) is None else known
             if isinstance(words, MiniGrid):
@@ -189,20 +190,18 @@ def factory(name: str, given: Mapping[str, Any]) -> Callable[[], Env]:
     own_limit = (game.spec and game.spec.max_episode_steps) or getattr(game.unwrapped, "max_steps", None)
     named = schema["properties"][ACTION].get("enum")
     goal = words.goal or f"You are playing {name}. Earn the highest reward."
+    usual_history = words.needs_history and (own_limit or 0) <= 50
     draft = EnvSpec(
         id=f"gymnasium-{importlib.metadata.version('gymnasium')}-{split_name(name)[1] or name}",
         instructions=options.instructions or (f"{goal} Actions: {', '.join(named)}." if named else goal),
         action_schema=schema,
         fallback_action={},
         max_turns=options.max_turns or own_limit or TURNS_WITH_NO_LIMIT,
-        needs_history=options.history
-        if options.history is not None
-        else words.needs_history and (own_limit or 0) <= 50,
+        needs_history=usual_history if options.history is None else options.history,
         adaptation=Adaptation(has_stock_instructions=not (words.goal or options.instructions)),
     )
-    make_env = functools.partial(
-        GymnasiumEnv, games, Condition.parse(options.success) if options.success else None, is_chancy
-    )
+    success = Condition.parse(options.success) if options.success else None
+    make_env = functools.partial(GymnasiumEnv, games, success, is_chancy)
     probe = probe_seeds(functools.partial(make_env, draft))
     spec = dataclasses.replace(draft, seeded=probe.repeats)
     return functools.partial(make_env, spec)

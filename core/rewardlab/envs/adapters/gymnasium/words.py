@@ -48,13 +48,9 @@ class Words:
 def _rounded(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _rounded(each) for name, each in value.items()}
-    return (
-        list(map(_rounded, value))
-        if isinstance(value, list)
-        else round(value, 3)
-        if isinstance(value, float)
-        else value
-    )
+    if isinstance(value, list):
+        return list(map(_rounded, value))
+    return round(value, 3) if isinstance(value, float) else value
 
 
 class _Known(Words):
@@ -93,11 +89,8 @@ _STEPS = {"left": (0, -1), "down": (1, 0), "right": (0, 1), "up": (-1, 0)}
 
 def _around(cells: Sequence[Sequence[str]], row: int, column: int) -> str:
     def at(down: int, right: int) -> str:
-        return (
-            cells[row + down][column + right]
-            if 0 <= row + down < len(cells) and 0 <= column + right < len(cells[0])
-            else "edge"
-        )
+        is_inside = 0 <= row + down < len(cells) and 0 <= column + right < len(cells[0])
+        return cells[row + down][column + right] if is_inside else "edge"
 
     return " ".join(f"{way.capitalize()}: {at(*step)}." for way, step in _STEPS.items())
 
@@ -112,10 +105,10 @@ class FrozenLake(_Known):
         )
 
     def observation(self, seen: Any) -> str:
-        tiles, (row, column) = self.game.desc.astype(str), divmod(int(seen), self.game.ncol)
-        around = _around(
-            [[{"H": "hole", "G": "goal"}.get(tile, "ice") for tile in line] for line in tiles], row, column
-        )
+        tiles = self.game.desc.astype(str)
+        row, column = divmod(int(seen), self.game.ncol)
+        cells = [[{"H": "hole", "G": "goal"}.get(tile, "ice") for tile in line] for line in tiles]
+        around = _around(cells, row, column)
         drawn = np.where(np.isin(tiles, ["H", "G"]), tiles, ".")
         drawn[row, column] = "P"
         return "\n".join([around, *map("".join, drawn)])
@@ -126,7 +119,8 @@ class CliffWalking(_Known):
     names = ("up", "right", "down", "left")
 
     def observation(self, seen: Any) -> str:
-        (rows, columns), (row, column) = self.game.shape, divmod(int(seen), self.game.shape[1])
+        rows, columns = self.game.shape
+        row, column = divmod(int(seen), columns)
         cells = [["ground"] * columns] * (rows - 1) + [["ground", *["cliff"] * (columns - 2), "goal"]]
         return f"The goal is {_offset(rows - 1 - row, columns - 1 - column)}. {_around(cells, row, column)}"
 

@@ -98,11 +98,11 @@ class OpenEnvAdapter(Env):
         if calls:
             said = zip((call["tool_name"] for call in calls), map(self._shortened, answers), strict=False)
             seen = tool_results(list(said), seen.data)
-        terms, violations = (
-            {"reward": sum(rewards)} if rewards else {},
-            ("action_rejected",) if len(answers) > len(rewards) else (),
-        )
-        return Transition(seen, {} if over else terms, terms if over else {}, over, violations)
+        terms = {"reward": sum(rewards)} if rewards else {}
+        violations = ("action_rejected",) if len(answers) > len(rewards) else ()
+        if over:
+            return Transition(seen, grade=terms, done=over, violations=violations)
+        return Transition(seen, shaping=terms, done=over, violations=violations)
 
     def result(self) -> Result:
         last, success = self.outcomes[-1], self._setup.success
@@ -153,7 +153,8 @@ class OpenEnvAdapter(Env):
 
     def _observe(self, note: str = "") -> Observation:
         options, last = self._setup.options, self.outcomes[-1]
-        before, self._told = self._told, observations.without_repeats(shown := self._setup.shown(last))
+        shown = self._setup.shown(last)
+        before, self._told = self._told, observations.without_repeats(shown)
         told = observations.news(self._told, before) if options.history else self._told
         whole = observations.as_text(told, named=len(listed(options.fields or "")) != 1) or "Your turn."
         if (text := self._shortened(whole)) != whole:

@@ -67,7 +67,9 @@ def unseeded_value(setup: OpenEnvSetup) -> str | None:
 
 def rare_reward_is_luck(setup: OpenEnvSetup, spec: EnvSpec, make_env: Callable[[], Env]) -> bool:
     """Guess on one session until some reward stands out, and see whether the same play earns it again."""
-    rng, deadline, usual = random.Random(0), time.monotonic() + 3 * probing.BUDGET_S, None
+    rng = random.Random(0)
+    deadline = time.monotonic() + 3 * probing.BUDGET_S
+    usual: float | None = None
     session, _ = setup.begin(0)
     with contextlib.closing(session):
         for seed in range(MOST_GUESSES):
@@ -75,10 +77,13 @@ def rare_reward_is_luck(setup: OpenEnvSetup, spec: EnvSpec, make_env: Callable[[
             actions: list[Action] = []
             while not outcome.done and len(actions) < spec.max_turns and time.monotonic() < deadline:
                 actions.append(sample_value(setup.menu(outcome, spec.action_schema)[1] or spec.action_schema, rng))
-                total += float((outcome := session.step(actions[-1])).reward or 0)
+                outcome = session.step(actions[-1])
+                total += float(outcome.reward or 0)
             if time.monotonic() >= deadline:
                 return False
-            if total != (usual := total if usual is None else usual):
+            if usual is None:
+                usual = total
+            if total != usual:
                 break
         else:
             return False

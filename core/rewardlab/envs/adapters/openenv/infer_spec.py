@@ -88,8 +88,10 @@ def _draft(setup: OpenEnvSetup, choices: Mapping[str, Any]) -> EnvSpec:
     about, options = setup.source.description, setup.options
     schema, adaptation = actions.action_schema(about.action), Adaptation()
     if actions.calls_tools(schema):
-        schema = calls_schema(adaptation := Adaptation(_tools(setup)))
-    text = actions.text_field(schema := actions.with_choices(schema, choices))
+        adaptation = Adaptation(_tools(setup))
+        schema = calls_schema(adaptation)
+    schema = actions.with_choices(schema, choices)
+    text = actions.text_field(schema)
     summary = "" if about.summary == f"{about.name} environment" else about.summary  # OpenEnv's default says nothing
     told = [summary or f"You are playing {about.name}. Earn the highest reward.", *actions.described_actions(schema)]
     return EnvSpec(
@@ -144,9 +146,8 @@ def _secret(setup: OpenEnvSetup, draft: EnvSpec, probe: SeedProbe) -> str | None
     if probe.rewards_differ or draft.text_field or draft.adaptation.tools or setup.cycle > 1:
         return None
     make_env = functools.partial(OpenEnvAdapter, setup, draft)
-    return (
-        "a rare reward" if _or_else(lambda: hidden_state.rare_reward_is_luck(setup, draft, make_env), False) else None
-    )
+    is_luck = _or_else(lambda: hidden_state.rare_reward_is_luck(setup, draft, make_env), False)
+    return "a rare reward" if is_luck else None
 
 
 def _resets_alike(setup: OpenEnvSetup) -> bool:

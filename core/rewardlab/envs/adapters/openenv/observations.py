@@ -36,8 +36,11 @@ def _text(value: Any) -> str:
 
 
 def _longest_text(value: Any) -> str:
-    parts = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
-    return value.strip() if isinstance(value, str) else max(map(_longest_text, parts), key=len, default="")
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, dict):
+        value = list(value.values())
+    return max(map(_longest_text, value), key=len, default="") if isinstance(value, list) else ""
 
 
 def without_repeats(fields: dict[str, Any]) -> dict[str, Any]:

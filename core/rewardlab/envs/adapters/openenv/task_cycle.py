@@ -26,10 +26,11 @@ def _deals(setup: OpenEnvSetup, seed: int, count: int) -> Iterator[Deal]:
     session, outcome = setup.source.begin(arguments)
     with contextlib.closing(session):
         for dealt in range(count):
-            try:
-                outcome = session.reset(arguments) if dealt else outcome
-            except Exception:
-                return
+            if dealt:
+                try:
+                    outcome = session.reset(arguments)
+                except Exception:
+                    return
             yield {SHOWN: repr(setup.shown(outcome)), **plain_values(session.insides())}
 
 
@@ -55,9 +56,13 @@ def _period(tasks: list[Any]) -> int | None:
 def cycle_length(setup: OpenEnvSetup) -> tuple[int, bool]:
     """1 if it has no cycle; and whether all of the cycle is within reach."""
     glimpse = list(_deals(setup, 0, GLIMPSE))
-    if all(deal == glimpse[0] for deal in glimpse) or not (names := _telling(glimpse, list(_deals(setup, 0, GLIMPSE)))):
+    if all(deal == glimpse[0] for deal in glimpse):
         return 1, True
-    most, deadline = MOST_DEALT_REMOTELY if setup.source.remote else MOST_DEALT, time.monotonic() + BUDGET_S
+    again = list(_deals(setup, 0, GLIMPSE))
+    if not (names := _telling(glimpse, again)):
+        return 1, True
+    most = MOST_DEALT_REMOTELY if setup.source.remote else MOST_DEALT
+    deadline = time.monotonic() + BUDGET_S
     tasks: list[Any] = []
     for deal in _deals(setup, 0, most + REPEATED):
         tasks.append([deal.get(name) for name in names])

@@ -16,11 +16,7 @@ from rewardlab.envs.adapters.options import Condition, TextOptions, typed
 from rewardlab.envs.adapters.verifiers.env import VerifiersFactory
 from rewardlab.envs.adapters.verifiers.proof import RUBRIC, prove_rubric
 from rewardlab.envs.adapters.verifiers.world import World, WorldInfo
-from rewardlab.envs.contract import (
-    Adaptation,
-    Env,
-    EnvSpec,
-)
+from rewardlab.envs.contract import Adaptation, Env, EnvSpec
 from rewardlab.envs.probing import probe_seeds
 from rewardlab.envs.tasks.column_finding import Hints
 from rewardlab.envs.tasks.remarks import task_cautions, too_few

@@ -52,7 +52,8 @@ class _Play:
         return messages
 
     async def answer(self, said: Said) -> list[Message] | None:
-        (words, calls), self._turns = said, self._turns + 1
+        words, calls = said
+        self._turns += 1
         asked = [
             types.ToolCall(
                 id=f"call_{self._turns}_{at}", name=call["tool_name"], arguments=json.dumps(call["arguments"])
@@ -153,6 +154,7 @@ class ClassicKind:
 def _scored(rubric: Any, state: Any) -> Scored:
     if isinstance(error := state.get("error"), verifiers.InfraError):
         return Scored(error=describe(error))
-    scores = as_json({**(state["metrics"] or {}), "reward": (total := float(state["reward"]))})
+    total = float(state["reward"])
+    scores = as_json({**(state["metrics"] or {}), "reward": total})
     terms = {name: weight * (scores.get(name) or 0) for name, weight in _weights(rubric) if weight}
     return Scored(terms if math.isclose(sum(terms.values()), total, abs_tol=1e-9) else {"reward": total}, scores)

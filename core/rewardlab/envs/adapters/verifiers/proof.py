@@ -31,7 +31,9 @@ def _scores(make_env: VerifiersFactory, group: Sequence[RewardInput]) -> list[Sc
         for env, task in zip(envs, group, strict=True):
             env.defers_grade = True
             env.reset(task.seed)
-            any(env.step(reply_action(env.spec, task.reply)).done for _ in range(env.spec.max_turns))
+            for _ in range(env.spec.max_turns):
+                if env.step(reply_action(env.spec, task.reply)).done:
+                    break
         grades = envs[0].grade(envs, AT_THE_START)
     except RuntimeError as error:
         grades = [error] * len(group)

@@ -64,6 +64,19 @@ def _env_in(module: ModuleType, task_set: Any) -> Any:
     return type(env_class.__name__, (env_class, _WithoutHarness), {})(config)
 
 
+def _row(key: str, data: Any) -> Row:
+    prompt = as_ours(first_messages(data))
+    if data.prompt is None:
+        prompt = [*prompt, *OPENED_BY_THE_ENV]
+    return {
+        "prompt": prompt,
+        "question": data.prompt_text,
+        "task_id": key,
+        "answer": as_json(getattr(data, "answer", None)),
+        "data": data.model_dump(mode="json", exclude={"idx", "name", "prompt", "system_prompt"}, exclude_defaults=True),
+    }
+
+
 class _Play:
     def __init__(self, env: Any, task: Any, shared: Sequence[Any], start: Callable[[], Awaitable[None]]) -> None:
         self._env, self._task, self._shared, self._start = env, task, shared, start
@@ -129,17 +142,7 @@ class TaskSetKind:
             raise RewardLabError(f"The tasks of {task_set.__name__} need a container, and so cannot be played here.")
 
     def describe(self) -> WorldInfo:
-        rows = [
-            {"prompt": as_ours(first_messages(task.data)) + OPENED_BY_THE_ENV * (task.data.prompt is None)}
-            | {"question": task.data.prompt_text, "task_id": key}
-            | {"answer": as_json(getattr(task.data, "answer", None))}
-            | {
-                "data": task.data.model_dump(
-                    mode="json", exclude={"idx", "name", "prompt", "system_prompt"}, exclude_defaults=True
-                )
-            }
-            for key, task in self._tasks.items()
-        ]
+        rows = [_row(key, task.data) for key, task in self._tasks.items()]
         tools = self.play(rows[0]).tools if rows else ()
         is_one_turn = not tools and type(self._env).run is vf.SingleAgentEnv.run
         return WorldInfo(rows, None, tools, 1 if is_one_turn else TURNS_WITH_NO_LIMIT, None)

@@ -67,8 +67,9 @@ class Spectrum:
 
     def __init__(self, channel: Channel, counts: Array, background: Array, free_shape: bool = False) -> None:
         self.channel, self.counts, self.background = channel, counts, background
-        self._templates = np.array([background, background * channel.lever][: 1 + free_shape])
-        start = np.array([counts.sum() / background.sum(), 0.0][: 1 + free_shape])
+        nuisances = 2 if free_shape else 1
+        self._templates = np.array([background, background * channel.lever][:nuisances])
+        start = np.array([counts.sum() / background.sum(), 0.0][:nuisances])
         self.null_fit = fit_templates(counts, self._templates, start)
 
     def signal_fit(self, mass_gev: float) -> Fit:

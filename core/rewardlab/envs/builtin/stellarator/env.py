@@ -172,7 +172,9 @@ class Stellarator(Env):
                 self._best = self._now
 
     def _grade(self) -> dict[str, float]:
-        share = (1.0 if self._submitted else UNSUBMITTED_SHARE) * self._now.feasible
+        if not self._now.feasible:
+            return {"feasible": 0.0, "score": 0.0}
+        share = 1.0 if self._submitted else UNSUBMITTED_SHARE
         return {"feasible": share * FEASIBLE_GRADE, "score": share * SCORE_WEIGHT * self._now.score}
 
     def _observe(self, *, clamped: bool, no_op: bool) -> Observation:
