@@ -14,7 +14,7 @@ Message = dict[str, Any]  # `role` and `content`, as chat templates take them
 
 @dataclass(frozen=True)
 class Observation:
-    """What the agent sees before a turn. Nothing here may give away hidden truth."""
+    """What the agent sees before a turn. Nothing here may give away the answer."""
 
     text: str
     data: dict[str, Any] = field(default_factory=dict)
@@ -106,7 +106,7 @@ class Adaptation:
     ranking_rewards: tuple[str, ...] = ()  # they compare the replies of a group, so evaluations leave them out
     is_noisy: bool = False  # a seed fixes the task, but a reply that is scored again may earn something else
     is_agent: bool = False  # each observation is a request to OpenAI's API, with its own tools and format
-    runs_in_workers: bool = False  # which keep the time limit
+    runs_in_workers: bool = False  # its code runs in worker processes, which enforce the time limit
     reads_token_ids: bool = False  # an action then has the reply's `token_ids` too
     reads_log_history: bool = False  # `Progress` then has it
     has_stock_instructions: bool = False  # they are the adapter's, and say nothing of this task
@@ -144,13 +144,13 @@ class EnvSpec:
     max_open: int = 1024  # how many episodes may be under way at once; a policy opens no more than it can use
     training_defaults: Mapping[str, Any] = field(default_factory=dict)  # `RunConfig` settings
     text_field: str | None = None  # if the action is one string: its name. A reply is then that text, not JSON
-    max_text_tokens: int = 64  # where a local model's free text is cut
+    max_text_tokens: int = 64  # where a local model's free text is truncated
     remote: bool = False  # True if `max_open` is a server's limit, which all processes would share
     adaptation: Adaptation = Adaptation()
 
     @property
     def is_slow(self) -> bool:
-        """Threads are asked for only where a step waits on work outside Python."""
+        """Whether a step waits on work outside Python. Only then are threads asked for."""
         return self.threads > 1
 
     @property

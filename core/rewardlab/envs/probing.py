@@ -29,7 +29,7 @@ class SeedProbe:
 
 
 def random_episode(make_env: Callable[[], Env], seed: int, script: int, turns: int) -> Iterator[Event]:
-    """`script` seeds the actions."""
+    """Play an episode with random actions, which `script` seeds."""
     with contextlib.closing(make_env()) as env:
         rng, limit = random.Random(script), watchdog.limit_for(env.spec)
         with watchdog.watched(f"reset of seed {seed}", limit):
@@ -67,7 +67,10 @@ def _differ(first: list[Event], second: list[Event]) -> bool:
 
 
 def probe_seeds(make_env: Callable[[], Env]) -> SeedProbe:
-    """An episode that breaks is compared as far as it got. A slow environment gets few and short ones."""
+    """Play random episodes twice, and on another seed, to see what a seed fixes.
+
+    An episode that breaks is compared as far as it got. A slow environment gets few and short ones.
+    """
     started = time.perf_counter()
     deadline = started + BUDGET_S
     repeats, varies = True, False

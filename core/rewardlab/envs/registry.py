@@ -41,7 +41,10 @@ _inferred: dict[str, tuple[float, EnvFactory]] = {}
 
 
 def is_built_in(name: object) -> bool:
-    """Any other name runs code or reaches a host, so it must come from the user, never from a file or a page."""
+    """Whether the name is that of a built-in environment.
+
+    Any other name runs code or reaches a host, so it must come from the user, never from a file or a page.
+    """
     return str(name).strip().lower() in BUILT_IN
 
 
@@ -64,7 +67,7 @@ def splits_rows(env: object) -> bool:
 
 
 def _env_class(name: str) -> Any:
-    """From Python, an instance or a function that makes one serves too."""
+    """Import the class that a name stands for. From Python, an instance or a function that makes one serves too."""
     source, attribute = split_name(BUILT_IN.get(name.lower(), name))
     if attribute is None or "://" in name:
         raise unknown("environment", name, [*BUILT_IN, "file.py:Class", "module:Class", "an OpenEnv server's URL"])
@@ -124,7 +127,7 @@ def with_named(config: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str,
 
 
 def env_for(source: TaskConfig, stored: "TaskSet | None" = None) -> EnvFactory:
-    """`stored` is a run's own copy or choice of its rows, which stands in for all of them."""
+    """Give the factory that the settings describe. `stored`, a run's own copy or choice of rows, stands in for all."""
     if source.env != TASKS:
         make_env: Any = env_factory(source.env, source.options)
         return make_env.with_tasks(stored) if stored else make_env
@@ -156,7 +159,7 @@ def require_openenv() -> None:
 
 
 def _builder(name: str) -> Callable[[Mapping[str, Any]], EnvFactory]:
-    """Adapters are imported here, since OpenEnv alone takes seconds to load."""
+    """Give the function from options to a factory. Adapters are imported here, since OpenEnv takes seconds to load."""
     library, task = split_library(name)
     if is_address(name):
         require_openenv()

@@ -42,7 +42,7 @@ class OpenEnvOptions(TextOptions):
     history: bool = True
     max_characters: int = Field(default=2000, ge=20, le=1_000_000)  # of an observation
     menu: str | None = None  # the field that lists this turn's actions, or holds their schema
-    deck: int | None = Field(default=None, ge=1, le=1_000_000)  # tasks that it deals, one for each reset
+    deck: int | None = Field(default=None, ge=1, le=1_000_000)  # the length of its task cycle
     seeded: bool | None = None
     sessions: int | None = Field(default=None, ge=1, le=256)
     timeout: float = Field(default=60, gt=0)  # seconds for a step
@@ -76,7 +76,7 @@ def lookup(data: Any, path: str) -> Any:
 
 @dataclass(frozen=True)
 class Condition:
-    """Such as `won`, `status==win` or `reward>=1`. It is compared, never run."""
+    """A test of success, such as `won`, `status==win` or `reward>=1`. It is compared, never run."""
 
     path: str
     comparison: str | None

@@ -10,7 +10,7 @@ from rewardlab.envs.contract import EnvSpec
 def text_spec(
     library: str, task: str, options: TextOptions, *, field: str, instructions: str, max_turns: int
 ) -> EnvSpec:
-    """The id holds the library's version, since another may play the same seed differently."""
+    """Build the spec. Its id holds the library's version, since another may play the same seed differently."""
     return EnvSpec(
         id=f"{library}-{importlib.metadata.version(library)}-{task}",
         instructions=options.instructions or instructions,

@@ -22,7 +22,7 @@ class GameOptions(TextOptions):
 
 
 class TextGame(Env):
-    """The game's own wrappers repeat its history in each observation. Ours is in the chat, so only news is shown."""
+    """A game without its wrappers, which repeat the history in each observation. The chat has that already."""
 
     def __init__(self, spec: EnvSpec, make_game: Callable[[], Any]) -> None:
         self.spec, self._make_game = spec, make_game

@@ -42,7 +42,7 @@ current_episode: contextvars.ContextVar[Listener | None] = contextvars.ContextVa
 
 
 def _taken(request: Any, openais: Sequence[str]) -> Exchange | None:
-    """Give None for a request that is not for the policy, such as a tool's, or a judge's at another address."""
+    """Read a request for the policy. Give None for any other, such as a tool's, or a judge's at another address."""
     url, episode = str(request.url).partition("?")[0], current_episode.get()
     is_openais = any(url.startswith(f"{each}/") for each in openais)
     if not (call := _MODEL_CALL.fullmatch(url)):
@@ -115,7 +115,7 @@ def _refuse_openai(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def intercept() -> None:
-    """It changes the whole process for good, so it is only for a worker."""
+    """Route OpenAI requests to the current episode. This patches the whole process, so it is only for a worker."""
     named = (os.environ.get(name, "").strip().rstrip("/") for name in ("OPENAI_BASE_URL", "OPENAI_API_BASE"))
     openais = [f"https://{OPENAI_HOST}", STAND_IN, *filter(None, named)]
     os.environ.update(OPENAI_BASE_URL=STAND_IN, OPENAI_API_BASE=STAND_IN, OPENAI_AGENTS_DISABLE_TRACING="1")

@@ -32,7 +32,7 @@ from rewardlab.user_code.worker import Failure, resolved
 
 @dataclass(frozen=True)
 class Returned:
-    """With neither, the model's last reply stands."""
+    """What an agent returned: a reply or a reward. With neither, the model's last reply stands."""
 
     reply: str | None = None
     reward: float | None = None

@@ -55,7 +55,7 @@ class AgentEnv(TaskEnv):
         return Transition(seen, grade=self.last_grade(), done=True, violations=violations)
 
     def result(self) -> Result:
-        """The rewards' notion of success does not apply to a number that the agent returned."""
+        """Give the result. The rewards' notion of success does not apply to a number that the agent returned."""
         result, success = super().result(), self._setup.success
         is_its_own = self.returned is not None and self.returned.reward is not None
         return replace(result, success=None) if is_its_own and success and success.path != "reward" else result
@@ -72,7 +72,7 @@ class AgentEnv(TaskEnv):
         return [next(graded) if number is None else Graded({self._agent.name: number}) for number in numbers]
 
     def _seen(self, call: ChatCall) -> Observation:
-        """An agent's own limit on a reply may be far above what the run can afford."""
+        """Turn a call into an observation. The agent's `max_tokens` is dropped where it is above the run's."""
         if call.max_tokens and call.max_tokens > self.spec.max_text_tokens:
             call = replace(call, max_tokens=None)
         self._call, last = call, call.messages[-1]
@@ -96,7 +96,7 @@ class AgentEnv(TaskEnv):
 
 
 def _tried(setup: TaskSetup, spec: EnvSpec, task: Task) -> Returned | None:
-    """Give None if it calls the model, and then fails on a reply that means nothing."""
+    """Run the agent on meaningless replies, and give what it returns. None: it failed on them, or ran out of turns."""
     with contextlib.closing(AgentEnv(setup, spec)) as env:
         env.defers_grade = True
         env.begin(task, seeds.CHECKPOINT.start)
@@ -108,7 +108,7 @@ def _tried(setup: TaskSetup, spec: EnvSpec, task: Task) -> Returned | None:
 
 
 def try_agent(setup: TaskSetup, spec: EnvSpec, tasks: Sequence[Task]) -> str | None:
-    """Refuse one that never calls the model, or that nothing grades. Give a caution, if there is one."""
+    """Refuse an agent that never calls the model, or that nothing grades. Give a caution, if there is one."""
     assert setup.agent
     name, notes = setup.agent.name, setup.agent.pool.notes
     failures = []

@@ -20,7 +20,7 @@ def cell_text(value: Any) -> str:
 
 
 def cell_data(row: Row, column: str) -> Any:
-    """A table holds a list or an object as text."""
+    """Give a cell's value, parsed where a table holds a list or an object as text."""
     value = cell(row, column)
     return (data_in(value.strip()) or value) if isinstance(value, str) else value
 

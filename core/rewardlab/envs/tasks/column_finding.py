@@ -82,7 +82,10 @@ class _Head:
         return [value for row in self.rows if not is_empty(value := cell(row, column))]
 
     def candidates(self, tiers: Sequence[Sequence[str]], taken: Sequence[str], *, keep_longer: bool) -> list[str]:
-        """Where one column's text stands within another's, as a question does in its prompt, there is no doubt."""
+        """Give the columns of the first tier that has any.
+
+        Where one column's text stands within another's, as a question does in its prompt, only one of them is kept.
+        """
         tiers_found = ([found for name in tier if (found := self.has(name)) and found not in taken] for tier in tiers)
         kept: list[str] = []
         for name in next(filter(None, tiers_found), []):
@@ -112,7 +115,7 @@ class _Head:
         return bool(values) and all(isinstance(each, str) and _AN_ID.fullmatch(each) for each in values)
 
     def could_be_a_prompt(self, column: str) -> bool:
-        """Of a column whose name says nothing."""
+        """Whether the values look like prompts, for a column whose name says nothing."""
         values = self.values(column)
         is_text = bool(self.chats(column)) or all(isinstance(cell_data({"": each}, ""), str) for each in values)
         is_numbered = all(re.fullmatch(r"[A-Za-z]{0,8}\d+", str(each)) for each in values)
@@ -198,7 +201,7 @@ def _with_context(head: _Head, main: str, others: Sequence[str], hints: Hints) -
 
 
 def _is_begun(head: _Head, prompt: str, answer: str | None, hints: Hints) -> bool:
-    """In TRL's column `prompt`, a last message of the assistant's begins the reply. Elsewhere it is the answer."""
+    """Whether a chat's last assistant message prefills the reply, as in TRL's column `prompt`, or is the answer."""
     if folded(prompt) != "prompt" or not any(chat[-1]["role"] == "assistant" for chat in head.chats(prompt)):
         return False
     if answer is None:

@@ -138,7 +138,10 @@ class TaskEnv(GradedTogether):
             self._setup.pool.start("end", session.id, limit_s=watchdog.time_limit(), home=session.home)
 
     def reward_input(self, progress: Progress | None = None) -> RewardInput:
-        """Every evaluation is graded as at the run's end, so that before and after are measured alike."""
+        """Give the episode as the rewards read it.
+
+        Every evaluation is graded as at the run's end, so that before and after are measured alike.
+        """
         return replace(
             self._posed,
             completion=self._completion,
@@ -155,7 +158,7 @@ class TaskEnv(GradedTogether):
         return list(map(len, reply.split())) if self._setup.grading.version == 1 else stand_in_ids(reply)
 
     def _begin_session(self) -> None:
-        """What `reset` returns joins the prompt's last message."""
+        """Start the episode's session with its tools. What `reset` returns joins the prompt's last message."""
         code, row = self._setup.code, self._task.row if self._task else {}
         kind = None if None in code.tools else row[KIND]
         self.spec = self._setup.specs.get(kind, self.spec)
@@ -167,7 +170,7 @@ class TaskEnv(GradedTogether):
             self._posed = replace(self._posed, prompt=[*earlier, last | {"content": last["content"] + told}])
 
     def _in_worker(self, method: str, name: str, *arguments: Any) -> Session:
-        """`name` is that of the user's function which the worker's `method` calls."""
+        """Run the worker's `method` on the session. `name` is that of the user's function which it calls."""
         session, is_async = self._session, name in self._setup.code.awaited
         assert session and self._setup.pool
         found = self._setup.pool.start(

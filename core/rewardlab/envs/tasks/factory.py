@@ -80,7 +80,7 @@ def _load_code(source: TaskConfig, options: TaskOptions) -> tuple[Pool | None, C
 def _load_rewards(
     names: Sequence[str], options: TaskOptions, schema: Schema | None, pool: Pool | None, code: CodeInfo
 ) -> list[Reward]:
-    """Each gets a name of its own."""
+    """Load the rewards that are named, and make their names unique."""
     rewards: list[Reward] = []
     for name in dict.fromkeys(names):
         if is_built_in_reward(name):
@@ -152,7 +152,10 @@ def _reading(
 
 
 def task_factory(source: TaskConfig, stored: TaskSet | None = None) -> TaskFactory:
-    """`stored` is a run's own copy of its tasks, on which the built-in rewards have been proved already."""
+    """Load the tasks, rewards, tools and agent, and try them before any model loads.
+
+    `stored` is a run's own copy of its tasks, on which the built-in rewards have been proved already.
+    """
     with for_setting("options"):
         options = TaskOptions.of(source)
     with for_setting("schema"):
@@ -211,7 +214,7 @@ def _with_kinds(setup: TaskSetup, spec: EnvSpec) -> TaskSetup:
 
 
 def _some_tasks(tasks: TaskSet) -> list[Task]:
-    """They are not final, if the set is split."""
+    """Give a few tasks to try code on. They are not final ones, if the set is split."""
     return list(itertools.islice(tasks.tasks("checkpoint" if tasks.info.is_split else "final"), SAMPLED_ROWS))
 
 

@@ -18,7 +18,10 @@ class _Entry:
 
 
 class TaskMatcher:
-    """A task matches a chat if each part of its prompt stands whole in it, and the longest in what the user says."""
+    """An index from chats to tasks.
+
+    A task matches a chat if each part of its prompt stands whole in it, and the longest in what the user says.
+    """
 
     def __init__(self) -> None:
         self._lengths: dict[tuple[str, ...], set[int]] = defaultdict(set)  # of the texts that start so

@@ -20,7 +20,7 @@ Options = dict[str, str]  # letter -> text
 
 
 def options_of(row: Row, columns: Sequence[str]) -> Options:
-    """Give them from a column each, or from one that lists them, also in ARC's shape."""
+    """Read a row's options from a column each, or from one that lists them, also in ARC's shape."""
     if len(columns) > 1:
         lettered = zip(string.ascii_uppercase, (cell(row, name) for name in columns), strict=False)
         return {letter: cell_text(value) for letter, value in lettered if not is_empty(value)}
@@ -89,7 +89,10 @@ def columns_in_series(names: Sequence[str]) -> list[str]:
 
 
 def find_options(rows: Sequence[Row], names: Sequence[str], answer: str | None) -> list[str]:
-    """Columns a and b may be operands, and answer1 and answer2 both right. They count if the answers name them."""
+    """Give the columns that hold a multiple choice's options, if there are any.
+
+    Columns a and b may be operands, and answer1 and answer2 both right. They count if the answers name them.
+    """
     for name in names:
         if folded(name) in _LISTING and any(len(options_of(row, [name])) > 1 for row in rows):
             return [name]

@@ -42,7 +42,7 @@ def names_a_data_set(name: str) -> str | None:
 
 
 def find_origin(name: str, subset: str | None, splits: tuple[str, ...]) -> Origin:
-    """Of a data set, the first of `splits` that it has."""
+    """Find a local file, or download the first of `splits` that a data set on the Hub has."""
     if file := local_file(name):
         return Origin(name, (file,))
     if is_object(name):
@@ -82,7 +82,7 @@ def _split_files(repo: str, info: Any, subset: str | None, wanted: tuple[str, ..
 
 
 def _declared(repo: str, configs: list[Any], files: list[str], subset: str | None) -> dict[str, list[str]]:
-    """By the `configs` of the data set's card."""
+    """Give each split's files, as the `configs` of the data set's card declare them."""
     by_name = {str(each.get("config_name")): each for each in configs}
     usual = (name for name, each in by_name.items() if each.get("default") or name in ("default", "main"))
     if (subset := subset or next(usual, next(iter(by_name)) if len(by_name) == 1 else None)) not in by_name:

@@ -96,7 +96,7 @@ def trials_of(name: str, cases: Sequence[_Case], scores: Sequence[Score]) -> tup
 
 
 def require_gradable(reward: Reward, tasks: TaskSet) -> None:
-    """Ask a built-in about every row."""
+    """Refuse the tasks if a built-in reward cannot grade one of them."""
     if reward.needs_answer and tasks.info.unanswered:
         why = tasks.info.columns.answer_doubt or f"{tasks.info.unanswered}: its {tasks.info.columns.answer} is empty."
         raise RewardLabError(f"The reward {reward.name} needs an answer to each task. {why}")
@@ -114,7 +114,7 @@ def require_gradable(reward: Reward, tasks: TaskSet) -> None:
 
 
 def prove_built_in(reward: Reward, samples: Sequence[Sample]) -> Proof:
-    """One that does not pay a row's own answer is refused."""
+    """Try a built-in reward on the samples, and refuse it if it does not pay a row's own answer."""
     samples = [replace(each, own=reward.own_reply(each.task)) for each in samples]
     cases = list(cases_of(samples, reward.rows_to_try))
     if isinstance(reward, UnitTests):  # tests that pass with no code pay any reply
@@ -140,7 +140,7 @@ def _require_a_score(reward: Reward, cases: Sequence[_Case], scores: Sequence[Sc
 
 
 def prove_function(reward: UserFunction, samples: Sequence[Sample], named_columns: frozenset[str]) -> Proof:
-    """A function may want a format of its own, so it is refused only if it fails on every reply."""
+    """Try a user's function. It may want a format of its own, so it is refused only if it fails on every reply."""
     cases = list(cases_of(samples, reward.rows_to_try))
     first_row = [case for case in cases if case.place == cases[0].place]
     if reward.form is None:
@@ -198,7 +198,7 @@ def _cautions(reward: UserFunction, trials: Sequence[Trial]) -> Iterator[str]:
 def _unnamed_columns_read(
     reward: UserFunction, sound: Sequence[tuple[RewardInput, Score]], repeats: bool, named: frozenset[str]
 ) -> frozenset[str]:
-    """Find those without which the reward fails or, if it `repeats`, gives other scores."""
+    """Find the columns without which the reward fails or, if it `repeats`, gives other scores."""
     unnamed = sound[0][0].row.keys() - named
 
     def is_needed(columns: set[str]) -> bool:

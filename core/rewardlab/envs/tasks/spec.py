@@ -54,7 +54,7 @@ def ranking_caution(terms: Sequence[str], *, are_all: bool) -> str:
 
 
 def _all_tools(code: CodeInfo) -> tuple[Tool, ...]:
-    """Where two kinds of environment give one name to different tools, the worker alone checks the arguments."""
+    """Merge the tools of all kinds of environment. Where two share a name, the worker alone checks the arguments."""
     tools: dict[str, Tool] = {}
     for tool in itertools.chain(*code.tools.values()):
         if tools.setdefault(tool.name, tool).parameters != tool.parameters:
@@ -71,7 +71,11 @@ def task_spec(
     has_expert: bool,
     is_exact: bool = False,
 ) -> EnvSpec:
-    """`proofs` are those of the rewards, and then of the holdout rewards. `is_exact` stands in for that reward."""
+    """Build the spec of a set of tasks.
+
+    `proofs` are those of the rewards, and then of the holdout rewards. `is_exact` says that the only reward is `exact`,
+    for a setup that has no rewards loaded.
+    """
     info, tools, agent = setup.info, _all_tools(setup.code), setup.agent
     trained, rewards = setup.grading.rewards, [*setup.grading.rewards, *setup.grading.holdout]
     is_exact |= len(trained) == 1 and isinstance(trained[0], Exact) and not (setup.code.tools or agent)

@@ -67,8 +67,9 @@ def last_request(row: Row, column: str) -> str:
 
 
 class SplitRule(BaseModel, frozen=True):
-    """Version 2 reads a row's own cells, so a template or an instruction moves no row to another side.
+    """How a row's key is computed.
 
+    Version 2 reads a row's own cells, so a template or an instruction moves no row to another side.
     Version 1 reads the prompt as it is rendered, and minds its punctuation. A run keeps the rule that it began with.
     """
 
@@ -80,7 +81,7 @@ class SplitRule(BaseModel, frozen=True):
 
     @classmethod
     def for_prompt(cls, version: SplitVersion, prompt: Columns, further: frozenset[str] | None) -> "SplitRule":
-        """`further` are the columns that tell apart rows with one prompt. None stands for all."""
+        """Give a prompt's rule. `further` are the columns that tell apart rows with one prompt; None stands for all."""
         if version == 1:
             rendering = {"columns": prompt.prompt, "template": prompt.template, "system": prompt.system}
             return cls.model_validate({"version": 1, "with_other_columns": further is None, **rendering})

@@ -98,7 +98,7 @@ class _Spool:
         self.conflicts: list[str] = []
 
     def read(self, source: Rows) -> Index:
-        """Sorted by key."""
+        """Write a source's rows to the file, and give their index, sorted by key."""
         if not (head := head_of(source.read())):
             raise RewardLabError(f"{source.name} holds no tasks.")
         known = self.columns or self._reading.columns
@@ -153,7 +153,7 @@ class _Spool:
         return key, exact, text_hash(digested_text), offset, self._answer_number(answer, prompt, place), label
 
     def _answer_number(self, answer: Any, content: str, place: str) -> int:
-        """0 for one that cannot be listed."""
+        """Note an answer, and give its number among the short ones. One that cannot be listed has 0."""
         if answer is None:
             self.unanswered = self.unanswered or place
             return 0
@@ -168,7 +168,7 @@ class _Spool:
         return self.answers.setdefault(text, len(self.answers) + 1)
 
     def few_answers(self, training: Index) -> tuple[str, ...]:
-        """Many answers that come only once suggest that there are more to come."""
+        """List the answers if they are few. Many that come only once suggest that there are more to come."""
         counts = Counter(dict(zip(*np.unique(training[:, _ANSWER], return_counts=True), strict=True)))
         are_few = 1 < len(counts) <= min(MOST_LISTED_ANSWERS, len(training) / ROWS_PER_LISTED_ANSWER)
         if not are_few or 0 in counts or list(counts.values()).count(1) > max(RAREST_SHARE * len(training), 1):
@@ -215,7 +215,7 @@ def _tasks(index: Index) -> int:
 
 
 def split_tasks(tasks: Rows | None, final: Rows | None, reading: Reading) -> TaskSet:
-    """With only `final`, or too few rows, nothing is left to train on."""
+    """Divide rows into training, checkpoint and final tasks. With only `final`, or too few, none is for training."""
     spool, sources = _Spool(reading), [each for each in (tasks, final) if each]
     read = [spool.read(source) for source in sources]
     digest = hashlib.sha256(b"/".join(np.sort(each[:, _DIGEST]).astype("<u8").tobytes() for each in read))

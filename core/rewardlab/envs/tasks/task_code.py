@@ -52,7 +52,7 @@ class Session:
 
     @property
     def home(self) -> int | None:
-        """A group's instances share a worker, since a reward may read them all."""
+        """The key that picks the worker. A group's instances share one, since a reward may read them all."""
         return None if self.given is None else self.seed
 
     def generators(self) -> Isolation:
@@ -76,7 +76,7 @@ class TaskCode:
 
     @property
     def keeps_state(self) -> bool:
-        """It is looked for after each of the first calls, where it would show."""
+        """Whether the user's code has changed its own state. This is checked after each of the first calls."""
         self._times_asked += 1
         if not self._keeps_state and self._times_asked <= CALLS_WATCHED:
             self._keeps_state = state_of(self._code) != self._first_state
@@ -142,7 +142,7 @@ class TaskCode:
 
 
 def _with_state(function: Function) -> Function:
-    """transformers takes seconds to load, so its `TrainerState` goes only to a function that names the state."""
+    """Give `TrainerState` to a function that names it, and to no other, since transformers takes seconds to load."""
     if not (function.is_for_trl and "trainer_state" in Mentions(function.function).names | set(function.named)):
         return function
     from transformers import TrainerState

@@ -79,5 +79,5 @@ def _read(
 
 
 def header_names(prompt: str | None, answer: str | None) -> frozenset[str]:
-    """Those by which a table's header is told from its title."""
+    """Give the column names by which a table's header is told from its title."""
     return KNOWN | set(map(folded, [*listed(prompt or ""), answer or ""])) - {""}

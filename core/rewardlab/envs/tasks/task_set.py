@@ -50,22 +50,22 @@ class TaskSetInfo(BaseModel, frozen=True):
 
     @property
     def own_columns(self) -> frozenset[str]:
-        """Those of the prompt, the answer, the split and the slices."""
+        """The columns of the prompt, the answer, the split and the slices."""
         return self.columns.names | {*self.rule.columns, *self.slices, *filter(None, [self.rule.system])}
 
     @property
     def task_columns(self) -> tuple[str, ...]:
-        """Those of the prompt that the split reads. If it reads none of them, those that it does."""
+        """The prompt's columns that the split reads. If it reads none of them, those that it does."""
         return tuple(name for name in self.columns.prompt if name in self.rule.columns) or self.rule.columns
 
     @property
     def prompt_is_the_task(self) -> bool:
-        """If not, rows with one prompt may be different tasks."""
+        """Whether rows with one prompt are always the same task."""
         in_the_prompt = {*self.task_columns, *self.columns.options, self.columns.system}
         return not self.rule.with_other_columns and set(self.rule.columns) <= in_the_prompt
 
     def to_store(self) -> dict[str, Any]:
-        """Without the doubt about an answer, which lists every column of the file."""
+        """Give the fields to store, without `answer_doubt`, which lists every column of the file."""
         return self.model_dump(exclude={"columns": {"answer_doubt"}})
 
 
@@ -93,7 +93,7 @@ class Lines:
 
 
 class TaskSet:
-    """`places` gives, for each split and index, where its line begins."""
+    """Tasks in a file, by split and index. `places` gives, for each, the offset of its line."""
 
     def __init__(
         self, info: TaskSetInfo, lines: Lines, places: Mapping[seeds.Split, Any], file_columns: Collection[str] = ()
@@ -134,11 +134,11 @@ class TaskSet:
         return TaskSet(self.info.model_copy(update=changes), self._lines, places, self.file_columns)
 
     def any_seed(self) -> int:
-        """One whose row is at hand and, if the set is split, not final."""
+        """Give a seed whose row is at hand and, if the set is split, not final."""
         return seeds.CHECKPOINT.start if self.info.is_split else seeds.FINAL.start
 
     def tasks(self, split: seeds.Split) -> Iterator[Task]:
-        """All that are at hand."""
+        """Give all tasks of a split that are at hand."""
         places = self._places[split]
         return (self.at(split, index) for index in (places if isinstance(places, dict) else range(len(places))))
 
@@ -146,7 +146,7 @@ class TaskSet:
         return ((split, index) for split, indices in self._places.items() for index in indices)
 
     def store(self, folder: Path, needed: Iterable[int], used_columns: Collection[str]) -> None:
-        """The rows of the `needed` seeds, and all checkpoint rows, among which a baseline is chosen."""
+        """Write the rows of the `needed` seeds, and all checkpoint rows, among which a baseline is chosen."""
         wanted = {("checkpoint", index) for index in range(self.info.counts["checkpoint"])}
         wanted |= set(map(self.place, [self.any_seed(), *needed]))
         folder.mkdir(exist_ok=True)

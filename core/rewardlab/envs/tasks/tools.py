@@ -131,7 +131,10 @@ def _names_an_environment(function: Any) -> bool:
 
 
 def _is_factory(value: Any, *, is_alone: bool) -> bool:
-    """A tool may take no arguments too. So it is tried only if it names an environment, or is all that was given."""
+    """Whether a function makes environments.
+
+    A tool may take no arguments too, so it is called only if it names an environment, or is all that was given.
+    """
     if not callable(value) or inspect.isclass(value) or Function("", value).required:
         return False
     try:

@@ -41,7 +41,7 @@ class GymOptions(LibraryOptions):
 
 
 class _Games:
-    """Some take a tenth of a second to make, so those that are done with are used again."""
+    """A pool of Gymnasium instances. Some take a tenth of a second to make, so they are used again."""
 
     def __init__(self, make: Callable[..., Any], random_map: int | None) -> None:
         self._make, self._random_map = make, random_map
@@ -79,7 +79,7 @@ class GymnasiumEnv(Env):
         return Observation(self._seen, {"text": self._seen})
 
     def step(self, action: Action) -> Transition:
-        """The fallback is no action at all, since any action could earn a reward."""
+        """Play an action. The fallback is no action at all, since any action could earn a reward."""
         if not action:
             return Transition(Observation(self._seen, {"text": self._seen}), violations=("no_action",))
         chosen, space = action[ACTION], self._game.action_space
@@ -112,7 +112,7 @@ class GymnasiumEnv(Env):
 
 
 def _maker(name: str, arguments: dict[str, Any]) -> Callable[..., Any]:
-    """By its id; by `module:id` or `file.py:id`, where that registers it; or by `file.py:Class`."""
+    """Find an environment by its id; by `module:id` or `file.py:id`, where that registers it; or by `file.py:Class`."""
     source, attribute = split_name(name)
     if attribute and isinstance(found := getattr(import_source(source, name), attribute, None), type):
         return functools.partial(found, **arguments)

@@ -34,7 +34,7 @@ class Words:
         return as_text(plain if isinstance(plain, dict) else {"observation": plain}, named=True)
 
     def success(self, reward: float, terminated: bool, info: dict[str, Any]) -> bool | None:
-        """`reward` is the last step's."""
+        """Whether the episode succeeded, if the environment says so. `reward` is the last step's."""
         return None if (found := info.get("is_success", info.get("success"))) is None else bool(found)
 
     def task(self) -> Any:
@@ -148,7 +148,7 @@ class Taxi(_Known):
 
 
 class MiniGrid(_Known):
-    """Only what the agent's own view holds."""
+    """Describes only what is in the agent's own view."""
 
     goal = "Do the mission in a grid world. Left and right turn you."
     names = ("left", "right", "forward", "pickup", "drop", "toggle", "done")

@@ -16,7 +16,7 @@ MAX_DESCRIPTION = 600  # characters
 
 
 def action_schema(published: Schema) -> Schema:
-    """Less the optional fields that no model should fill in: metadata and other open objects."""
+    """Give the schema without the optional fields that no model should fill in: metadata and other open objects."""
     root = _fillable({name: value for name, value in published.items() if not name.startswith("x-")})
     root["$defs"] = {name: _fillable(each) for name, each in root.get("$defs", {}).items()}
     plain(root)  # refuses one that is too large
@@ -28,7 +28,10 @@ def action_schema(published: Schema) -> Schema:
 
 
 def _fillable(schema: Schema) -> Schema:
-    """A default that comes from a factory is not published. Naming one tells the grammar to ask for the field."""
+    """Drop the optional open objects, and give the other optional fields a default.
+
+    A default that comes from a factory is not published. Naming one tells the grammar to ask for the field.
+    """
     if "properties" not in schema:
         return dict(schema)
     required = schema.get("required", ())
@@ -47,7 +50,7 @@ def _is_open_object(schema: Schema) -> bool:
 
 
 def calls_tools(schema: Schema) -> bool:
-    """An MCP server publishes the schema of a tool call, or that of the empty base action."""
+    """Whether this is what an MCP server publishes: the schema of a tool call, or that of the empty base action."""
     fields = schema.get("properties", {}).keys()
     return not branches(schema) and fields <= {"type", "tool_name"} and ("tool_name" in fields or not fields)
 
@@ -57,7 +60,7 @@ def first_paragraph(text: str | None) -> str:
 
 
 def with_choices(schema: Schema, choices: Mapping[str, Any]) -> Schema:
-    """Hold each named field to the values listed for it."""
+    """Constrain each named field to the values listed for it."""
     fields = dict(schema.get("properties", {}))
     names = {name.lower(): name for name in fields}
     for option, values in choices.items():

@@ -31,7 +31,7 @@ class OpenEnvSetup:
     options: OpenEnvOptions
     reset_arguments: dict[str, Any]
     success: Condition | None = None
-    cycle: int = 1  # how many tasks it deals in turn
+    cycle: int = 1  # the length of its task cycle: each reset gives the next task
 
     def begin(self, seed: int) -> tuple[Session, Outcome]:
         arguments = {"seed": seed, **self.reset_arguments}
@@ -59,7 +59,7 @@ class OpenEnvSetup:
 
 
 class OpenEnvAdapter(Env):
-    """A session lasts one episode, so none lies idle during an update."""
+    """Plays each episode in a session of its own, so that none lies idle during an update."""
 
     def __init__(self, setup: OpenEnvSetup, spec: EnvSpec) -> None:
         self._setup, self.spec = setup, spec
@@ -74,7 +74,7 @@ class OpenEnvAdapter(Env):
         return self._observe()
 
     def step(self, action: Action) -> Transition:
-        """The fallback is no action at all, since any action could earn a reward."""
+        """Play an action. The fallback is no action at all, since any action could earn a reward."""
         if not action:
             return Transition(self._observe("Your reply held no valid action."), violations=("no_action",))
         calls = calls_of(action) if self.spec.adaptation.tools else []
@@ -136,7 +136,7 @@ class OpenEnvAdapter(Env):
         return outcome
 
     def _restored(self) -> bool:
-        """After its session has ended the episode is played again up to here. It goes on only if all was the same."""
+        """Replay the episode up to here in a new session, and say whether all came out the same."""
         if not self.spec.seeded:
             self.close()
             return False

@@ -26,13 +26,13 @@ class Sightings:
     menu: str | None = None
 
     def has(self, path: str) -> bool:
-        """Also where its value is null."""
+        """Whether the field was ever seen, also with a null value."""
         within, _, name = path.rpartition(".")
         found = (lookup(facts, within) if within else facts for facts, _ in self.moments)
         return any(isinstance(each, dict) and name in each for each in found)
 
     def success_field(self) -> str | None:
-        """One that is true before an episode is over tells of a single step, as `success` often does."""
+        """Find the field that tells success. One that is true before an episode is over tells only of a step."""
         for path in filter(self.has, _SUCCESS_PATHS):
             values = [(lookup(facts, path), over) for facts, over in self.moments]
             if all(value is None or value is False or (value is True and over) for value, over in values):

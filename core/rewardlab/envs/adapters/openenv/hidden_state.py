@@ -1,4 +1,4 @@
-"""Finding a secret that the seed does not fix. Random play seldom hits one, so episodes alone would look repeatable."""
+"""Finding hidden state that the seed does not fix. Random play seldom shows it, so episodes would look repeatable."""
 
 import contextlib
 import random
@@ -42,7 +42,7 @@ def plain_values(value: Any, path: str = "", depth: int = 0) -> dict[str, Any]:
 
 
 def _is_the_environments_own(kind: type) -> bool:
-    """A library's objects, such as clients, give themselves random names."""
+    """Whether a class is the environment's. A library's objects, such as clients, give themselves random names."""
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     libraries = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
     return kind.__name__.endswith("State") or bool(file and not file.startswith(libraries))

@@ -47,7 +47,7 @@ def infer_spec(source: OpenEnvSource, given: Mapping[str, Any]) -> Callable[[], 
 
     remarks, cautions = [], []
     if cycle > 1:
-        remarks.append(f"It deals a task for each reset, so each seed stands for one of {cycle:,}.")
+        remarks.append(f"It gives a new task at each reset, so each seed stands for one of {cycle:,}.")
     if success and not options.success:
         remarks.append(f"Success is read from {success.path}.")
     if seen.menu:
@@ -75,7 +75,7 @@ def infer_spec(source: OpenEnvSource, given: Mapping[str, Any]) -> Callable[[], 
 
 
 def _or_else(find: Callable[[], Any], default: Any) -> Any:
-    """What breaks in the environment is for `check` to report."""
+    """Give what `find` returns, or the default if the environment breaks, which is for `check` to report."""
     try:
         return find()
     except RewardLabError:
@@ -123,7 +123,7 @@ def _tools(setup: OpenEnvSetup) -> tuple[Tool, ...]:
 
 
 def _require_field(about: Description, path: str, seen: Sightings) -> None:
-    """A misspelt field would otherwise read as empty, and every episode as a failure."""
+    """Refuse an unknown field. A misspelt one would read as empty, and every episode as a failure."""
     known, first = list(about.observation.get("properties", ())), path.partition(".")[0]
     is_seen = seen.has(path if first == "state" else first)
     if set(known) - {"done", "reward", "metadata"} and first not in known and not is_seen:
@@ -140,7 +140,7 @@ def _success(about: Description, given: Condition | None, seen: Sightings) -> Co
 
 
 def _secret(setup: OpenEnvSetup, draft: EnvSpec, probe: SeedProbe) -> str | None:
-    """Where a server hides it, or a closure does, only hitting it shows it."""
+    """Name hidden state that the seed does not fix. Where a server or a closure hides it, only a lucky hit shows it."""
     if name := _or_else(lambda: hidden_state.unseeded_value(setup), None):
         return f"its {name}"
     if probe.rewards_differ or draft.text_field or draft.adaptation.tools or setup.cycle > 1:
@@ -161,7 +161,7 @@ def _resets_alike(setup: OpenEnvSetup) -> bool:
 
 
 def _keeps_episodes_apart(make_env: Callable[[], Env], probe: SeedProbe) -> bool:
-    """Most classes that do not declare concurrent sessions bear them well. Taking turns shows whether this one does."""
+    """Whether interleaved episodes play as they do alone. Most classes do, without declaring concurrent sessions."""
     if not probe.repeats or probe.seconds_per_turn > QUICK_TURN_S:
         return False
     try:

@@ -133,7 +133,7 @@ class LocalSource:
         return self._actions.validate_python(action)
 
     def drops(self, argument: str) -> bool:
-        """Most classes take `**kwargs` only because their base class does."""
+        """Whether `reset` ignores the argument. Most classes take `**kwargs` only because their base class does."""
         instructions = dis.get_instructions(self._reset)
         names = (each.argval if isinstance(each.argval, tuple) else [each.argval] for each in instructions)
         return argument not in self.reset_parameters and not (self.rest and any(self.rest in each for each in names))
@@ -151,7 +151,7 @@ class LocalSource:
 
 
 def local_factory(env_class: Any, options: Mapping[str, Any]) -> Callable[[], Env]:
-    """An option that the constructor names goes to it, and to the adapter too if that knows it."""
+    """Adapt a class. An option that its constructor names goes to it, and to the adapter too if that knows it."""
     parameters = inspect.signature(env_class).parameters
     arguments = {
         name: value if parameters[name].annotation in (str, "str") else typed(value)

@@ -13,7 +13,7 @@ PASSAGE_CHARACTERS = 60  # a shorter text may stand in two places by chance, and
 
 
 def observation_data(observation: dict[str, Any]) -> dict[str, Any]:
-    """A tool's result comes wrapped several times over; the plainest form is kept."""
+    """Unwrap a tool's result, which comes wrapped several times over, to its plainest form."""
     result = observation.get("result")
     if "tool_name" in observation and isinstance(result, dict) and "content" in result:
         texts = "\n".join(part.get("text", "") for part in result["content"] or ())
@@ -22,7 +22,7 @@ def observation_data(observation: dict[str, Any]) -> dict[str, Any]:
 
 
 def shown_fields(data: dict[str, Any], wanted: Sequence[str]) -> dict[str, Any]:
-    """Metadata often holds what a player should not see, so it is shown only where there is nothing else."""
+    """Choose the fields to show. Metadata often holds secrets, so it is shown only where there is nothing else."""
     if wanted:
         found = {path: lookup(data, path) for path in wanted}
     else:
@@ -44,7 +44,7 @@ def _longest_text(value: Any) -> str:
 
 
 def without_repeats(fields: dict[str, Any]) -> dict[str, Any]:
-    """Servers often send a transcript both as one text and as a list of messages. What the text holds is left out."""
+    """Leave out what another field's text holds. Servers often send a transcript both as text and as messages."""
     kept = dict(fields)
     for name, value in reversed(fields.items()):
         texts = [text for other, text in kept.items() if other != name and isinstance(text, str)]
@@ -56,7 +56,7 @@ def without_repeats(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def news(fields: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
-    """Where the chat holds the history, a transcript that has grown is cut to its new part."""
+    """Keep only the new part of a transcript that has grown, for where the chat holds the history."""
     found = {}
     for name, value in fields.items():
         old = before.get(name, "")
@@ -83,7 +83,7 @@ def as_text(fields: dict[str, Any], *, named: bool) -> str:
 
 
 def shortened(text: str, limit: int) -> str:
-    """Both ends are kept: a task tends to stand at the start, and the news at the end."""
+    """Truncate a text in its middle: a task tends to stand at the start, and the news at the end."""
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}\n[{len(text) - limit:,} characters left out]\n{text[-(limit - limit // 2) :]}"

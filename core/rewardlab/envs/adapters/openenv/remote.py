@@ -33,7 +33,7 @@ class _Full(ConnectionError):
 
 class _OneSessionClient(GenericEnvClient):
     async def _ensure_connected(self) -> None:
-        """The client would silently open a new session here, and step an environment that was never reset."""
+        """Do nothing. The client would silently open a new session, and step an environment that was never reset."""
 
 
 class _Session:
@@ -86,7 +86,7 @@ def _outcome(result: Any) -> Outcome:
 
 
 def _space_address(url: str) -> tuple[str, dict[str, str]]:
-    """A Space's page is not where it answers. The token goes only to a Space that is private."""
+    """Give the address and headers at which a Space's page answers. The token goes only to a Space that is private."""
     address = urlsplit(url)
     if address.hostname not in ("huggingface.co", "hf.co") or not address.path.startswith("/spaces/"):
         return url, {}
@@ -117,7 +117,7 @@ class RemoteSource:
         return httpx2.get(f"{self.url}/{route}", headers=self.headers, timeout=30, follow_redirects=True)
 
     def _schemas(self) -> dict[str, Any]:
-        """Asking wakes a Space, which answers with an error or a holding page until it is up."""
+        """Fetch the schemas. Asking wakes a Space, which answers with an error or a holding page until it is up."""
         deadline, told = time.monotonic() + self.options.wait, False
         while True:
             try:
@@ -142,7 +142,7 @@ class RemoteSource:
             time.sleep(LONGEST_PAUSE_S / 2)
 
     def begin(self, arguments: dict[str, Any]) -> tuple[_Session, Outcome]:
-        """Waits out a restart. If others have taken the sessions that were free, only this episode is lost."""
+        """Open a session, waiting out a restart. If others have taken the free sessions, only this episode is lost."""
         started, pause = time.monotonic(), 0.01
         while True:
             try:
@@ -167,11 +167,11 @@ class RemoteSource:
         return session, first
 
     def drops(self, argument: str) -> bool:
-        """A server does not tell."""
+        """Give False, since a server does not tell which arguments it ignores."""
         return False
 
     def capacity(self, arguments: dict[str, Any]) -> int:
-        """A server tells its limit only by refusing."""
+        """Count the sessions that can be open at once. A server tells its limit only by refusing."""
         with contextlib.ExitStack() as held:
             count, refusals = 0, 0
             while count < SIDE_BY_SIDE and refusals < 2:

@@ -88,7 +88,7 @@ def _seen(observation: Observation, **more: Any) -> Seen:
 
 
 def openenv_app(make_env: Callable[[], Env], sessions: int | None = None) -> Any:
-    """The hidden truth is never sent."""
+    """Build the server's app. It never sends an episode's `truth`."""
     env = make_env()
     try:
         env.reset(0)

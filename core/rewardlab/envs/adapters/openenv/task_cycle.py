@@ -1,4 +1,4 @@
-"""Noticing an environment that deals a task for each reset, of which a new instance would always deal the first."""
+"""Finding a task cycle: each reset gives the next task, so a new instance would always give the first."""
 
 import contextlib
 import time
@@ -11,22 +11,22 @@ from rewardlab.errors import RewardLabError
 from rewardlab.labels import option
 
 # An episode resets until it reaches its task, so a cycle is followed only so far: in a class, and on a server.
-MOST_DEALT, MOST_DEALT_REMOTELY = 5000, 200
-GLIMPSE = 6  # deals that show whether there is a cycle
-REPEATED = 50  # deals that must come again, in order, for the cycle to have begun anew
+MOST_RESETS, MOST_REMOTE_RESETS = 5000, 200
+GLIMPSE = 6  # resets that show whether there is a cycle
+REPEATED = 50  # tasks that must come again, in order, for the cycle to have begun anew
 BUDGET_S = 60.0
 SHOWN = "<observation>"
 
-Deal = dict[str, Any]  # the first observation, and each plain value inside
+Start = dict[str, Any]  # the first observation, and each plain value inside
 
 
-def _deals(setup: OpenEnvSetup, seed: int, count: int) -> Iterator[Deal]:
-    """A cycle that runs out ends them early."""
+def _starts(setup: OpenEnvSetup, seed: int, count: int) -> Iterator[Start]:
+    """Reset one session `count` times, and give what each reset shows. A cycle that runs out ends them early."""
     arguments = {"seed": seed, **setup.reset_arguments}
     session, outcome = setup.source.begin(arguments)
     with contextlib.closing(session):
-        for dealt in range(count):
-            if dealt:
+        for number in range(count):
+            if number:
                 try:
                     outcome = session.reset(arguments)
                 except Exception:
@@ -34,11 +34,11 @@ def _deals(setup: OpenEnvSetup, seed: int, count: int) -> Iterator[Deal]:
             yield {SHOWN: repr(setup.shown(outcome)), **plain_values(session.insides())}
 
 
-def _telling(glimpse: list[Deal], again: list[Deal]) -> list[str]:
+def _telling(glimpse: list[Start], again: list[Start]) -> list[str]:
     """What names a task: its observation or, if those are all alike, a secret. A counter names none."""
-    columns = {name: [deal.get(name) for deal in glimpse] for name in glimpse[0]}
+    columns = {name: [start.get(name) for start in glimpse] for name in glimpse[0]}
     varied = [name for name, values in columns.items() if len(set(values)) > 1]
-    fixed = [name for name in varied if columns[name] == [deal.get(name) for deal in again]]
+    fixed = [name for name in varied if columns[name] == [start.get(name) for start in again]]
     if SHOWN in varied:
         return [SHOWN] if SHOWN in fixed else []
     return [name for name in fixed if not _counts(columns[name])]
@@ -54,24 +54,24 @@ def _period(tasks: list[Any]) -> int | None:
 
 
 def cycle_length(setup: OpenEnvSetup) -> tuple[int, bool]:
-    """1 if it has no cycle; and whether all of the cycle is within reach."""
-    glimpse = list(_deals(setup, 0, GLIMPSE))
-    if all(deal == glimpse[0] for deal in glimpse):
+    """Give the length of the task cycle (1 if there is none), and whether all of it is within reach."""
+    glimpse = list(_starts(setup, 0, GLIMPSE))
+    if all(start == glimpse[0] for start in glimpse):
         return 1, True
-    again = list(_deals(setup, 0, GLIMPSE))
+    again = list(_starts(setup, 0, GLIMPSE))
     if not (names := _telling(glimpse, again)):
         return 1, True
-    most = MOST_DEALT_REMOTELY if setup.source.remote else MOST_DEALT
+    most = MOST_REMOTE_RESETS if setup.source.remote else MOST_RESETS
     deadline = time.monotonic() + BUDGET_S
     tasks: list[Any] = []
-    for deal in _deals(setup, 0, most + REPEATED):
-        tasks.append([deal.get(name) for name in names])
+    for start in _starts(setup, 0, most + REPEATED):
+        tasks.append([start.get(name) for name in names])
         if len(tasks) % REPEATED == 0 and (size := _period(tasks)):
             return size, True
         if time.monotonic() > deadline:
-            raise RewardLabError(f"It deals a task for each reset, too slowly to count. Give {option('deck=COUNT')}.")
+            raise RewardLabError(f"Each reset gives a new task, too slowly to count them. Give {option('deck=COUNT')}.")
     if len(tasks) < most + REPEATED:
         return len(tasks), True
     # Where the seed chooses the task, what changes without end is only a count of episodes.
-    firsts = [deal for seed in range(1, GLIMPSE) for deal in _deals(setup, seed, 1)]
-    return (1, True) if any([deal.get(name) for name in names] != tasks[0] for deal in firsts) else (most, False)
+    firsts = [start for seed in range(1, GLIMPSE) for start in _starts(setup, seed, 1)]
+    return (1, True) if any([start.get(name) for name in names] != tasks[0] for start in firsts) else (most, False)

@@ -46,7 +46,7 @@ def _rows(name: str, rows: list[Row] | None) -> Rows | None:
 
 
 def _split(name: str, world: WorldInfo, version: SplitVersion) -> TaskSet:
-    """A prompt is built from a row's question, and holds the system prompt too. So the question is the task."""
+    """Split the rows, by their questions where possible, since a prompt holds the system prompt too."""
     have_questions = all(row.get("question") for rows in (world.training, world.final) for row in rows or ())
     is_one_turn = world.max_turns == 1
     reading = Reading(

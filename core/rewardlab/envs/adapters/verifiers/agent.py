@@ -38,7 +38,7 @@ def as_ours(messages: Sequence[Any]) -> list[Message]:
 
 
 def toolbox_of(toolsets: Sequence[Any]) -> Toolbox:
-    """A toolset's methods are called here, and not through its server."""
+    """Collect the toolsets' methods, which are called here and not through their servers."""
     functions = {}
     for toolset in toolsets:
         if getattr(toolset.config, "url", None):
@@ -121,7 +121,7 @@ class _Rollout:
 
 
 class Agent:
-    """For one episode. `closing` gets what must be released when that is over."""
+    """The policy as the library's agent, for one episode. `closing` gets what must be released when that is over."""
 
     trainable = True
 

@@ -92,7 +92,7 @@ def _members(env: Any) -> list[Any]:
 
 
 def _rows(data: Any) -> list[Row] | None:
-    """`example_id` counts rows, so it would make the same tasks in another order look different."""
+    """Give the rows without `example_id`, which would make the same tasks in another order look different."""
     return None if data is None else [as_json({k: v for k, v in row.items() if k != "example_id"}) for row in data]
 
 
@@ -131,7 +131,7 @@ class ClassicKind:
         )
 
     def play(self, row: Row) -> _Play:
-        """An `EnvGroup` notes in each row's `info` the way to its own environment."""
+        """Make a row's episode. An `EnvGroup` notes in each row's `info` the way to its own environment."""
         env = self._env
         if isinstance(env, verifiers.EnvGroup):
             info = dict(json.loads(row["info"]) if isinstance(row["info"], str) else row["info"])

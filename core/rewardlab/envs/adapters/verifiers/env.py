@@ -55,7 +55,7 @@ class VerifiersEnv(GradedTogether):
         return Transition(_observation(news))
 
     def grade(self, group: Sequence[Self], progress: Progress | None) -> list[Grade]:
-        """Where a group's scoring fails, each episode is scored alone, so that only those at fault are lost."""
+        """Score a group. Where that fails, each episode is scored alone, so that only those at fault are lost."""
         try:
             found = self._in_worker("score", [each._history for each in group])
         except RuntimeError as error:

@@ -69,7 +69,7 @@ class History:
 
 class World:
     def __init__(self, name: str, arguments: Mapping[str, Any], own_options: Sequence[str], texts: Texts) -> None:
-        """`name` is an installed environment's id, or a file or module."""
+        """Load the environment. `name` is an installed environment's id, or a file or module."""
         source, attribute = split_name(name)
         module_name = (
             source if source.endswith(".py") else source.rpartition("/")[2].partition("@")[0].replace("-", "_")

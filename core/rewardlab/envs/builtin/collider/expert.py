@@ -39,7 +39,7 @@ def expert(difficulty: Difficulty, observations: Sequence[Observation]) -> Actio
 
 
 def _promise(scan: dict[str, Any]) -> float:
-    """A real peak grows with the data, so the same excess means more where there is less."""
+    """Rate a channel for more data. A real peak grows with the data, so an excess means more where there is less."""
     return float((scan["global_significance"] + 0.3) / scan["luminosity_fb"] ** 0.5)
 
 

@@ -35,7 +35,7 @@ def _full(scan: dict[str, Any]) -> str:
 
 
 def observation_text(data: dict[str, Any], difficulty: Difficulty) -> str:
-    """With a preset beam no budget can run out before the turns do, so a word per channel is enough."""
+    """Describe the data. With a preset beam no budget runs out before the turns, so a word per channel is enough."""
     brief = bool(difficulty.preset_beam_tev)
     lines = [
         f"{name}: {(_brief if brief else _full)(scan) if scan else 'no data'}"

@@ -164,7 +164,7 @@ class Stellarator(Env):
         return [picture.cross_sections(self._now.design), picture.surface(self._now.design)]
 
     def _evaluate(self, design: Design, fidelity: str) -> None:
-        """A failed solve leaves the potential where it was, so no way out and back can gain anything."""
+        """Solve a design. A failure leaves the potential where it was, so no way out and back can gain anything."""
         self._now = shared_solver().evaluate(design, fidelity)
         if metrics := self._now.metrics:
             self._potential = -sum(max(violation, 0.0) for violation in metrics.violations.values())

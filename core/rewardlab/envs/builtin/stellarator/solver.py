@@ -69,7 +69,7 @@ class _Process:
 
 
 class Solver:
-    """Safe to call from many threads; as many solves run at once as there are `processes`."""
+    """A pool of solver processes, safe to call from many threads. Each process runs one solve at a time."""
 
     def __init__(self, processes: int, time_limit_s: float = TIME_LIMIT_S) -> None:
         self._time_limit_s = time_limit_s

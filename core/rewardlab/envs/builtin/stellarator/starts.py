@@ -19,7 +19,7 @@ _GRID = ((3.3, 3.4, 3.5, 3.6, 3.7, 3.8), ELONGATIONS, (1.3, 1.4, 1.5, 1.6, 1.7),
 
 
 def _moves_between(start: Design, goal: Design) -> int:
-    """On this grid a distance is covered by large moves and at most one medium one."""
+    """Count the moves from start to goal. On this grid a distance takes large moves and at most one medium one."""
     pairs = zip(start, goal, KNOBS.values(), strict=True)
     return sum(math.ceil(round(abs(here - there) / knob.moves[-1], 6)) for here, there, knob in pairs)
 
@@ -38,7 +38,7 @@ def starts(split: seeds.Split) -> list[Design]:
 
 
 def start_of(seed: int) -> Design:
-    """Consecutive seeds run through all the starts of their split before one comes again."""
+    """Give a seed's start. Consecutive seeds run through all the starts of their split before one comes again."""
     if seed < len(FIXED):
         return FIXED[seed]
     choices = starts(seeds.split_of(seed))

@@ -58,7 +58,7 @@ def solve(design: Design, grids: Grids) -> dict[str, Any]:
 
 
 def serve() -> None:
-    """Ends when its input does, so it never outlives the process that started it."""
+    """Answer requests until the input ends, so as never to outlive the process that started this one."""
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever the solver prints must not mix with the answers
     for line in sys.stdin:
