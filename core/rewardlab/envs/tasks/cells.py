@@ -14,11 +14,13 @@ def cell(row: Row, column: str) -> Any:
 
 
 def cell_text(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else compact_json(value)
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else compact_json(value)
 
 
 def cell_data(row: Row, column: str) -> Any:
-    """A table holds a list or an object as text."""
+    """Give a cell's value, parsed where a table holds a list or an object as text."""
     value = cell(row, column)
     return (data_in(value.strip()) or value) if isinstance(value, str) else value
 
@@ -35,5 +37,6 @@ def only_columns(row: Row, columns: Collection[str]) -> Row:
             kept[name] = value
         elif isinstance(value, dict):
             inner = [each.removeprefix(f"{name}.") for each in columns if each.startswith(f"{name}.")]
-            kept |= {name: only_columns(value, inner)} if inner else {}
+            if inner:
+                kept[name] = only_columns(value, inner)
     return kept

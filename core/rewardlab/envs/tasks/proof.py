@@ -85,7 +85,8 @@ def trials_of(name: str, cases: Sequence[_Case], scores: Sequence[Score]) -> tup
     trials = []
     for case, score in zip(cases, scores, strict=True):
         reply = " ".join(case.task.reply.split())
-        reply = reply if len(reply) <= SHOWN_CHARACTERS else f"…{reply[1 - SHOWN_CHARACTERS :]}"
+        if len(reply) > SHOWN_CHARACTERS:
+            reply = f"…{reply[1 - SHOWN_CHARACTERS :]}"
         error, value = getattr(score, "reason", None), _value(score)
         if value is not None and math.isinf(value):
             error, value = f"gave {value}, which is not a finite number", None
@@ -95,7 +96,7 @@ def trials_of(name: str, cases: Sequence[_Case], scores: Sequence[Score]) -> tup
 
 
 def require_gradable(reward: Reward, tasks: TaskSet) -> None:
-    """Ask a built-in about every row."""
+    """Refuse the tasks if a built-in reward cannot grade one of them."""
     if reward.needs_answer and tasks.info.unanswered:
         why = tasks.info.columns.answer_doubt or f"{tasks.info.unanswered}: its {tasks.info.columns.answer} is empty."
         raise RewardLabError(f"The reward {reward.name} needs an answer to each task. {why}")
@@ -113,7 +114,7 @@ def require_gradable(reward: Reward, tasks: TaskSet) -> None:
 
 
 def prove_built_in(reward: Reward, samples: Sequence[Sample]) -> Proof:
-    """One that does not pay a row's own answer is refused."""
+    """Try a built-in reward on the samples, and refuse it if it does not pay a row's own answer."""
     samples = [replace(each, own=reward.own_reply(each.task)) for each in samples]
     cases = list(cases_of(samples, reward.rows_to_try))
     if isinstance(reward, UnitTests):  # tests that pass with no code pay any reply
@@ -139,7 +140,7 @@ def _require_a_score(reward: Reward, cases: Sequence[_Case], scores: Sequence[Sc
 
 
 def prove_function(reward: UserFunction, samples: Sequence[Sample], named_columns: frozenset[str]) -> Proof:
-    """A function may want a format of its own, so it is refused only if it fails on every reply."""
+    """Try a user's function. It may want a format of its own, so it is refused only if it fails on every reply."""
     cases = list(cases_of(samples, reward.rows_to_try))
     first_row = [case for case in cases if case.place == cases[0].place]
     if reward.form is None:
@@ -160,7 +161,7 @@ def prove_function(reward: UserFunction, samples: Sequence[Sample], named_column
     _require_a_score(reward, cases, scores, advice if reward.info.is_batched else "")
     trials = trials_of(reward.name, cases, scores)
     also_reads = _unnamed_columns_read(reward, sound[:2], repeats, named_columns)
-    return Proof(trials, tuple(_cautions(reward, trials)), reward.form, False, repeats, also_reads)
+    return Proof(trials, tuple(_cautions(reward, trials)), reward.form, repeats=repeats, also_reads=also_reads)
 
 
 def _scores_if_ranking(reward: UserFunction, cases: Sequence[_Case], alone: Sequence[Score]) -> list[Score] | None:
@@ -183,10 +184,8 @@ def _scores_if_ranking(reward: UserFunction, cases: Sequence[_Case], alone: Sequ
 def _cautions(reward: UserFunction, trials: Sequence[Trial]) -> Iterator[str]:
     if failed := next((each for each in trials if each.error), None):
         yield f"On the reply {failed.reply!r}, {reward.name} {failed.error}. Such an episode is lost."
-    own, wrong = (
-        [each.score for each in trials if each.score is not None and (each.kind == "own answer") == is_own]
-        for is_own in (True, False)
-    )
+    own = [each.score for each in trials if each.score is not None and each.kind == "own answer"]
+    wrong = [each.score for each in trials if each.score is not None and each.kind != "own answer"]
     if own and wrong and max(own) <= min(wrong) and not reward.info.use.used.isdisjoint(ANSWER_PARAMETERS):
         yield (
             f"{reward.name} gives the rows' own answers {max(own):g}, which is no more than wrong ones earn. "
@@ -199,7 +198,7 @@ def _cautions(reward: UserFunction, trials: Sequence[Trial]) -> Iterator[str]:
 def _unnamed_columns_read(
     reward: UserFunction, sound: Sequence[tuple[RewardInput, Score]], repeats: bool, named: frozenset[str]
 ) -> frozenset[str]:
-    """Find those without which the reward fails or, if it `repeats`, gives other scores."""
+    """Find the columns without which the reward fails or, if it `repeats`, gives other scores."""
     unnamed = sound[0][0].row.keys() - named
 
     def is_needed(columns: set[str]) -> bool:

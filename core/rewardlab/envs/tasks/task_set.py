@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from rewardlab import seeds
 from rewardlab.envs.tasks.columns import Columns
@@ -50,25 +50,22 @@ class TaskSetInfo(BaseModel, frozen=True):
 
     @property
     def own_columns(self) -> frozenset[str]:
-        """Those of the prompt, the answer, the split and the slices."""
+        """The columns of the prompt, the answer, the split and the slices."""
         return self.columns.names | {*self.rule.columns, *self.slices, *filter(None, [self.rule.system])}
 
     @property
     def task_columns(self) -> tuple[str, ...]:
-        """Those of the prompt that the split reads. If it reads none of them, those that it does."""
+        """The prompt's columns that the split reads. If it reads none of them, those that it does."""
         return tuple(name for name in self.columns.prompt if name in self.rule.columns) or self.rule.columns
 
     @property
     def prompt_is_the_task(self) -> bool:
-        """If not, rows with one prompt may be different tasks."""
-        return not self.rule.with_other_columns and set(self.rule.columns) <= {
-            *self.task_columns,
-            *self.columns.options,
-            self.columns.system,
-        }
+        """Whether rows with one prompt are always the same task."""
+        in_the_prompt = {*self.task_columns, *self.columns.options, self.columns.system}
+        return not self.rule.with_other_columns and set(self.rule.columns) <= in_the_prompt
 
     def to_store(self) -> dict[str, Any]:
-        """Without the doubt about an answer, which lists every column of the file."""
+        """Give the fields to store, without `answer_doubt`, which lists every column of the file."""
         return self.model_dump(exclude={"columns": {"answer_doubt"}})
 
 
@@ -96,7 +93,7 @@ class Lines:
 
 
 class TaskSet:
-    """`places` gives, for each split and index, where its line begins."""
+    """Tasks in a file, by split and index. `places` gives, for each, the offset of its line."""
 
     def __init__(
         self, info: TaskSetInfo, lines: Lines, places: Mapping[seeds.Split, Any], file_columns: Collection[str] = ()
@@ -137,11 +134,11 @@ class TaskSet:
         return TaskSet(self.info.model_copy(update=changes), self._lines, places, self.file_columns)
 
     def any_seed(self) -> int:
-        """One whose row is at hand and, if the set is split, not final."""
+        """Give a seed whose row is at hand and, if the set is split, not final."""
         return seeds.CHECKPOINT.start if self.info.is_split else seeds.FINAL.start
 
     def tasks(self, split: seeds.Split) -> Iterator[Task]:
-        """All that are at hand."""
+        """Give all tasks of a split that are at hand."""
         places = self._places[split]
         return (self.at(split, index) for index in (places if isinstance(places, dict) else range(len(places))))
 
@@ -149,7 +146,7 @@ class TaskSet:
         return ((split, index) for split, indices in self._places.items() for index in indices)
 
     def store(self, folder: Path, needed: Iterable[int], used_columns: Collection[str]) -> None:
-        """The rows of the `needed` seeds, and all checkpoint rows, among which a baseline is chosen."""
+        """Write the rows of the `needed` seeds, and all checkpoint rows, among which a baseline is chosen."""
         wanted = {("checkpoint", index) for index in range(self.info.counts["checkpoint"])}
         wanted |= set(map(self.place, [self.any_seed(), *needed]))
         folder.mkdir(exist_ok=True)
@@ -170,13 +167,16 @@ class TaskSet:
     def stored(cls, folder: Path, stored_info: Callable[[], Any]) -> "TaskSet":
         places: dict[seeds.Split, dict[int, int]] = {"training": {}, "checkpoint": {}, "final": {}}
         try:
-            info, file, offset = TaskSetInfo.model_validate(stored_info()), (folder / ROWS).open("rb"), 0
+            info = TaskSetInfo.model_validate(stored_info())
+            file = (folder / ROWS).open("rb")
+            offset = 0
             for line in file:
                 record = json.loads(line)
-                places[record["split"]][record["index"]], offset = offset, offset + len(line)
+                places[record["split"]][record["index"]] = offset
+                offset += len(line)
             tasks = cls(info, Lines(file), places)
             info.columns.messages(tasks.task(tasks.any_seed()).row)
-        except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+        except (OSError, ValueError, KeyError, TypeError) as error:
             raise RewardLabError(
                 f"The run's copy of its tasks, in {folder}, is damaged ({describe(error)})."
             ) from error

@@ -77,7 +77,9 @@ def _told_of(error: BaseException) -> tuple[str, bool]:
 def _described(name: str, function: Any, *, is_method: bool) -> _Callable:
     info = docstring_parser.parse(inspect.getdoc(function) or "")
     try:
-        given = list(inspect.signature(function).parameters.values())[is_method:]
+        given = list(inspect.signature(function).parameters.values())
+        if is_method:
+            given = given[1:]
         parameters = [
             each.replace(kind=each.KEYWORD_ONLY)
             for each in given
@@ -129,7 +131,10 @@ def _names_an_environment(function: Any) -> bool:
 
 
 def _is_factory(value: Any, *, is_alone: bool) -> bool:
-    """A tool may take no arguments too. So it is tried only if it names an environment, or is all that was given."""
+    """Whether a function makes environments.
+
+    A tool may take no arguments too, so it is called only if it names an environment, or is all that was given.
+    """
     if not callable(value) or inspect.isclass(value) or Function("", value).required:
         return False
     try:
@@ -156,7 +161,7 @@ def _offered(
     return {getattr(getattr(each, "func", each), "__name__", attribute or "tool"): each for each in things}, True
 
 
-def load_tools(name: str, rewards: Collection[Any], texts: Texts = ()) -> dict[str | None, Toolbox]:
+def load_tools(name: str, rewards: Collection[Any], texts: Texts) -> dict[str | None, Toolbox]:
     """Give the toolbox of each kind of environment, by the name that rows have for it. With one kind that is None.
 
     Of a whole file it takes its list `tools`, else its public functions; and its `environment_factory`, else its class

@@ -31,7 +31,7 @@ class OpenEnvSetup:
     options: OpenEnvOptions
     reset_arguments: dict[str, Any]
     success: Condition | None = None
-    cycle: int = 1  # how many tasks it deals in turn
+    cycle: int = 1  # the length of its task cycle: each reset gives the next task
 
     def begin(self, seed: int) -> tuple[Session, Outcome]:
         arguments = {"seed": seed, **self.reset_arguments}
@@ -59,7 +59,7 @@ class OpenEnvSetup:
 
 
 class OpenEnvAdapter(Env):
-    """A session lasts one episode, so none lies idle during an update."""
+    """Plays each episode in a session of its own, so that none lies idle during an update."""
 
     def __init__(self, setup: OpenEnvSetup, spec: EnvSpec) -> None:
         self._setup, self.spec = setup, spec
@@ -74,7 +74,7 @@ class OpenEnvAdapter(Env):
         return self._observe()
 
     def step(self, action: Action) -> Transition:
-        """The fallback is no action at all, since any action could earn a reward."""
+        """Play an action. The fallback is no action at all, since any action could earn a reward."""
         if not action:
             return Transition(self._observe("Your reply held no valid action."), violations=("no_action",))
         calls = calls_of(action) if self.spec.adaptation.tools else []
@@ -98,11 +98,11 @@ class OpenEnvAdapter(Env):
         if calls:
             said = zip((call["tool_name"] for call in calls), map(self._shortened, answers), strict=False)
             seen = tool_results(list(said), seen.data)
-        terms, violations = (
-            {"reward": sum(rewards)} if rewards else {},
-            ("action_rejected",) if len(answers) > len(rewards) else (),
-        )
-        return Transition(seen, {} if over else terms, terms if over else {}, over, violations)
+        terms = {"reward": sum(rewards)} if rewards else {}
+        violations = ("action_rejected",) if len(answers) > len(rewards) else ()
+        if over:
+            return Transition(seen, grade=terms, done=over, violations=violations)
+        return Transition(seen, shaping=terms, done=over, violations=violations)
 
     def result(self) -> Result:
         last, success = self.outcomes[-1], self._setup.success
@@ -136,7 +136,7 @@ class OpenEnvAdapter(Env):
         return outcome
 
     def _restored(self) -> bool:
-        """After its session has ended the episode is played again up to here. It goes on only if all was the same."""
+        """Replay the episode up to here in a new session, and say whether all came out the same."""
         if not self.spec.seeded:
             self.close()
             return False
@@ -153,7 +153,8 @@ class OpenEnvAdapter(Env):
 
     def _observe(self, note: str = "") -> Observation:
         options, last = self._setup.options, self.outcomes[-1]
-        before, self._told = self._told, observations.without_repeats(shown := self._setup.shown(last))
+        shown = self._setup.shown(last)
+        before, self._told = self._told, observations.without_repeats(shown)
         told = observations.news(self._told, before) if options.history else self._told
         whole = observations.as_text(told, named=len(listed(options.fields or "")) != 1) or "Your turn."
         if (text := self._shortened(whole)) != whole:

@@ -16,11 +16,7 @@ from rewardlab.envs.adapters.options import Condition, TextOptions, typed
 from rewardlab.envs.adapters.verifiers.env import VerifiersFactory
 from rewardlab.envs.adapters.verifiers.proof import RUBRIC, prove_rubric
 from rewardlab.envs.adapters.verifiers.world import World, WorldInfo
-from rewardlab.envs.contract import (
-    Adaptation,
-    Env,
-    EnvSpec,
-)
+from rewardlab.envs.contract import Adaptation, Env, EnvSpec
 from rewardlab.envs.probing import probe_seeds
 from rewardlab.envs.tasks.column_finding import Hints
 from rewardlab.envs.tasks.remarks import task_cautions, too_few
@@ -50,7 +46,7 @@ def _rows(name: str, rows: list[Row] | None) -> Rows | None:
 
 
 def _split(name: str, world: WorldInfo, version: SplitVersion) -> TaskSet:
-    """A prompt is built from a row's question, and holds the system prompt too. So the question is the task."""
+    """Split the rows, by their questions where possible, since a prompt holds the system prompt too."""
     have_questions = all(row.get("question") for rows in (world.training, world.final) for row in rows or ())
     is_one_turn = world.max_turns == 1
     reading = Reading(

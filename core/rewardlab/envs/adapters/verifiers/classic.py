@@ -52,7 +52,8 @@ class _Play:
         return messages
 
     async def answer(self, said: Said) -> list[Message] | None:
-        (words, calls), self._turns = said, self._turns + 1
+        words, calls = said
+        self._turns += 1
         asked = [
             types.ToolCall(
                 id=f"call_{self._turns}_{at}", name=call["tool_name"], arguments=json.dumps(call["arguments"])
@@ -91,7 +92,7 @@ def _members(env: Any) -> list[Any]:
 
 
 def _rows(data: Any) -> list[Row] | None:
-    """`example_id` counts rows, so it would make the same tasks in another order look different."""
+    """Give the rows without `example_id`, which would make the same tasks in another order look different."""
     return None if data is None else [as_json({k: v for k, v in row.items() if k != "example_id"}) for row in data]
 
 
@@ -130,7 +131,7 @@ class ClassicKind:
         )
 
     def play(self, row: Row) -> _Play:
-        """An `EnvGroup` notes in each row's `info` the way to its own environment."""
+        """Make a row's episode. An `EnvGroup` notes in each row's `info` the way to its own environment."""
         env = self._env
         if isinstance(env, verifiers.EnvGroup):
             info = dict(json.loads(row["info"]) if isinstance(row["info"], str) else row["info"])
@@ -153,6 +154,7 @@ class ClassicKind:
 def _scored(rubric: Any, state: Any) -> Scored:
     if isinstance(error := state.get("error"), verifiers.InfraError):
         return Scored(error=describe(error))
-    scores = as_json({**(state["metrics"] or {}), "reward": (total := float(state["reward"]))})
+    total = float(state["reward"])
+    scores = as_json({**(state["metrics"] or {}), "reward": total})
     terms = {name: weight * (scores.get(name) or 0) for name, weight in _weights(rubric) if weight}
     return Scored(terms if math.isclose(sum(terms.values()), total, abs_tol=1e-9) else {"reward": total}, scores)

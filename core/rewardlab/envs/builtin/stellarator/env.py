@@ -164,7 +164,7 @@ class Stellarator(Env):
         return [picture.cross_sections(self._now.design), picture.surface(self._now.design)]
 
     def _evaluate(self, design: Design, fidelity: str) -> None:
-        """A failed solve leaves the potential where it was, so no way out and back can gain anything."""
+        """Solve a design. A failure leaves the potential where it was, so no way out and back can gain anything."""
         self._now = shared_solver().evaluate(design, fidelity)
         if metrics := self._now.metrics:
             self._potential = -sum(max(violation, 0.0) for violation in metrics.violations.values())
@@ -172,7 +172,9 @@ class Stellarator(Env):
                 self._best = self._now
 
     def _grade(self) -> dict[str, float]:
-        share = (1.0 if self._submitted else UNSUBMITTED_SHARE) * self._now.feasible
+        if not self._now.feasible:
+            return {"feasible": 0.0, "score": 0.0}
+        share = 1.0 if self._submitted else UNSUBMITTED_SHARE
         return {"feasible": share * FEASIBLE_GRADE, "score": share * SCORE_WEIGHT * self._now.score}
 
     def _observe(self, *, clamped: bool, no_op: bool) -> Observation:
