@@ -35,7 +35,9 @@ def _typed(tool: Tool | None, texts: Mapping[str, str]) -> dict[str, Any]:
     arguments: dict[str, Any] = dict(texts)
     for name, text in texts.items():
         field = tool.parameters.get("properties", {}).get(name, {}) if tool else {}
-        for read in () if field.get("type") == "string" else (ast.literal_eval, json.loads):
+        if field.get("type") == "string":
+            continue
+        for read in (ast.literal_eval, json.loads):
             with contextlib.suppress(*_UNREADABLE):
                 value = json.loads(json.dumps(read(text), allow_nan=False))
                 if value is None or not Validator(field).is_valid(text) or Validator(field).is_valid(value):

@@ -143,7 +143,8 @@ class Exchange(ABC):
 
     def text_events(self, choice: int, so_far: str) -> Iterator[str]:
         """Send what is new in a choice's text."""
-        if new := so_far[(sent := self._sent.get(choice, 0)) :]:
+        sent = self._sent.get(choice, 0)
+        if new := so_far[sent:]:
             self._sent[choice] = len(so_far)
             yield from self._text_events(choice, new, not sent)
 

@@ -39,7 +39,8 @@ class ChatCompletion(Exchange):
         stops = tuple(filter(None, [given.stop] if isinstance(given.stop, str) else given.stop))
         if len(stops) > MOST_STOPS:
             raise ApiError(f"stop may have {MOST_STOPS} sequences.", "stop")
-        self.is_streamed, self._created = given.stream, int(time.time())
+        self.is_streamed = given.stream
+        self._created = int(time.time())
         self.call = ChatCall(
             read_messages(given.messages, "messages"),
             **read_tools(given.tools, given.tool_choice),
@@ -89,7 +90,9 @@ class ChatCompletion(Exchange):
 
 
 def _reason(answer: Answer) -> str:
-    return "tool_calls" if answer.calls else "length" if answer.is_truncated else "stop"
+    if answer.calls:
+        return "tool_calls"
+    return "length" if answer.is_truncated else "stop"
 
 
 def _usage(answers: Sequence[Answer]) -> dict[str, int]:

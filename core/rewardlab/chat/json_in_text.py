@@ -24,7 +24,8 @@ def _bracketed(text: str, opener: str) -> list[tuple[int, int]]:
             in_string = False  # JSON strings hold no line break, so that quote was prose
         elif in_string:
             if at != escaped:
-                in_string, escaped = char != '"', at + 1 if char == "\\" else -1
+                in_string = char != '"'
+                escaped = at + 1 if char == "\\" else -1
         elif char == '"':
             in_string = bool(stack) and text[max(at - 80, 0) : at].rstrip()[-1:] in "[{,:"
         elif char in "[{":

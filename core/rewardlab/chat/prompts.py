@@ -25,8 +25,8 @@ def chat_messages(
     """
     guide = "" if native_tools else _reply_guide(spec, observations[-1], mode, list_actions)
     messages = _said(observations[0] if spec.needs_history else observations[-1], native_tools)
-    for turn, (completion, observation) in enumerate(zip(completions, observations[1:], strict=False)):
-        if spec.needs_history:
+    if spec.needs_history:
+        for turn, (completion, observation) in enumerate(zip(completions, observations[1:], strict=False)):
             reply, *answers = _exchange(spec, completion, observation, turn, native_tools)
             begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" and not turn else ""
             messages += [reply | {"content": begun + reply["content"]}, *answers]
@@ -121,7 +121,8 @@ def alternating(messages: Sequence[Message]) -> list[Message]:
     """All that the assistant did not say becomes the user's, and neighbours of one role join."""
     joined: list[Message] = [] if messages[0]["role"] != "assistant" else [{"role": "user", "content": ""}]
     for message in messages:
-        role, content = "assistant" if message["role"] == "assistant" else "user", message["content"] + _calls(message)
+        role = "assistant" if message["role"] == "assistant" else "user"
+        content = message["content"] + _calls(message)
         if joined and joined[-1]["role"] == role:
             joined[-1]["content"] += f"\n\n{content}"
         else:

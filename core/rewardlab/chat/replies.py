@@ -33,7 +33,8 @@ class ReplyReader:
     """Reads replies against one environment's action schema."""
 
     def __init__(self, spec: EnvSpec) -> None:
-        self._spec, self.valid_action = spec, Fitter(spec.action_schema)
+        self._spec = spec
+        self.valid_action = Fitter(spec.action_schema)
         # Policies repeat a few replies many times, and validation is the slow part of random play.
         self._in_json: Callable[[str], Action | None] = functools.lru_cache(1024)(self._last_action)
 
@@ -82,7 +83,8 @@ class ReplyReader:
                 kept[index] = action
                 ended = self._spec.is_final(action)
         limit = self._spec.max_turns
-        for index in list(kept)[limit - 1 : -1] if ended else list(kept)[limit:]:
+        over_budget = list(kept)[limit - 1 : -1] if ended else list(kept)[limit:]
+        for index in over_budget:
             dropped[index] = f"is past the budget of {limit} actions"
             del kept[index]
         return Plan(list(kept.values()), [f"Item {index} {dropped[index]}" for index in sorted(dropped)])

@@ -47,13 +47,16 @@ class Response(Exchange):
     def __init__(self, body: Any, name: str, conversations: Conversations) -> None:
         super().__init__(name)
         self._body = given = parsed(_Body, body)
-        self._conversations, self._id, self._numbers = conversations, f"resp_{name}", itertools.count()
+        self._conversations = conversations
+        self._id = f"resp_{name}"
+        self._numbers = itertools.count()
         if (earlier := given.previous_response_id) and earlier not in conversations:
             raise ApiError(f"No response {earlier!r:.60} is kept.", "previous_response_id", 404)
         new = [{"role": "user", "content": given.input}] if isinstance(given.input, str) else given.input
         self._items = [*conversations.get(earlier or "", ()), *new]
         system = [{"role": "system", "content": given.instructions}] if given.instructions else []
-        self.is_streamed, self._created = given.stream, int(time.time())
+        self.is_streamed = given.stream
+        self._created = int(time.time())
         wanted = given.text.get("format")
         self.call = ChatCall(
             read_messages([*system, *_as_messages(self._items)], "input"),

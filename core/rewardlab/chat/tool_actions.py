@@ -66,8 +66,9 @@ def plain_reply(adaptation: Adaptation, action: Action) -> str | None:
 
 def read_tool_action(adaptation: Adaptation, reply: str) -> Action | None:
     """A call to an unknown tool, or with bad arguments, is an action too: the model is told what was wrong."""
-    tools, answer = {tool.name: tool for tool in offered(adaptation)}, strip_reasoning(reply)
-    calls, words = calls_in(answer, tools) if (recorded := _recorded(answer)) is None else recorded
+    tools = {tool.name: tool for tool in offered(adaptation)}
+    answer = strip_reasoning(reply)
+    calls, words = _recorded(answer) or calls_in(answer, tools)
     for call in calls:
         if tool := tools.get(call["tool_name"]):
             call["arguments"] = _with_unknown_kept(call["arguments"], tool)

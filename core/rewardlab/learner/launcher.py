@@ -21,9 +21,9 @@ def started_followers(count: int) -> Iterator[Callable[[], str | None]]:
     own_threads, own_variables = torch.get_num_threads(), dict(os.environ)
     threads = max(1, own_threads // count)
     loopback = {"darwin": "lo0", "linux": "lo"}.get(sys.platform)  # Windows has no such name for it
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()} | (
-        {"GLOO_SOCKET_IFNAME": loopback} if loopback else {}
-    )
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    if loopback:
+        shared["GLOO_SOCKET_IFNAME"] = loopback
     shared |= {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count, "OMP_NUM_THREADS": threads}
 
     def variables(rank: int) -> dict[str, str]:

@@ -26,10 +26,8 @@ def query_of(sample: Sample) -> Query:
 
 def score(policy: ModelPolicy, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
     """For every choice, its log-probability and the entropy there. Entropy has a gradient only among few options."""
-    network, hidden = (
-        policy.loaded.network,
-        policy.loaded.hidden_states.hidden([query_of(sample) for sample in samples]),
-    )
+    network = policy.loaded.network
+    hidden = policy.loaded.hidden_states.hidden([query_of(sample) for sample in samples])
     places = [(sample.tokens[choice.index], choice.allowed) for sample in samples for choice in sample.choices]
     few = np.array([has_few_options(allowed) for _, allowed in places])
     scores = torch.zeros((len(places), 2), device=hidden.device)
@@ -57,7 +55,8 @@ def accumulate_gradient(
     for trainable in policy.loaded.trainable.values():
         trainable.grad = None
     sums: Counter[str] = Counter()
-    hidden_states, queries = policy.loaded.hidden_states, [query_of(each.sample) for each in batch]
+    hidden_states = policy.loaded.hidden_states
+    queries = [query_of(each.sample) for each in batch]
     for part in hidden_states.micro_batches(queries):
         with policy.loaded.memory.pass_of(hidden_states.tokens_in(queries[part])):
             sums.update(_backward(policy, batch[part], loss, scale))
@@ -72,10 +71,12 @@ def _backward(
     for each in batch:
         for at, choice in enumerate(each.sample.choices):
             ref_logprob = each.ref_logprobs[at] if each.ref_logprobs else choice.logprob
-            marks = has_few_options(choice.allowed), each.teaches_format
-            rows.append((each.weight, choice.logprob, ref_logprob, each.advantage * choice.correction, *marks))
-    weights, *recorded = torch.tensor(rows, device=entropy.device).T
-    measures = loss(TokenScores(logprobs, entropy, *recorded))
+            advantage = each.advantage * choice.correction
+            is_few = has_few_options(choice.allowed)
+            rows.append((each.weight, choice.logprob, ref_logprob, advantage, is_few, each.teaches_format))
+    columns = torch.tensor(rows, device=entropy.device).T
+    weights, old_logprobs, ref_logprobs, advantages, few_options, teaches_format = columns
+    measures = loss(TokenScores(logprobs, entropy, old_logprobs, ref_logprobs, advantages, few_options, teaches_format))
     measures |= {name: weights * values for name, values in measures.items() if name.endswith("loss")}
     (scale * measures["loss"].sum()).backward()
     return dict(zip(measures, torch.stack(list(measures.values())).sum(1).tolist(), strict=True))
@@ -101,7 +102,8 @@ def _among_many(network: Network, hidden: Tensor, places: Places, temperature: f
 
     A log-probability depends on its own hidden state alone. Its slope there is taken at once, a few places at a time.
     """
-    found, at_once = [], max(1, (HOST_LOGITS if hidden.is_cpu else GPU_LOGITS) // network.head_width)
+    at_once = max(1, (HOST_LOGITS if hidden.is_cpu else GPU_LOGITS) // network.head_width)
+    found = []
     for start, states in zip(range(0, len(places), at_once), hidden.split(at_once), strict=True):
         fixed = states.detach().requires_grad_(states.requires_grad)
         logits, chosen = _logits(network, fixed, places[start : start + at_once])

@@ -42,11 +42,13 @@ def best_engine(model: Any, tokenizer_size: int, tree: TreeSettings | None) -> E
     with reference_attention(model):
         expected = torch.cat([own.network.logits(own.hidden([query])) for query in _TRIAL])
     network = Network(model, tokenizer_size)
-    undo, reason = network.take_over(), ""
+    undo = network.take_over()
+    reason = ""
     for make_scorer in _candidates(network, tree):
         try:
             footprint = Footprint.measure(HiddenStates(network, _TRIAL_TOKENS))
-            error = _error(hidden_states := make_scorer(footprint), footprint, expected)
+            hidden_states = make_scorer(footprint)
+            error = _error(hidden_states, footprint, expected)
             if error < (1e-3 if network.dtype == torch.float32 else 1e-1):
                 return Engine(hidden_states, footprint)
             reason = f"its logits differ by {error:.2%}"

@@ -103,7 +103,8 @@ def load_model(
 
     # A saved adapter is split where it was trained, so that it rounds as it did then.
     adapted = [any("lora_" in name for name, _ in layer.named_parameters()) for layer in layers]
-    frozen, cache_bytes = adapted.index(True) if any(adapted) else 0, hardware.cache_bytes()
+    frozen = adapted.index(True) if any(adapted) else 0
+    cache_bytes = hardware.cache_bytes()
     tree = TreeSettings(frozen, cache_bytes, hardware.new_graphs()) if mesh is None else None
     engine = best_engine(base, len(tokenizer), tree)
     if engine.why_uncached:

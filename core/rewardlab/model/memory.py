@@ -28,7 +28,8 @@ def tokens_that_fit(cache_bytes: int, engine: Engine, adapted_layers: int) -> in
     network = engine.hidden_states.network
     room, most = (2 * cache_bytes, MOST_TOKENS) if network.device.type == "cuda" else (cache_bytes // 2, HOST_TOKENS)
     inner = getattr(network.config, "intermediate_size", None) or 4 * network.config.hidden_size
-    per_layer, logits = (16 * network.config.hidden_size + 4 * inner) * network.dtype.itemsize, 0
+    per_layer = (16 * network.config.hidden_size + 4 * inner) * network.dtype.itemsize
+    logits = 0
     if engine.footprint:
         per_layer += PATH_TOKENS_PER_TOKEN * engine.footprint.token_bytes // len(network.layers)
     else:
@@ -62,7 +63,8 @@ class Memory:
         if is_sharded:
             self._recomputed_over = 0
         self._failed_tokens = 0  # of the pass with a gradient that is under way, or has just failed
-        self._updates_with_room, self._patience = 0, GROW_BACK_AFTER / 2
+        self._updates_with_room = 0
+        self._patience = GROW_BACK_AFTER / 2
 
     def fit(self, work: Callable[[], Outcome]) -> Outcome:
         """The processes of a sharded model pass through each layer together, so none can begin again alone."""
@@ -80,7 +82,8 @@ class Memory:
     @contextlib.contextmanager
     def pass_of(self, tokens: int) -> Iterator[None]:
         """Around a forward and its backward pass."""
-        network, self._failed_tokens = self._hidden_states.network, tokens
+        network = self._hidden_states.network
+        self._failed_tokens = tokens
         network.recomputed = self._adapted_layers if tokens > self._recomputed_over else range(0)
         try:
             yield

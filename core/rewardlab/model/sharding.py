@@ -54,7 +54,8 @@ class ShardedHiddenStates(HiddenStates):
     def micro_batches(self, queries: Sequence[Query]) -> Iterator[slice]:
         """Once its own are done, a process keeps the others company with passes that count for nothing."""
         parts = list(super().micro_batches(queries))
-        dist.all_reduce(most := torch.tensor(len(parts), device=self.network.device), dist.ReduceOp.MAX, self._group)
+        most = torch.tensor(len(parts), device=self.network.device)
+        dist.all_reduce(most, dist.ReduceOp.MAX, self._group)
         yield from parts
         for _ in range(int(most) - len(parts)):
             if (idle := self.hidden([Query([0, 0], [1])])).requires_grad:

@@ -60,7 +60,8 @@ class _RoundView:
     def __init__(self, parts: dict[Part, Tensor], places: Tensor, shifts: Tensor) -> None:
         self.positions = (places + shifts)[:, None]
         self._parts, self._places = parts, places
-        self._rows, self._attend = torch.arange(len(places), device=places.device), Masked(places[:, None])
+        self._rows = torch.arange(len(places), device=places.device)
+        self._attend = Masked(places[:, None])
 
     def put(self, part: Part, new: Tensor) -> Tensor:
         """Store [rows, heads, size], and return the rows so far."""
@@ -77,7 +78,9 @@ class Slots:
     """Tensors keep their addresses from round to round, as a CUDA graph needs, until `resize`."""
 
     def __init__(self, hidden_states: HiddenStates, footprint: Footprint) -> None:
-        self._scorer, self._network, self._example = hidden_states, hidden_states.network, footprint.example
+        self._scorer = hidden_states
+        self._network = hidden_states.network
+        self._example = footprint.example
         self.rows = self.length = 0
         shapes = {part: rows[0] for part, rows in self._example.parts.items()}
         if hidden_states.boundary:
@@ -143,7 +146,8 @@ class Slots:
         """Everything that a round of `rows` needs from the host. `read` is called inside it."""
         if self._states and rows not in self._lent:
             self._lent[rows] = self._lend(rows)
-        return self._network.calling({self._scorer.boundary: self._keep_input} if self._scorer.boundary else {})
+        boundary = self._scorer.boundary
+        return self._network.calling({boundary: self._keep_input} if boundary else {})
 
     def read(self, rows: int) -> Tensor:
         """Pass each row's next token through the model; returns [rows, size]."""

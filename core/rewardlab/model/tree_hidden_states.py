@@ -77,11 +77,13 @@ class TreeHiddenStates(HiddenStates):
         return count
 
     def hidden(self, queries: Sequence[Query], *, decoding: bool = False) -> Tensor:
-        queries, found = split_at_switch(queries, self.network.switch), []
+        queries = split_at_switch(queries, self.network.switch)
+        found = []
         fill = self._replay if decoding and self._graphs else self._fill
         for part, paths in self._in_parts([query.tokens for query in queries], scanning=not decoding):
             wanted = [each.path[at] for each, query in zip(paths, queries[part], strict=True) for at in query.positions]
-            fill(paths := _leaves(paths), self._lower, self._tree.lower_done)
+            paths = _leaves(paths)
+            fill(paths, self._lower, self._tree.lower_done)
             if torch.is_grad_enabled():
                 view = self._view(_unseen(paths, set()), None)
                 found.append(self._rows(self._forward(view, self._upper), [view.row_of[node] for node in wanted]))
@@ -102,7 +104,8 @@ class TreeHiddenStates(HiddenStates):
     def remember(self, tokens: Sequence[int], parts: dict[Part, Tensor]) -> None:
         ((_, paths),) = self._in_parts([tokens], scanning=False)
         for stretch in _unseen(paths, self._tree.lower_done):
-            nodes = torch.tensor(new := stretch.path[stretch.start :], device=self.network.device)
+            new = stretch.path[stretch.start :]
+            nodes = torch.tensor(new, device=self.network.device)
             for (layer, kind), rows in parts.items():
                 if layer < self.boundary or kind == "input":
                     self._store.put((layer, kind), nodes, rows[stretch.start :])
@@ -131,7 +134,8 @@ class TreeHiddenStates(HiddenStates):
         ]
         costs = [max(len(stretch), len(stretch.path) / PATH_TOKENS_PER_TOKEN) for stretch in stretches]
         for part in runs(costs, self.micro_batch_tokens):
-            self._keep(view := self._view(stretches[part], self._store), layers)
+            view = self._view(stretches[part], self._store)
+            self._keep(view, layers)
             done.update(view.row_of)
 
     @torch.no_grad()

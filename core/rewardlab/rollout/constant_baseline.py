@@ -49,7 +49,8 @@ class ConstantSearch:
             played = self.play([field[index] for index, _ in entries], [seed for _, seed in entries])
             for (index, _), rollout in zip(entries, played, strict=True):
                 totals[index] += rollout.episode.total_reward if rollout.episode.is_scored else LOST
-            alive, used = sorted(alive, key=lambda index: -totals[index])[: -(-len(alive) // 3)], used + count
+            alive = sorted(alive, key=lambda index: -totals[index])[: math.ceil(len(alive) / 3)]
+            used += count
         return field[alive[0]]
 
     def best_plan(self, scripts: Sequence[Script], actions: Sequence[Action]) -> Script:
@@ -75,10 +76,8 @@ def best_constant(
 
     Those bring in what a model collapses to, which in free text no search would find.
     """
-    search, rollouts = (
-        ConstantSearch(make_env, seeds, budget),
-        list(play(make_env, random_policy(), seeds[: budget // 4])),
-    )
+    search = ConstantSearch(make_env, seeds, budget)
+    rollouts = list(play(make_env, random_policy(), seeds[: budget // 4]))
     menu = next((each.turn("turns", after=0).menu for each in rollouts if each.observations), None)
     actions = search.some_actions(menu or spec_of(make_env).action_schema)[: max(2, budget // 8)]
     episodes = [each for each in (*played, *(rollout.episode for rollout in rollouts)) if each.steps and each.is_scored]

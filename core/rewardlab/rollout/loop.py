@@ -176,7 +176,8 @@ def play(
     with contextlib.closing(_Environments(spec, len(seeds), group_size, progress)) as environments:
         while yielded < len(seeds):
             while len(environments.open) < at_once and started < min(len(seeds), yielded + ahead):
-                environments.start(rollout := prepare(started), rollout.begin)
+                rollout = prepare(started)
+                environments.start(rollout, rollout.begin)
                 started += 1
             for rollout in environments.done(block=not asked):
                 if rollout.over:
@@ -188,5 +189,6 @@ def play(
                 yield finished.pop(yielded)
                 yielded += 1
             for index, reply in stream.advance() if asked else ():
-                rollout, asked = environments.open[index], asked - 1
+                asked -= 1
+                rollout = environments.open[index]
                 environments.start(rollout, functools.partial(rollout.answer, reply, reader, policy.mode))

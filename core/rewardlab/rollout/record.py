@@ -65,7 +65,8 @@ class Rollout:
             return
         actions: list[Action] = []
         if mode == "turns":
-            actions = [] if (action := reader.action(reply.completion, self.observations[-1])) is None else [action]
+            action = reader.action(reply.completion, self.observations[-1])
+            actions = [] if action is None else [action]
             if reply.token_ids is not None and self.env.spec.adaptation.reads_token_ids:
                 actions = [action | {TOKEN_IDS: list(reply.token_ids)} for action in actions]
         elif plan := reader.plan(reply.completion):

@@ -154,11 +154,9 @@ class ChatFormat:
 
 
 def _without_reasoning(message: Message) -> Message:
-    return (
-        message | {"content": strip_reasoning(message["content"]).lstrip()}
-        if message["role"] == "assistant"
-        else message
-    )
+    if message["role"] != "assistant":
+        return message
+    return message | {"content": strip_reasoning(message["content"]).lstrip()}
 
 
 def _shows_every_role(template: Template, messages: Sequence[Message], tools: Sequence[Tool]) -> bool:

@@ -37,7 +37,8 @@ class Decoder:
 
     def round(self, rows: int, masked: bool, pick: TokenSampler) -> tuple[Tensor, Tensor]:
         """Give the picks and the hidden states. It reads only the device, and leaves the next tokens there."""
-        logits = self._network.logits(hidden := self.slots.read(rows))
+        hidden = self.slots.read(rows)
+        logits = self._network.logits(hidden)
         if masked:
             logits = logits.masked_fill(self._forbidden[:rows], -torch.inf)
         uniform, forced, temperatures = self._given[:rows].unbind(1)

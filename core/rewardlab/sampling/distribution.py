@@ -109,7 +109,8 @@ class TokenSampler:
             uniform = uniform * is_sampled  # of equally likely tokens, greedy takes the first
         probabilities = logits.softmax(-1)
         if self._exploration:
-            count = (allowed := logits.isfinite()).sum(-1, keepdim=True)
+            allowed = logits.isfinite()
+            count = allowed.sum(-1, keepdim=True)
             probabilities = probabilities.lerp(allowed / count, self._exploration * (count <= FEW_OPTIONS))
         blocks = probabilities.unflatten(1, (-1, BLOCK))
         masses = blocks.sum(-1)

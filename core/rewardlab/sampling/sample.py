@@ -105,7 +105,8 @@ class Draft:
     def _append(self, token: int) -> None:
         self.sample.tokens.append(token)
         if self._cursor:
-            self.sample.reasoning_length += isinstance(self._cursor, ReasoningCursor) and self._cursor.is_reasoning
+            if isinstance(self._cursor, ReasoningCursor) and self._cursor.is_reasoning:
+                self.sample.reasoning_length += 1
             self._cursor.push(token)
 
     def _has_room(self) -> bool:
@@ -116,7 +117,9 @@ class Draft:
             was_free = self.allowed is None
             while (allowed := self._cursor.allowed()) is not None and len(allowed) == 1 and self._has_room():
                 self._append(int(allowed[0]))
-            self.allowed, ended = allowed, ended and was_free if allowed is None else not len(allowed)
+            self.allowed = allowed
+            # A stop token ends only unconstrained text. A constraint is complete once it allows nothing more.
+            ended = (ended and was_free) if allowed is None else len(allowed) == 0
         if ended or not self._has_room():
             self.sample.stop = "end" if ended else "length"
         else:

@@ -61,10 +61,13 @@ class ServerSampler:
         if draft.allowed is not None and has_few_options(draft.allowed):
             future = self._distribution(tokens, draft.allowed)
         else:
-            room, temperature = draft.limit - len(tokens), self._pick.temperature_for(draft.request.temperature)
+            room = draft.limit - len(tokens)
             count = room if draft.allowed is None else min(room, CONSTRAINED_RUN)
-            drawn = (temperature if temperature >= COLDEST else 0, self._pick.stop_tokens, int(draft.uniform * 2**31))
-            future = self._pool.submit(self._server.continuation, tokens, count, *drawn)
+            wanted = self._pick.temperature_for(draft.request.temperature)
+            temperature = wanted if wanted >= COLDEST else 0
+            seed = int(draft.uniform * 2**31)
+            stop_tokens = self._pick.stop_tokens
+            future = self._pool.submit(self._server.continuation, tokens, count, temperature, stop_tokens, seed)
         self._waiting[future].append(draft)
 
     def _distribution(self, tokens: tuple[int, ...], allowed: Any) -> Future[Any]:

@@ -27,7 +27,8 @@ class _Row:
 class SlotSampler:
     def __init__(self, loaded: LoadedModel, footprint: Footprint, pick: TokenSampler) -> None:
         self._loaded, self._footprint, self._pick = loaded, footprint, pick
-        self._most_rows, self._waited = loaded.hardware.most_rows, 0
+        self._most_rows = loaded.hardware.most_rows
+        self._waited = 0  # rounds
         self._waiting: deque[Draft] = deque()
         self._rows: list[_Row] = []
         self._finished: list[Draft] = []
@@ -44,7 +45,10 @@ class SlotSampler:
 
     def submit(self, request: Request) -> None:
         draft = Draft(request)
-        (self._finished if draft.sample.stop else self._waiting).append(draft)
+        if draft.sample.stop:
+            self._finished.append(draft)
+        else:
+            self._waiting.append(draft)
 
     @torch.no_grad()
     def step(self) -> list[tuple[Request, Sample]]:
@@ -126,6 +130,7 @@ class SlotSampler:
     def _economise(self) -> str | None:
         in_use = max(len(self._rows), self.decoder.slots.rows) or self._most_rows
         self._send_back(keep=0)
-        self.decoder, self._most_rows = self._new_decoder(), max(1, in_use // 2)
+        self.decoder = self._new_decoder()
+        self._most_rows = max(1, in_use // 2)
         smaller_passes = self._loaded.memory.economise()
         return f"{self._most_rows} replies at once" if in_use > 1 else smaller_passes

@@ -100,8 +100,10 @@ class RunModel:
         by_seed: dict[int, Row] = {}
         seeds = []
         for row, chat in zip(rows, chats, strict=True):
-            if by_seed.setdefault(seed := self._seed(chat), row) != row:
-                by_seed[seed := FIRST_OWN_SEED + text_hash(compact_json(row)) % FIRST_OWN_SEED] = row
+            seed = self._seed(chat)
+            if by_seed.setdefault(seed, row) != row:
+                seed = FIRST_OWN_SEED + text_hash(compact_json(row)) % FIRST_OWN_SEED
+                by_seed[seed] = row
             seeds.append(seed)
         make_env = replace(factory, setup=replace(factory.setup, tasks=_GivenTasks(tasks, by_seed)))
         for episode in (rollout.episode for rollout in play(make_env, self.policy, seeds)):

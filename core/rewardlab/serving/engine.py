@@ -105,7 +105,8 @@ class Engine:
             return
         call, number = job.call, next(self._numbers)
         mode = "turns" if call.tools or call.schema or call.is_free else self._model.policy.mode
-        seen, watch = [CallObservation("", call=call)], job.watch if job.on_text else None
+        seen = [CallObservation("", call=call)]
+        watch = job.watch if job.on_text else None
         try:
             self._stream.ask(Turn(job.spec, mode, number, 0, seen, [], random.Random(job.seed), watch))
             self._open[number] = job

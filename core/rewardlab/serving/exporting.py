@@ -104,14 +104,12 @@ def export_model(folder: RunFolder, weights: RunWeights, prompting: Prompting | 
     model, tokenizer = merged(weights.base, NewAdapter(config.lora_rank, config.adapted_layers, 0), weights.adapter)
     named = model.generation_config.eos_token_id
     chat = ChatFormat(tokenizer, named if isinstance(named, list) else [named], 0, record.date)
-    system, temperature = _system_prompt(prompting) if prompting else "", record.temperature_of("post")
+    system = _system_prompt(prompting) if prompting else ""
+    temperature = record.temperature_of("post")
     _set_template(tokenizer, system, thinks=bool(config.thinking))
     system = system or _templates_own_system_prompt(tokenizer)
-    is_limited = prompting and prompting.spec.text_field
-    max_tokens = config.max_tokens or (
-        prompting.spec.max_text_tokens if prompting and is_limited else FREE_REPLY_TOKENS
-    )
-    max_tokens += config.thinking or 0
+    usual_tokens = prompting.spec.max_text_tokens if prompting and prompting.spec.text_field else FREE_REPLY_TOKENS
+    max_tokens = (config.max_tokens or usual_tokens) + (config.thinking or 0)
     sampling = {"do_sample": True, "top_k": 0, "top_p": 1.0} if temperature >= COLDEST else {"do_sample": False}
     model.generation_config = transformers.GenerationConfig(
         **sampling,

@@ -98,9 +98,8 @@ class Prompts:
                 if found.error:
                     self.unanswered[place] = found.error
                 self.truncated += found.is_truncated
-                yield {self.earlier_reply if name == REPLY else name: value for name, value in row.items()} | {
-                    REPLY: found.reply
-                }
+                kept = {self.earlier_reply if name == REPLY else name: value for name, value in row.items()}
+                yield kept | {REPLY: found.reply}
         if len(self.unanswered) == self.count:
             raise RewardLabError(f"No row of {self.name} could be answered. {self._first_failure}")
 

@@ -77,8 +77,10 @@ class Prompting:
     @functools.cached_property
     def final_seeds(self) -> dict[str, int]:
         """By their prompts. A final task is sampled with its own seed, and so gets the reply that is on record."""
-        seeds = reversed(self.folder.record().seed_range("final")) if self.tasks else ()
-        return {compact_json(self.messages(self.tasks.task(seed).row)): seed for seed in seeds if self.tasks}
+        if not self.tasks:
+            return {}
+        seeds = reversed(self.folder.record().seed_range("final"))
+        return {compact_json(self.messages(self.tasks.task(seed).row)): seed for seed in seeds}
 
     @property
     def is_a_conversation(self) -> bool:

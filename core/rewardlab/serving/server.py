@@ -110,11 +110,13 @@ def api_app(engine: Engine, run: RunFolder, key: str | None) -> Starlette:
     def answering(read: Callable[[Any, str], Exchange]) -> Handler:
         async def answer(request: Request) -> HttpResponse:
             _require_access(request, key)
-            body, name = await _body(request), "".join(secrets.choice(string.ascii_letters) for _ in range(24))
+            body = await _body(request)
+            name = "".join(secrets.choice(string.ascii_letters) for _ in range(24))
             exchange = read(body | {"model": model["id"]} if isinstance(body, dict) else body, name)
             if exchange.is_streamed:
                 return await _streamed(engine, exchange)
-            return _json(exchange.whole(await asyncio.gather(*map(asyncio.wrap_future, engine.submit(exchange.call)))))
+            answers = await asyncio.gather(*map(asyncio.wrap_future, engine.submit(exchange.call)))
+            return _json(exchange.whole(answers))
 
         return answer
 

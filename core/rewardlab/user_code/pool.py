@@ -105,15 +105,18 @@ class _Worker(threading.Thread):
         failure = self._ask(limit, worker.load, pool.make, None if pool.in_process else pool.folder)
         if failure:
             raise RewardLabError(*failure.refusal or [f"Cannot load {pool.what}: it {failure.reason}."])
-        self.pid = found if isinstance(found := self._ask(limit, os.getpid), int) else None
+        found = self._ask(limit, os.getpid)
+        self.pid = found if isinstance(found, int) else None
         self.ready_at = time.monotonic()
 
     def _ask(self, limit_s: float, function: Callable[..., Any], *arguments: Any) -> Any:
-        deadline, future = time.monotonic() + limit_s + GRACE_S, self._executor.submit(function, *arguments)
+        deadline = time.monotonic() + limit_s + GRACE_S
+        future = self._executor.submit(function, *arguments)
         self._is_busy = True
         while time.monotonic() < deadline and not self.is_dismissed:
             try:
-                found, self._is_busy = future.result(timeout=0.1), False
+                found = future.result(timeout=0.1)
+                self._is_busy = False
                 return found
             except TimeoutError:
                 continue

@@ -31,7 +31,9 @@ def _noted(value: Any, depth: int = 0) -> Any:
     if not isinstance(value, _CONTAINERS):
         return None
     items = value.values() if isinstance(value, dict) else value
-    return len(value), [_noted(each, depth + 1) for each in items] if len(value) <= LARGEST_READ and depth < 2 else []
+    is_read = len(value) <= LARGEST_READ and depth < 2
+    contents = [_noted(each, depth + 1) for each in items] if is_read else []
+    return len(value), contents
 
 
 def state_of(things: Iterable[Any]) -> list[Any]:

@@ -38,7 +38,9 @@ class Fitter:
 
     def __call__(self, value: Any) -> dict[str, Any] | None:
         """The object as its schema spells it, or None if it does not fit."""
-        for variant, validator in self._variants if isinstance(value, dict) else ():
+        if not isinstance(value, dict):
+            return None
+        for variant, validator in self._variants:
             if validator.is_valid(fixed := conform(value, variant)):
                 return dict(fixed)
         return None

@@ -38,11 +38,15 @@ def _step(schema: Schema, edges: list[Fraction]) -> Fraction:
 
 def closed_range(schema: Schema) -> Schema | None:
     """With bounds that are themselves allowed, and that are multiples of the step."""
-    low, high = _edge(schema, "minimum", "exclusiveMinimum", 1), _edge(schema, "maximum", "exclusiveMaximum", -1)
-    step, whole = _step(schema, [edge[0] for edge in (low, high) if edge]), schema["type"] == "integer"
+    low = _edge(schema, "minimum", "exclusiveMinimum", 1)
+    high = _edge(schema, "maximum", "exclusiveMaximum", -1)
+    step = _step(schema, [edge[0] for edge in (low, high) if edge])
+    whole = schema["type"] == "integer"
+    # The least and the greatest allowed value, counted in steps. None where there is no bound.
     first = low and (math.floor(low[0] / step) + 1 if low[1] else math.ceil(low[0] / step))
     last = high and (math.ceil(high[0] / step) - 1 if high[1] else math.floor(high[0] / step))
-    largest, as_json = LARGEST_WHOLE if whole else LARGEST, int if whole else float
+    largest = LARGEST_WHOLE if whole else LARGEST
+    as_json = int if whole else float
     farthest = largest // step
     if step < FINEST or (first or 0) > farthest or (last or 0) < -farthest:
         first = min(0, (last or 0) * 2) if first is None else first

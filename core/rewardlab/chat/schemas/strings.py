@@ -76,7 +76,8 @@ def sample_string(schema: Schema, rng: random.Random) -> str:
             max(schema.get("minLength", 1), 5), schema.get("maxLength", MAX_CHARACTERS + schema.get("minLength", 0))
         )
         return "".join(rng.choices(string.ascii_lowercase, k=length))
-    matcher, written = _matcher(json.dumps(with_most_characters(schema))).deep_copy(), bytearray()
+    matcher = _matcher(json.dumps(with_most_characters(schema))).deep_copy()
+    written = bytearray()
     while not matcher.is_stopped():
         mask = int.from_bytes(matcher.compute_bitmask(), "little")
         allowed = {byte for byte in range(256) if mask >> byte & 1}

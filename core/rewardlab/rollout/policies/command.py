@@ -48,9 +48,11 @@ class CommandPolicy:
                     shell.wait()
             out.seek(0)
             err.seek(max(0, err.seek(0, os.SEEK_END) - 1000))
-            completion, complaint = (decode(out.read(MAX_REPLY_CHARACTERS)), " ".join(decode(err.read()).split()))
-        error = problem and f"The command {problem} on seed {seed}. Its standard error: {complaint or '(empty)'}"
-        return mask_known(completion), error and redact(error)
+            completion = mask_known(decode(out.read(MAX_REPLY_CHARACTERS)))
+            complaint = " ".join(decode(err.read()).split())
+        if problem is None:
+            return completion, None
+        return completion, redact(f"The command {problem} on seed {seed}. Its standard error: {complaint or '(empty)'}")
 
     def _watch(self, shell: psutil.Popen, output: int, complaints: int) -> str | None:
         """What went wrong, if anything."""

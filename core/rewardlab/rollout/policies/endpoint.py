@@ -64,14 +64,16 @@ class EndpointPolicy:
 
     def ask(self, turn: Turn) -> Reply:
         """A failure that would recur in every episode ends the job. Any other loses this episode."""
-        request, messages = self._request(turn, refused := self._refused)
+        refused = self._refused  # another thread may add to it meanwhile
+        request, messages = self._request(turn, refused)
         try:
             first = self._client.chat.completions.create(model=self.model, **request).choices[0]
             calls = [
                 tagged_call(call.function.name, call.function.arguments) for call in first.message.tool_calls or ()
             ]
             text = mask_known("".join([_reasoning(first.message), first.message.content or "", *calls]))
-            self._accepted, self._failures = self._accepted.union(request), 0
+            self._accepted = self._accepted.union(request)
+            self._failures = 0
             return Reply(plain_prompt(messages), text, messages, truncated=first.finish_reason == "length")
         except openai.APITimeoutError:
             problem = f"timed out after {self._client.timeout:g} s, at each try"
@@ -112,7 +114,8 @@ class EndpointPolicy:
     def _refusal(self, error: Any, request: dict[str, Any], refused: frozenset[str]) -> str | None:
         """A temperature that was asked for is never dropped. Templates that refuse a role do so with a 500."""
         sent = {*request, *(each["role"] for each in request["messages"][:1])} - refused - self._accepted
-        sent -= {"temperature"} if self._keeps_temperature else set()
+        if self._keeps_temperature:
+            sent.discard("temperature")
         said = str(error.body) if error.status_code in (400, 404, 422, 500) else ""
         return next((part for part, words in _REFUSABLE.items() if part in sent and words.search(said)), None)
 

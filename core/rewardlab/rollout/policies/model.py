@@ -102,7 +102,8 @@ class ModelPolicy:
         return self.chat.prompt(json.loads(messages), thinking=thinking)
 
     def request(self, turn: Turn, prompt: Prompt) -> Request:
-        room, constraint = self.loaded.network.context_length - len(prompt.tokens), self._constraint(turn)
+        room = self.loaded.network.context_length - len(prompt.tokens)
+        constraint = self._constraint(turn)
         limit = self._max_tokens or (
             room if constraint and not turn.spec.adaptation.reply_schema else turn.spec.max_text_tokens
         )
@@ -113,7 +114,8 @@ class ModelPolicy:
             opening, closing, after = map(self.chat.tokens, prompt.reasoning)
             budget = min(self.thinking, room - min(limit, room // 2))  # the answer keeps its room
             reasoning = Reasoning(budget, self._not_ending, opening, closing, after, self.chat.closes_reasoning)
-            constraint, limit = AfterReasoning(reasoning, constraint), limit + reasoning.most_tokens
+            constraint = AfterReasoning(reasoning, constraint)
+            limit += reasoning.most_tokens
         temperature = self.temperature if not call or call.temperature is None else call.temperature
         watch = functools.partial(self._watch, turn, prompt) if turn.on_text or (call and call.stop) else None
         return Request(prompt.tokens, constraint, min(limit, room), turn.rng, temperature, watch)
@@ -177,7 +179,8 @@ class _ModelStream:
             self._refused.append((turn.index, Reply("", "", error=str(error))))
             return
         request = self._policy.request(turn, prompt)
-        if (constrained := self._policy.is_predictable(request) and not prompt.reasoning) not in self._samplers:
+        constrained = self._policy.is_predictable(request) and not prompt.reasoning
+        if constrained not in self._samplers:
             self._samplers[constrained] = self._policy.sampler(self._pick, constrained=constrained)
         self._samplers[constrained].submit(request)
         self._asked[request] = turn, prompt
