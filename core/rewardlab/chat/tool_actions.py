@@ -18,7 +18,7 @@ from rewardlab.episode import Action
 from rewardlab.redaction import redact_credentials
 
 MAX_ERROR_CHARACTERS = 300
-MAX_REPLY_CHARACTERS = 4000  # of a last reply that a grammar holds
+MAX_REPLY_CHARACTERS = 4000  # of a last reply under constrained decoding
 
 
 def described_tool(name: str, description: str | None, parameters: Schema) -> Tool:

@@ -1,1 +1,1 @@
-"""Log-probabilities, gradients, the optimiser and checkpoints, on one device or several."""
+"""Log-probabilities, gradients and the optimiser, on one device or several."""

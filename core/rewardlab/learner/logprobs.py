@@ -1,4 +1,4 @@
-"""The log-probabilities of sampled tokens under today's weights, with their gradient."""
+"""The log-probabilities of sampled tokens under the present weights, with their gradient."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -44,10 +44,10 @@ def best_engine(model: Any, tokenizer_size: int, tree: TreeSettings | None) -> E
     network = Network(model, tokenizer_size)
     undo = network.take_over()
     reason = ""
-    for make_scorer in _candidates(network, tree):
+    for make_hidden_states in _candidates(network, tree):
         try:
             footprint = Footprint.measure(HiddenStates(network, _TRIAL_TOKENS))
-            hidden_states = make_scorer(footprint)
+            hidden_states = make_hidden_states(footprint)
             error = _error(hidden_states, footprint, expected)
             if error < (1e-3 if network.dtype == torch.float32 else 1e-1):
                 return Engine(hidden_states, footprint)
@@ -75,7 +75,7 @@ def _candidates(network: Network, tree: TreeSettings | None) -> list[Callable[[F
 
 
 def _error(hidden_states: HiddenStates, footprint: Footprint, expected: Tensor) -> float:
-    """Of scoring and of a decoding round, relative to the spread of the logits."""
+    """Of scoring and of a decoding round, relative to the std of the logits."""
     slots = Slots(hidden_states, footprint)
     slots.resize(len(_TRIAL), 16)
     slots.load(0, [query.tokens for query in _TRIAL])

@@ -78,7 +78,7 @@ class Slots:
     """Tensors keep their addresses from round to round, as a CUDA graph needs, until `resize`."""
 
     def __init__(self, hidden_states: HiddenStates, footprint: Footprint) -> None:
-        self._scorer = hidden_states
+        self._hidden_states = hidden_states
         self._network = hidden_states.network
         self._example = footprint.example
         self.rows = self.length = 0
@@ -121,7 +121,7 @@ class Slots:
         loaded = slice(first_row, first_row + len(sequences))
         for state in self._states.values():
             state[loaded] = 0
-        prefills = self._scorer.prefill(list(rows_of)) if rows_of else ()
+        prefills = self._hidden_states.prefill(list(rows_of)) if rows_of else ()
         for (tokens, numbers), prefill in zip(rows_of.items(), prefills, strict=True):
             rows = torch.tensor(numbers, device=self._next.device)
             for part, stored in self._parts.items():
@@ -132,9 +132,9 @@ class Slots:
 
     def hand_over(self, row: int, tokens: Sequence[int]) -> None:
         """Leave the frozen layers' work on the `tokens` that a row has read to `HiddenStates`, for the update."""
-        if self._scorer.boundary:
+        if self._hidden_states.boundary:
             parts = {part: stored[row, :, : len(tokens)].transpose(0, 1) for part, stored in self._parts.items()}
-            self._scorer.remember(tokens, parts)
+            self._hidden_states.remember(tokens, parts)
 
     def move(self, row: int, to: int, length: int) -> None:
         for stored in self._parts.values():
@@ -146,7 +146,7 @@ class Slots:
         """Everything that a round of `rows` needs from the host. `read` is called inside it."""
         if self._states and rows not in self._lent:
             self._lent[rows] = self._lend(rows)
-        boundary = self._scorer.boundary
+        boundary = self._hidden_states.boundary
         return self._network.calling({boundary: self._keep_input} if boundary else {})
 
     def read(self, rows: int) -> Tensor:
@@ -166,7 +166,7 @@ class Slots:
         self._next[rows, 0] = tokens
 
     def _keep_input(self, layer: Any, hidden: Tensor, *args: Any, view: _RoundView, **kwargs: Any) -> Any:
-        view.put((self._scorer.boundary, "input"), hidden)
+        view.put((self._hidden_states.boundary, "input"), hidden)
         return layer(hidden, *args, view=view, **kwargs)
 
     def _lend(self, rows: int) -> Cache:

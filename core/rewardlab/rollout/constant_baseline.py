@@ -72,7 +72,7 @@ def script_of(episode: Episode) -> Script:
 def best_constant(
     make_env: EnvFactory, seeds: Sequence[int], budget: int, played: Sequence[Episode]
 ) -> tuple[ConstantSearch, Script]:
-    """Among single actions, and what did best or came up most in random play and in the `played` episodes.
+    """Among single actions, and what did best or was most frequent in random play and in the `played` episodes.
 
     Those bring in what a model collapses to, which in free text no search would find.
     """

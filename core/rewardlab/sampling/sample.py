@@ -90,7 +90,7 @@ class Draft:
         self.allowed: TokenIds | None = None  # at the next choice
         self.uniform = 0.0  # which decides that choice
         self._cursor = request.constraint.start() if request.constraint else None
-        self._go_on(ended=False)
+        self._advance(ended=False)
 
     def choose(self, token: float, logprob: float = 0.0, ends_turn: float = False) -> None:
         """Takes a row of what `TokenSampler` returns."""
@@ -98,7 +98,7 @@ class Draft:
             raise RewardLabError("The model's output is not finite. Try a lower learning rate, or more precision.")
         self.sample.choices.append(Choice(len(self.sample.tokens), self.allowed, logprob))
         self._append(int(token))
-        self._go_on(bool(ends_turn))
+        self._advance(bool(ends_turn))
         if self.request.watch and self.request.watch(self.sample.reply):
             self.sample.stop = "end"
 
@@ -112,7 +112,7 @@ class Draft:
     def _has_room(self) -> bool:
         return len(self.sample.tokens) < self.limit
 
-    def _go_on(self, ended: bool) -> None:
+    def _advance(self, ended: bool) -> None:
         if self._cursor:
             was_free = self.allowed is None
             while (allowed := self._cursor.allowed()) is not None and len(allowed) == 1 and self._has_room():

@@ -36,7 +36,7 @@ class ServerSampler:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def submit(self, request: Request) -> None:
-        self._go_on(Draft(request))
+        self._advance(Draft(request))
 
     def step(self) -> list[tuple[Request, Sample]]:
         for future in wait(self._waiting, 0.1, FIRST_COMPLETED).done:
@@ -53,7 +53,7 @@ class ServerSampler:
         finished, self._finished = self._finished, []
         return [(draft.request, draft.sample) for draft in finished]
 
-    def _go_on(self, draft: Draft) -> None:
+    def _advance(self, draft: Draft) -> None:
         if draft.sample.stop:
             self._finished.append(draft)
             return
@@ -97,7 +97,7 @@ class ServerSampler:
             draft.choose(token, logprob, token in self._pick.stop_tokens)
             if draft.sample.stop or len(draft.sample.tokens) > length + 1 or has_few_options(draft.allowed):
                 break
-        self._go_on(draft)
+        self._advance(draft)
 
     def _draw(self, drafts: Sequence[Draft], logprobs: dict[int, float]) -> None:
         first = drafts[0]
@@ -111,7 +111,7 @@ class ServerSampler:
         picks = self._pick.from_logprobs(options, given, explores=has_few_options(first.allowed))
         for draft, picked in zip(drafts, picks.tolist(), strict=True):
             draft.choose(*picked)
-            self._go_on(draft)
+            self._advance(draft)
 
     def _ask_again(self, drafts: Sequence[Draft], error: ServerAway) -> None:
         self._failures.update(drafts)
@@ -122,4 +122,4 @@ class ServerSampler:
         self._server.recover()
         self._distributions = {}
         for draft in drafts:
-            self._go_on(draft)
+            self._advance(draft)

@@ -93,8 +93,8 @@ class Prompts:
         """A row that cannot be answered keeps its place, with an empty reply."""
         placed = ((place, as_json(row)) for place, row in self.read())
         while some := list(itertools.islice(placed, ROWS_AT_ONCE)):
-            posed = [row | {ours: cell(row, theirs) for ours, theirs in self._own_names.items()} for _, row in some]
-            for (place, row), found in zip(some, model.answer(posed), strict=True):
+            renamed = [row | {ours: cell(row, theirs) for ours, theirs in self._own_names.items()} for _, row in some]
+            for (place, row), found in zip(some, model.answer(renamed), strict=True):
                 if found.error:
                     self.unanswered[place] = found.error
                 self.truncated += found.is_truncated

@@ -1,1 +1,1 @@
-"""Reading CSV, JSON and Parquet files, for tasks and logs alike."""
+"""Reading and writing CSV, JSON, Parquet and Excel files, for tasks and logs alike."""

@@ -111,12 +111,12 @@ def _header_at(head: Sequence[Line], is_known: IsKnown) -> int | None:
 
 
 def table_rows(
-    opened: Callable[[], TextIO], is_known: IsKnown, name: str, *, is_typed: bool = True
+    opened: Callable[[], TextIO], is_known: IsKnown, name: str, *, is_handwritten: bool = True
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Stream a table whose every row must be whole.
 
     A column that holds only numbers gives numbers, as `datasets` would. One with 007 or 1.10 in it stays text.
-    One that `is_typed` may have stray quotation marks.
+    One that `is_handwritten` may have stray quotation marks.
     """
     with opened() as file:
         if (layout := find_layout(file.read(HEAD_CHARACTERS), is_known)) is None:
@@ -137,7 +137,7 @@ def table_rows(
                             f"line {line}, has {len(cells)} cells, but the header has {len(names)}. "
                             f"Put quotation marks around a text that holds {layout.delimiter!r}"
                         )
-                    if is_typed and _swallows_rows(raw, layout.delimiter, len(names)):
+                    if is_handwritten and _swallows_rows(raw, layout.delimiter, len(names)):
                         raise ValueError(
                             f"line {line}, opens a quotation mark that takes in the rows below it. Put such a cell in "
                             "quotation marks and double its own, or save the file as JSONL"

@@ -61,7 +61,7 @@ def _opened(path: Path) -> TextIO:
 
 
 def _lines(path: Path, limit: int = MEGABYTE) -> Iterator[tuple[int, str]]:
-    """Those that hold something, cut at the limit."""
+    """Those that hold something, truncated at the limit."""
     with _opened(path) as file:
         for number, raw in enumerate(iter(lambda: file.readline(limit), ""), start=1):
             if len(raw) == MAX_LINE_BYTES:

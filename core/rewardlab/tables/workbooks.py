@@ -22,7 +22,7 @@ from rewardlab.tables.delimited import HEAD_LINES, IsKnown, table_rows
 
 def workbook_rows(path: Path, is_known: IsKnown, sheet: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
     text, rows = workbook_as_csv(path, is_known, sheet, f"Add {option('sheet=NAME')}.")
-    for place, row in table_rows(lambda: io.StringIO(text), is_known, str(path), is_typed=False):
+    for place, row in table_rows(lambda: io.StringIO(text), is_known, str(path), is_handwritten=False):
         yield f"row {rows[int(place.split()[-1])]}", row
 
 

@@ -129,7 +129,7 @@ class _Worker(threading.Thread):
         limit = max(job.call.limit_s for job in self.running)
         try:
             found = self._ask(limit, worker.advance, {job.number: job.call for job in new}, limit)
-        except loky.BrokenProcessPool:  # it died between calls, so none is to blame
+        except loky.BrokenProcessPool:  # it died between calls, so none of them caused it
             found = None
         if isinstance(found, worker.Report):
             self.must_stay_alone = found.must_stay_alone

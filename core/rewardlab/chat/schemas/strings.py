@@ -1,4 +1,4 @@
-"""Texts with a pattern or a format. They are drawn through the same library that holds a model to them."""
+"""Texts with a pattern or a format. They are drawn through the same library that constrains a model to them."""
 
 import functools
 import json

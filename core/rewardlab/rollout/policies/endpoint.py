@@ -40,11 +40,11 @@ _REFUSABLE = {
     "system": re.compile(r"(?i)system|developer|roles? must alternate|unsupported.{0,30}role"),
 }
 _FILL_IN_SAMPLING = ("vllm", "sglang")
-_GO_ON = {"continue_final_message": True, "add_generation_prompt": False}
+_CONTINUE_MESSAGE = {"continue_final_message": True, "add_generation_prompt": False}
 
 
 class EndpointPolicy:
-    """No grammar holds such a model, so its prompt lists the actions."""
+    """Such a model is unconstrained, so its prompt lists the actions."""
 
     def __init__(self, url: str, settings: PolicySettings, *, keeps_temperature: bool = True) -> None:
         self.mode, self._settings = settings.mode, settings
@@ -101,7 +101,7 @@ class EndpointPolicy:
             first = next((at for at, each in enumerate(messages) if each["role"] == "assistant"), len(messages))
             messages = [*alternating(messages[:first]), *messages[first:]]
         request: dict[str, Any] = {"messages": list(_as_sent(messages))}
-        if extra := self._sampling | (_GO_ON if messages[-1]["role"] == "assistant" else {}):
+        if extra := self._sampling | (_CONTINUE_MESSAGE if messages[-1]["role"] == "assistant" else {}):
             request["extra_body"] = extra
         if "temperature" not in refused:
             request["temperature"] = self._settings.temperature

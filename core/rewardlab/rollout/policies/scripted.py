@@ -72,7 +72,7 @@ def expert_policy(spec: EnvSpec) -> ScriptedPolicy:
 
 
 def play_scripts(make_env: EnvFactory, seeds: Sequence[int], scripts: Sequence[Sequence[Action]]) -> Iterator[Rollout]:
-    """Play each list of actions on its seed, blind to what it observes."""
+    """Play each list of actions on its seed, whatever it observes."""
 
     def next_action(turn: Turn) -> Action | None:
         script = scripts[turn.index]
