@@ -31,7 +31,7 @@ def call_in_json(value: Any) -> list[Call]:
 
 
 def _typed(tool: Tool | None, texts: Mapping[str, str]) -> dict[str, Any]:
-    """Where a syntax writes every value as text, the tool's schema says which are meant as text."""
+    """Parse arguments that a syntax writes as text. The tool's schema says which are meant to stay text."""
     arguments: dict[str, Any] = dict(texts)
     for name, text in texts.items():
         field = tool.parameters.get("properties", {}).get(name, {}) if tool else {}
@@ -62,7 +62,7 @@ def _tagged(text: str, tools: Tools) -> list[Call]:
 
 
 def _name_then_json(text: str, tools: Tools) -> list[Call]:
-    """gpt-oss and Mistral."""
+    """Read a name and then JSON, as gpt-oss and Mistral write a call."""
     if name := re.match(_NAME, text):
         return _call(name[1], next(json_values(text, "{"), None))
     return [call for item in next(json_values(text, "["), ()) for call in call_in_json(item)]
@@ -79,7 +79,7 @@ def _gemma(text: str, tools: Tools) -> list[Call]:
 
 
 def _python(text: str, tools: Tools) -> list[Call]:
-    """LFM2 and Olmo. It is parsed, never run."""
+    """Read calls written as Python, as by LFM2 and Olmo. The text is parsed, never run."""
     calls = []
     for statement in ast.parse(re.split(r"<\|tool_call_end\|>|</function_calls>", text)[0].strip()).body:
         value = getattr(statement, "value", None)
@@ -91,7 +91,7 @@ def _python(text: str, tools: Tools) -> list[Call]:
 
 
 def _literal(node: ast.expr) -> Any:
-    """Templates write what is nested as JSON."""
+    """Read a Python literal or else JSON, in which templates write what is nested."""
     try:
         return ast.literal_eval(node)
     except ValueError:

@@ -97,7 +97,7 @@ class ChatCall:
         return Answer(without_reasoning(str(action.get(TEXT, "")) if said is None else said))
 
     def up_to_stop(self, reply: str) -> str:
-        """A stop sequence counts only outside reasoning, and where no tool may be called."""
+        """End the reply at a stop sequence. One counts only outside reasoning, and where no tool may be called."""
         start = len(reply) - len(strip_reasoning(reply))
         found = (reply.find(stop, start) for stop in (() if self.tools else self.stop))
         return reply[: min((at for at in found if at >= 0), default=len(reply))]
@@ -155,7 +155,7 @@ class Exchange(ABC):
 
 
 def parsed(shape: type[Body], body: Any) -> Body:
-    """A field that is null is one that is left out."""
+    """Validate a request's body. A field that is null counts as left out."""
     if not isinstance(body, dict):
         raise ApiError("The request should be a JSON object.")
     try:
@@ -166,7 +166,7 @@ def parsed(shape: type[Body], body: Any) -> Body:
 
 
 def read_messages(given: Sequence[Mapping[str, Any]], param: str) -> list[Message]:
-    """Templates want a call's arguments as data, and a tool's name beside its result."""
+    """Read a request's messages as templates want them: a call's arguments as data, and a name with each result."""
     try:
         messages = as_chat([{"role": None, **each} for each in given]) or []
         names: dict[Any, str] = {}

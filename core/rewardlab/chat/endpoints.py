@@ -76,7 +76,7 @@ def offered_models(client: Any, url: str) -> list[Any]:
 
 
 def only_model(offered: Sequence[Any], url: str, setting: str) -> str:
-    """`setting` is how the user would name one."""
+    """Give the name of the only model on offer. `setting` is how the user would choose among several."""
     names = [str(getattr(model, "id", "")) for model in offered]
     if len(names) != 1:
         some = f" It offers: {', '.join(names[:10])}." if names else ""

@@ -40,7 +40,7 @@ def _bracketed(text: str, opener: str) -> list[tuple[int, int]]:
 
 
 def _finite(text: str) -> float | str:
-    """NaN and infinity stay text, so that they spoil one action and not the whole plan."""
+    """Parse a float. NaN and infinity stay text, so that they spoil one action and not the whole plan."""
     return number if math.isfinite(number := float(text)) else text
 
 

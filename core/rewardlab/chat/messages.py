@@ -20,7 +20,7 @@ _CHAT_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']"""
 
 
 def as_chat(value: Any) -> list[Message] | None:
-    """None if it is no chat. A ValueError says what is wrong with one."""
+    """Read a value as chat messages, or give None if it is no chat. A ValueError says what is wrong with one."""
     if isinstance(value, str) and _CHAT_AS_TEXT.match(value):  # in a CSV cell, as JSON or as pandas writes it
         for read in (json.loads, ast.literal_eval):
             with contextlib.suppress(ValueError, SyntaxError):

@@ -19,7 +19,9 @@ def chat_messages(
     list_actions: bool,
     native_tools: bool = False,
 ) -> list[Message]:
-    """`list_actions` spells out the reply's format, which a model under constrained decoding does not need.
+    """Give the messages that ask for the next action or plan.
+
+    `list_actions` spells out the reply's format, which a model under constrained decoding does not need.
 
     With `native_tools`, a chat template or an endpoint shows the tools, and has messages of its own for their calls.
     """
@@ -110,7 +112,7 @@ def _calls(message: Message) -> str:
 
 
 def with_calls_as_text(messages: Sequence[Message]) -> list[Message]:
-    """A template that knows no tools would leave a message's calls out."""
+    """Write each message's calls into its text, since a template that knows no tools would leave them out."""
     return [
         {"role": each["role"], "content": each["content"] + _calls(each)} if "tool_calls" in each else each
         for each in messages
@@ -118,7 +120,7 @@ def with_calls_as_text(messages: Sequence[Message]) -> list[Message]:
 
 
 def alternating(messages: Sequence[Message]) -> list[Message]:
-    """All that the assistant did not say becomes the user's, and neighbours of one role join."""
+    """Make user and assistant alternate: every other role becomes the user, and neighbours of one role join."""
     joined: list[Message] = [] if messages[0]["role"] != "assistant" else [{"role": "user", "content": ""}]
     for message in messages:
         role = "assistant" if message["role"] == "assistant" else "user"

@@ -52,7 +52,7 @@ class ReplyReader:
         return self._as_text(field, text)
 
     def actions_in_json(self, text: str) -> Iterator[Action]:
-        """The valid ones outside any reasoning, from the last to the first."""
+        """Give the valid actions outside any reasoning, from the last to the first."""
         values = json_values(strip_reasoning(text), "{", last_first=True)
         return (action for value in values if (action := self.valid_action(value)) is not None)
 

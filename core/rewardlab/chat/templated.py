@@ -28,7 +28,7 @@ class Untemplated(NamedTuple):
 
 
 def untemplated(text: str) -> Untemplated | None:
-    """None if the text is in no template. A ValueError if it is in one that is not known."""
+    """Split templated text into messages. None if it is in no template; a ValueError if in an unknown one."""
     if not text.lstrip().startswith(("<", "[")):
         return None
     start = _START.match(text)

@@ -22,7 +22,7 @@ MAX_REPLY_CHARACTERS = 4000  # of a last reply under constrained decoding
 
 
 def described_tool(name: str, description: str | None, parameters: Schema) -> Tool:
-    """Chat templates follow no `$ref`, and most need a description."""
+    """Make a tool with a plain schema. Chat templates follow no `$ref`, and most need a description."""
     arguments = plain({"type": "object", "properties": {}, **parameters})
     needed = [each for each in arguments["required"] if each in parameters.get("required", ())]
     return Tool(name, " ".join((description or name).split()), arguments | {"required": needed})
@@ -36,7 +36,7 @@ def reply_tool_beside(tools: Sequence[Tool]) -> str:
 
 
 def offered(adaptation: Adaptation) -> list[Tool]:
-    """With the plain reply as one more, for a model that has no syntax of its own to tell the two apart."""
+    """List the tools, with the plain reply as one more for a model whose syntax cannot tell the two apart."""
     text = only("text", {"type": "string", "maxLength": MAX_REPLY_CHARACTERS})
     last = [Tool(adaptation.reply_tool, "Give your final answer.", text)] if adaptation.reply_tool else []
     return [*adaptation.tools, *last]
@@ -48,7 +48,7 @@ def calls_schema(adaptation: Adaptation) -> Schema:
 
 
 def as_functions(tools: Sequence[Tool]) -> list[dict[str, Any]]:
-    """As chat templates and OpenAI's API take them."""
+    """Give the tools as chat templates and OpenAI's API take them."""
     return [{"type": "function", "function": vars(tool)} for tool in tools]
 
 
@@ -58,14 +58,14 @@ def calls_of(action: Action) -> list[Call]:
 
 
 def plain_reply(adaptation: Adaptation, action: Action) -> str | None:
-    """Its text, if the action is one."""
+    """Give the action's text, if it is a plain reply and no call."""
     if adaptation.reply_tool and action.get("tool_name") == adaptation.reply_tool:
         return str(action["arguments"].get("text", ""))
     return None
 
 
 def read_tool_action(adaptation: Adaptation, reply: str) -> Action | None:
-    """A call to an unknown tool, or with bad arguments, is an action too: the model is told what was wrong."""
+    """Read a reply's action. A call to an unknown tool, or with bad arguments, is one too: the model is told why."""
     tools = {tool.name: tool for tool in offered(adaptation)}
     answer = strip_reasoning(reply)
     calls, words = _recorded(answer) or calls_in(answer, tools)
@@ -100,14 +100,14 @@ def call_message(action: Action) -> Message:
 
 
 def error_text(problem: str) -> str:
-    """Short, and without the frames of a traceback or the key of a request that failed."""
+    """Word an error for the model: short, and without the frames of a traceback or the key of a request that failed."""
     lines = problem.strip().splitlines() or [""]
     words = lines[-1] if "Traceback (most recent call last)" in problem else " ".join(problem.split())
     return f"Error: {redact_credentials(words[:100_000])[:MAX_ERROR_CHARACTERS]}"
 
 
 def tool_results(results: Sequence[tuple[str, str]], data: dict[str, Any] | None = None) -> Observation:
-    """Each is a tool's name and what it said."""
+    """Make an observation of results, each a tool's name and what it said."""
     messages = [{"role": "tool", "name": name, "content": text} for name, text in results]
     text = "\n".join(text for _, text in results)
     return Observation(text, {"result": text} if data is None else data, messages=messages)

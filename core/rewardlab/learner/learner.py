@@ -40,7 +40,7 @@ Group = Sequence[Trajectory]  # on one task
 
 
 class Learner:
-    """In one process. In a `DistributedLearner`, other processes do their share of the same work."""
+    """The learner in one process. In a `DistributedLearner`, other processes do their share of the same work."""
 
     processes = 1
 
@@ -55,7 +55,7 @@ class Learner:
         self._reference: Weights | None = None
 
     def sample_on(self, server: ServerLink) -> None:
-        """Evaluations stay here if the model is whole here, so that anyone can play them again from the adapter."""
+        """Send rollouts to a server. Evaluations stay here unless the model is sharded, so anyone can repeat them."""
         self._server = server
         if self._model.is_sharded:
             self.policy = self.policy.on_server(server)
@@ -140,7 +140,7 @@ class Learner:
         self._model.save_adapter(folder)
 
     def clear_cache(self) -> None:
-        """What is cached decides how tokens are batched, and so the last bits of every sum."""
+        """Drop the cache. What it holds decides how tokens are batched, and so the last bits of every sum."""
         self._in_each(Learner._clear_cache)
 
     @functools.cached_property
@@ -183,7 +183,7 @@ class Learner:
         return self._optimiser.scaled(backward)
 
     def _sum_gradients(self) -> None:
-        """Over the processes, of which there is one."""
+        """Sum the gradients over the processes. With one, there is nothing to do."""
 
     def _step(self, learning_rate: float) -> float:
         norm = self._optimiser.step(learning_rate)
@@ -205,7 +205,7 @@ class Learner:
     def _rollout(
         self, numbered: Sequence[tuple[int, int]], group_size: int, progress: Progress, exploration: float
     ) -> list[Group]:
-        """An episode's randomness follows from its place among all groups, whichever process plays it."""
+        """Play these groups. An episode's randomness follows from its place among all, whichever process plays it."""
         seeds = [seed for _, seed in numbered for _ in range(group_size)]
         places = [number * group_size + member for number, _ in numbered for member in range(group_size)]
         draws = places if group_size > 1 else None

@@ -83,7 +83,7 @@ def _backward(
 
 
 def _logits(network: Network, hidden: Tensor, places: Places) -> tuple[Tensor, Tensor]:
-    """[places, columns], and the chosen column of each as [places, 1]."""
+    """Give the logits as [places, columns], and the chosen column of each as [places, 1]."""
     logits, columns = allowed_logits(network, hidden, [allowed for _, allowed in places])
     tokens = [token for token, _ in places]
     chosen = tokens if columns is None else np.searchsorted(columns, tokens)
@@ -98,7 +98,7 @@ def _among_few(network: Network, hidden: Tensor, places: Places, temperature: fl
 
 
 def _among_many(network: Network, hidden: Tensor, places: Places, temperature: float) -> Tensor:
-    """Logits are by far the largest activations, so none is kept for the backward pass.
+    """Score choices among many tokens. Logits are by far the largest activations, so the backward pass keeps none.
 
     A log-probability depends on its own hidden state alone. Its slope there is taken at once, a few places at a time.
     """

@@ -28,7 +28,7 @@ _ALARM = signal.SIGABRT  # never really sent; every system lets Python handle it
 
 
 def tensor_backend(devices: list[str | None]) -> str:
-    """From each process's GPU, if it has one. NCCL refuses two processes on one card."""
+    """Choose a backend from each process's GPU, if it has one. NCCL refuses two processes on one card."""
     return "nccl" if dist.is_nccl_available() and all(devices) and len(set(devices)) == len(devices) else "gloo"
 
 
@@ -120,7 +120,7 @@ class Processes:
 
 @contextlib.contextmanager
 def joined(ended: Callable[[], str | None] = lambda: None) -> Iterator[Processes]:
-    """torchrun's agent keeps the store; without one, the first process does. `ended` names one that will never join."""
+    """Join the other processes. `ended` names one that never will. torchrun's agent, or rank 0, keeps the store."""
     rank, size = int(os.environ["RANK"]), launched_processes()
     keeps_store = rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
     address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])

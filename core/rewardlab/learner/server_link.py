@@ -54,7 +54,7 @@ def trial_samples(policy: ModelPolicy) -> list[Sample]:
 
 
 def take_learners_logprobs(samples: Sequence[Sample], logprobs: Sequence[Sequence[float]]) -> None:
-    """The server's are kept beside them, but for those among many allowed tokens, which it gave unconstrained."""
+    """Put in the learner's logprobs. The server's stay beside them, unless it sampled without the constraint."""
     for sample, own in zip(samples, logprobs, strict=True):
         for at, choice in enumerate(sample.choices):
             is_comparable = choice.allowed is None or has_few_options(choice.allowed)

@@ -45,7 +45,7 @@ class Rule:
 
 @contextlib.contextmanager
 def without_cudnn() -> Iterator[None]:
-    """On recent cards torch prefers cuDNN's attention, which plans each new shape at length. Ours seldom repeat."""
+    """Turn off cuDNN's attention, which recent cards prefer. It plans each new shape at length; ours seldom repeat."""
     was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:
@@ -90,7 +90,7 @@ class Masked:
 
 
 def _by_matmuls(rows: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
-    """For a decoding round on a CPU, where the fused kernel takes three times as long."""
+    """Attend by plain matmuls, for a decoding round on a CPU, where the fused kernel takes three times as long."""
     flat_mask, queries = mask.expand(-1, key.shape[1], -1, -1).flatten(0, 1), rows.flatten(0, 1)
     keys = key.flatten(0, 1).transpose(1, 2)
     scores = torch.baddbmm(flat_mask, queries, keys, alpha=scale)
@@ -116,7 +116,7 @@ def _unfused(rows: Tensor, key: Tensor, value: Tensor, mask: Tensor, rule: Rule)
 
 
 def attend_causally(query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
-    """Whole sequences, each [batch, heads, tokens, size]."""
+    """Attend within whole sequences, each [batch, heads, tokens, size]."""
     length = query.shape[2]
     if rule.softcap is None and rule.sinks is None and length <= (rule.window or rule.chunk or length):
         key, value = (each.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for each in (key, value))

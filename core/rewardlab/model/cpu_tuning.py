@@ -79,6 +79,6 @@ def _tune() -> None:
 
 
 def tune_for_cpu() -> None:
-    """None of this can be undone, so it is done only in a process that is Reward Lab's own."""
+    """Apply these settings, but only in a process that is Reward Lab's own, since none can be undone."""
     if is_own_process():
         _tune()

@@ -37,7 +37,7 @@ class TreeSettings:
 
 @torch.no_grad()
 def best_engine(model: Any, tokenizer_size: int, tree: TreeSettings | None) -> Engine:
-    """With no `tree`, every pass is a padded batch through all the layers."""
+    """Take the first candidate that matches the model's own logits. With no `tree`, every pass is a padded batch."""
     own = HiddenStates(OwnForward(model, tokenizer_size), _TRIAL_TOKENS)
     with reference_attention(model):
         expected = torch.cat([own.network.logits(own.hidden([query])) for query in _TRIAL])
@@ -75,7 +75,7 @@ def _candidates(network: Network, tree: TreeSettings | None) -> list[Callable[[F
 
 
 def _error(hidden_states: HiddenStates, footprint: Footprint, expected: Tensor) -> float:
-    """Of scoring and of a decoding round, relative to the std of the logits."""
+    """Measure the error of scoring and of a decoding round, relative to the std of the logits."""
     slots = Slots(hidden_states, footprint)
     slots.resize(len(_TRIAL), 16)
     slots.load(0, [query.tokens for query in _TRIAL])

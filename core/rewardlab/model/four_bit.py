@@ -14,7 +14,7 @@ import transformers
 
 @contextlib.contextmanager
 def _hidden(module: str) -> Iterator[None]:
-    """As if it were not installed."""
+    """Make a module look as if it were not installed."""
     loaded = sys.modules.get(module)
     sys.modules[module] = None  # type: ignore[assignment]
     try:
@@ -27,7 +27,7 @@ def _hidden(module: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def unless_in_use() -> Iterator[None]:
-    """Around peft, which would import bitsandbytes for any adapter, and spend seconds on it."""
+    """Hide bitsandbytes unless it is loaded. peft would import it for any adapter, and spend seconds on it."""
     with contextlib.nullcontext() if "bitsandbytes" in sys.modules else _hidden("bitsandbytes"):
         yield
     peft.import_utils.is_bnb_available.cache_clear()

@@ -37,7 +37,7 @@ class Hardware:
         return torch.cuda.device_count() if self.device == "cuda" else 1
 
     def cache_bytes(self) -> int:
-        """For each of the two caches. On the host it falls by halves, so that like runs get like batches."""
+        """Give the size of each of the two caches. On the host it falls by halves, so like runs get like batches."""
         if self.device == "cuda":
             return torch.cuda.mem_get_info()[0] // 4
         memory = psutil.virtual_memory()

@@ -84,7 +84,7 @@ class HiddenStates:
         return len(sequences)
 
     def hidden(self, queries: Sequence[Query], *, decoding: bool = False) -> Tensor:
-        """[all positions, size], with a gradient if torch is recording one."""
+        """Give the hidden states as [all positions, size], with a gradient if torch is recording one."""
         queries = split_at_switch(queries, self.network.switch)
         return torch.cat([self._one_pass(queries[part]) for part in self.micro_batches(queries)])
 
@@ -99,7 +99,7 @@ class HiddenStates:
         return hidden.flatten(0, 1).index_select(0, torch.tensor(wanted, device=network.device))
 
     def prefill(self, sequences: Sequence[Sequence[int]]) -> Iterator[Prefill]:
-        """Of all but each sequence's last token, which the first decoding round reads. Each has two or more."""
+        """Prefill all but each sequence's last token, which the first decoding round reads. Each has two or more."""
         network = self.network
         for tokens in sequences:
             parts: dict[Part, Tensor] = {}

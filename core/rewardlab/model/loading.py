@@ -80,7 +80,7 @@ def load_model(
     micro_batch_tokens: int | None = None,
     mesh: "DeviceMesh | None" = None,
 ) -> LoadedModel:
-    """With a `mesh`, each of its processes calls this, and keeps its share of the layers."""
+    """Load a model and its adapter. Each process of a `mesh` calls this, and keeps its share of the layers."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:

@@ -68,7 +68,7 @@ class LeanLinear(lora.Linear):
 
 
 def make_lean(model: Any) -> None:
-    """Variants such as DoRA, which a user's own adapter may be, are left to peft, as is a 4-bit base."""
+    """Make plain LoRA layers `LeanLinear`. Variants such as DoRA are left to peft, as is a 4-bit base."""
     for layer in model.modules():
         if type(layer) is lora.Linear and not layer.lora_variant and not any(layer.lora_bias.values()):
             layer.__class__ = LeanLinear
@@ -76,7 +76,7 @@ def make_lean(model: Any) -> None:
 
 @torch.no_grad()
 def renew_cast_weights(model: Any) -> None:
-    """In place, since a CUDA graph holds their addresses."""
+    """Refresh the copies that sampling uses. In place, since a CUDA graph holds their addresses."""
     for layer in model.modules():
         if isinstance(layer, LeanLinear) and "for_sampling" in vars(layer):
             for kept, new in zip(layer.for_sampling, layer.cast(layer.for_sampling[0].dtype), strict=True):

@@ -67,7 +67,7 @@ class Memory:
         self._patience = GROW_BACK_AFTER / 2
 
     def fit(self, work: Callable[[], Outcome]) -> Outcome:
-        """The processes of a sharded model pass through each layer together, so none can begin again alone."""
+        """Do `work`, and retry if memory runs out. A sharded model's processes move together, so none retries alone."""
         return work() if self._is_sharded else retrying(work, self.economise)
 
     def fit_update(self, work: Callable[[], Outcome]) -> Outcome:
@@ -81,7 +81,7 @@ class Memory:
 
     @contextlib.contextmanager
     def pass_of(self, tokens: int) -> Iterator[None]:
-        """Around a forward and its backward pass."""
+        """Wrap a forward and its backward pass, with gradient checkpointing if it has too many tokens."""
         network = self._hidden_states.network
         self._failed_tokens = tokens
         network.recomputed = self._adapted_layers if tokens > self._recomputed_over else range(0)

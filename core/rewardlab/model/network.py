@@ -47,7 +47,7 @@ def _recomputed(layer: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
 
 
 class Network:
-    """`vocabulary` counts the tokens that both the tokenizer and the output head know."""
+    """Layers and an output head. `vocabulary` counts the tokens that both the tokenizer and the head know."""
 
     def __init__(self, model: Any, tokenizer_size: int) -> None:
         self.model, self.config = model, model.config.get_text_config()

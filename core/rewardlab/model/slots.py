@@ -99,7 +99,7 @@ class Slots:
         return sum(each.nbytes for each in (*self._parts.values(), *self._states.values()))
 
     def resize(self, rows: int, length: int) -> None:
-        """Keeps what fits. Part by part, so that the old and the new cache are never both whole."""
+        """Resize, and keep what fits. Part by part, so that the old and the new cache are never both whole."""
         kept, span = min(rows, self.rows), min(length, self.length)
 
         def with_rows(old: Tensor) -> Tensor:
@@ -157,7 +157,7 @@ class Slots:
         return self._network.hidden(tokens[:, None], view, self._lent.get(rows))[:, 0]
 
     def write(self, tokens: Tensor) -> None:
-        """What each row reads next."""
+        """Set the token that each row reads next."""
         self._next[: len(tokens), 0] = tokens
         self._next[: len(tokens), 1] += 1
 

@@ -51,7 +51,7 @@ class TreeHiddenStates(HiddenStates):
             self.forget()
 
     def micro_batches(self, queries: Sequence[Query]) -> Iterator[slice]:
-        """Turns of one history are never split: the last alone would need as much."""
+        """Group queries into passes. Turns of one history are never split: the last alone would need as much."""
         start, total, one_history = 0, 0.0, True
         for index, query in enumerate(queries):
             previous = queries[index - 1].tokens if index else ()
@@ -183,7 +183,7 @@ def _new_tokens(sequences: Sequence[Sequence[int]]) -> Iterator[int]:
 
 
 def _leaves(paths: Sequence[Stretch]) -> list[Stretch]:
-    """Without the paths that the next one continues, so that a history is attended to in one piece."""
+    """Drop the paths that the next one continues, so that a history is attended to in one piece."""
     following = [*(each.path for each in paths[1:]), ()]
     pairs = zip(paths, following, strict=True)
     return [each for each, after in pairs if after[len(each) - 1 : len(each)] != each.path[-1:]]

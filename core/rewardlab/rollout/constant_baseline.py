@@ -33,7 +33,7 @@ class ConstantSearch:
         return self._rng.sample(actions, min(len(actions), MAX_ACTIONS))
 
     def play(self, scripts: Sequence[Script], seeds: Sequence[int]) -> Iterator[Rollout]:
-        """A script that runs out repeats its last action, so that it cannot dodge the final grade."""
+        """Play the scripts. One that runs out repeats its last action, so that it cannot dodge the final grade."""
         whole = [script + script[-1:] * (self._turns - len(script)) for script in scripts]
         return play_scripts(self._make_env, seeds, whole)
 
@@ -72,7 +72,7 @@ def script_of(episode: Episode) -> Script:
 def best_constant(
     make_env: EnvFactory, seeds: Sequence[int], budget: int, played: Sequence[Episode]
 ) -> tuple[ConstantSearch, Script]:
-    """Among single actions, and what did best or was most frequent in random play and in the `played` episodes.
+    """Search among single actions, and what did best or was most frequent in random play and in the `played` episodes.
 
     Those bring in what a model collapses to, which in free text no search would find.
     """

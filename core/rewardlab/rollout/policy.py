@@ -43,7 +43,7 @@ class Turn:
 
     @property
     def tools(self) -> Sequence[Tool]:
-        """Those that a model may call in its own syntax. A plan is always JSON."""
+        """The tools that a model may call in its own syntax. A plan is always JSON."""
         return self.spec.adaptation.tools if self.mode == "turns" else ()
 
     @property

@@ -17,7 +17,7 @@ MOST_RESERVED_TOKENS = 1024  # of the context, kept free of history for the repl
 
 
 class PromptTooLong(RewardLabError):
-    """It costs its episode."""
+    """A prompt does not fit the model's context, which loses its episode."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,10 @@ class ChatFormat:
     def prompt(
         self, messages: Sequence[Message], tools: Sequence[Tool] = (), *, thinking: bool = False, whole: bool = False
     ) -> Prompt:
-        """A history that outgrows the model loses its oldest turns, unless it must stay `whole`. The first turn, which
-        sets the task, goes last.
+        """Render and tokenise a conversation. If the last message is the assistant's, the reply continues it.
 
-        If the last message is the assistant's, the reply goes on from it.
+        A history that outgrows the model loses its oldest turns, unless it must stay `whole`. The first turn, which
+        sets the task, goes last.
         """
         begun = list(messages[-1:]) if len(messages) > 1 and messages[-1]["role"] == "assistant" else []
         messages = messages[: len(messages) - len(begun)]
@@ -93,7 +93,7 @@ class ChatFormat:
         return len(prompt.messages) == len(messages) and len(prompt.tokens) + reply_tokens <= self.context_length
 
     def text(self, reply: Sequence[int]) -> str:
-        """As it was written, special tokens and all, less the one that ends the turn."""
+        """Decode a reply as it was written, special tokens and all, less the one that ends the turn."""
         words = reply[:-1] if reply and reply[-1] in self.stop_tokens else reply
         return str(self._tokenizer.decode(words, skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
@@ -105,7 +105,7 @@ class ChatFormat:
         return [*self.tokens(text), *self.stop_tokens[:1]]
 
     def call_tokens(self, message: Message, tools: Sequence[Tool]) -> list[int]:
-        """The same for a message that calls tools, where the template has a syntax for that."""
+        """Encode a message that calls tools as the model would write it, where the template has a syntax for that."""
         assert self._template
         tokens = self.tokens(self._template.written(message, tools))
         end = next((at for at, token in enumerate(tokens) if token in self.stop_tokens), None)

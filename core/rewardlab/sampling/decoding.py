@@ -47,7 +47,7 @@ class Decoder:
         return picked, hidden
 
     def run(self, given: Sequence[tuple[float, int, float]], allowed: Sequence[TokenIds | None]) -> list[list[float]]:
-        """Each row is `given` a random number, a forced token and a temperature. Returns what `TokenSampler` does."""
+        """Pick each row's token as `TokenSampler` does, `given` a random number, a forced token and a temperature."""
         used = len(given)
         self._given[:used] = torch.tensor(given)
         many = [None if has_few_options(tokens) else tokens for tokens in allowed]

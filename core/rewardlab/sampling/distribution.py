@@ -35,7 +35,7 @@ def allowed_logits(
 
 
 def tempered(logits: Tensor, temperature: float) -> Tensor:
-    """Sampling and training both go through here, so the importance ratio starts at 1."""
+    """Apply the temperature. Sampling and training both go through here, so the importance ratio starts at 1."""
     return logits.float() if temperature == 1 else logits.float() / temperature
 
 

@@ -28,7 +28,7 @@ class ServerAway(Exception):
 
 
 class RolloutServer:
-    """Making one checks the server's flags."""
+    """A client of the server. Making one checks the server's flags."""
 
     def __init__(self, url: str) -> None:
         self.url = endpoint_url(url)
@@ -58,7 +58,7 @@ class RolloutServer:
             pass  # the route is there, and refuses an empty request
 
     def publish(self, write_adapter: Callable[[Path], None], folder: Path) -> None:
-        """The server caches prompts by the adapter's name, so no name is used twice. It reads `folder` itself."""
+        """Have the server load a new adapter from `folder`. It caches prompts by name, so no name is used twice."""
         self.withdraw()
         self._adapter = folder.absolute() / f"rewardlab-{secrets.token_hex(8)}"
         self._served = self._adapter.name

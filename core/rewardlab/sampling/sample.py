@@ -93,7 +93,7 @@ class Draft:
         self._advance(ended=False)
 
     def choose(self, token: float, logprob: float = 0.0, ends_turn: float = False) -> None:
-        """Takes a row of what `TokenSampler` returns."""
+        """Add a chosen token, from a row of what `TokenSampler` returns."""
         if not math.isfinite(logprob):
             raise RewardLabError("The model's output is not finite. Try a lower learning rate, or more precision.")
         self.sample.choices.append(Choice(len(self.sample.tokens), self.allowed, logprob))

@@ -35,7 +35,7 @@ class CallFrame:
 
 
 class Template:
-    """One that prints the date is given `today`."""
+    """A tokenizer's chat template. One that prints the date is given `today`."""
 
     def __init__(self, tokenizer: Any, today: datetime.date) -> None:
         self._tokenizer = tokenizer

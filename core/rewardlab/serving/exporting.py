@@ -52,7 +52,7 @@ def _templates_own_system_prompt(tokenizer: Any) -> str:
 
 
 def _with_defaults(tokenizer: Any, template: str, system: str, *, thinks: bool) -> str:
-    """Where a template knows no system message, it begins the user's, as it did in training."""
+    """Build the run's defaults into a template. Where it knows no system message, that begins the user's."""
     lines = []
     if "enable_thinking" in template:
         lines.append(
@@ -98,7 +98,7 @@ def _beside(prompting: Prompting, system: str, temperature: float, max_tokens: i
 
 
 def export_model(folder: RunFolder, weights: RunWeights, prompting: Prompting | None, out: Path) -> None:
-    """`out` appears whole. With no `prompting`, it gets the decoding alone."""
+    """Write the merged model to `out`, which appears whole. With no `prompting`, it gets the decoding alone."""
     record = folder.record()
     config = RunConfig.parse(record.config)
     model, tokenizer = merged(weights.base, NewAdapter(config.lora_rank, config.adapted_layers, 0), weights.adapter)

@@ -76,7 +76,7 @@ class Prompting:
 
     @functools.cached_property
     def final_seeds(self) -> dict[str, int]:
-        """By their prompts. A final task is sampled with its own seed, and so gets the reply that is on record."""
+        """The final tasks' seeds, by prompt. Sampled with its own seed, a task gets the reply that is on record."""
         if not self.tasks:
             return {}
         seeds = reversed(self.folder.record().seed_range("final"))
@@ -84,12 +84,12 @@ class Prompting:
 
     @property
     def is_a_conversation(self) -> bool:
-        """If not, earlier turns would only mislead a model that was trained on single prompts."""
+        """Whether a chat keeps its earlier turns, which would only mislead a model trained on single prompts."""
         is_free = self.spec.text_field and not self.spec.adaptation.constrains_text
         return bool(is_free and not (self.factory or self.columns.template) and len(self.columns.shown) == 1)
 
     def messages(self, row: Row) -> list[Message]:
-        """A ValueError says that the row has no prompt."""
+        """Give a row's prompt. A ValueError says that the row has no prompt."""
         return self._with_system(self.columns.messages(row))
 
     def row_of(self, prompt: Any) -> Row:
@@ -131,7 +131,7 @@ class Prompting:
 
 
 def prompting_of(folder: RunFolder, config: Mapping[str, Any], *, plays: bool) -> Prompting:
-    """With `plays`, it loads the run's tools or its agent. The caller must trust the `code_needed`."""
+    """Read a run's prompting, and with `plays` its tools or its agent. The caller must trust the `code_needed`."""
     record = folder.record()
     if record.kind != "train":
         raise RewardLabError(f"{folder.name} is no training run, so it has no model.")

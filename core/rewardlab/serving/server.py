@@ -96,7 +96,7 @@ async def _streamed(engine: Engine, exchange: Exchange) -> HttpResponse:
 
 
 def api_app(engine: Engine, run: RunFolder, key: str | None) -> Starlette:
-    """The run's model answers, whichever a request names."""
+    """Make the HTTP app. The run's model answers, whichever a request names."""
     created = int(datetime.fromisoformat(run.record().created_at_utc).timestamp())
     model = {"id": run.name, "object": "model", "created": created, "owned_by": "rewardlab"}
     conversations: cachetools.LRUCache[str, Any] = cachetools.LRUCache(KEPT_CONVERSATIONS)
@@ -130,7 +130,7 @@ def api_app(engine: Engine, run: RunFolder, key: str | None) -> Starlette:
 
 
 def serve(engine: Engine, app: Starlette, listening: socket.socket) -> None:
-    """The model works in this thread, until it is interrupted."""
+    """Serve until interrupted. The model works in this thread."""
     server, over = uvicorn.Server(uvicorn.Config(app, log_level="warning")), threading.Event()
 
     def listen() -> None:

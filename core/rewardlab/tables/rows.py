@@ -28,7 +28,7 @@ _COMMENTS = ("#", "//", "```")
 
 
 def read_rows(path: Path, names: Collection[str], sheet: str | None = None) -> Iterator[Placed]:
-    """`names` are columns that may be there, by which a table's header is told from its title."""
+    """Read a file's rows. `names` are columns that may be there, by which a header is told from a title."""
     try:
         with path.open("rb") as file:
             start = file.read(4)
@@ -61,7 +61,7 @@ def _opened(path: Path) -> TextIO:
 
 
 def _lines(path: Path, limit: int = MEGABYTE) -> Iterator[tuple[int, str]]:
-    """Those that hold something, truncated at the limit."""
+    """Give the lines that hold something, truncated at the limit."""
     with _opened(path) as file:
         for number, raw in enumerate(iter(lambda: file.readline(limit), ""), start=1):
             if len(raw) == MAX_LINE_BYTES:
@@ -152,7 +152,7 @@ def parquet_rows(path: Path, most_bytes: float = math.inf, most_rows: float = ma
 
 
 def label_names(path: Path) -> Labels:
-    """Read them from where `datasets` keeps its features in a Parquet file. Any other file has none."""
+    """Read the classes' names from where `datasets` keeps them in a Parquet file. Any other file has none."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError), path.open("rb") as file:
         if file.read(4) == b"PAR1":
             import pyarrow.parquet

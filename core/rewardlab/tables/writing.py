@@ -16,7 +16,7 @@ FORMULA = re.compile(r"'*[=+@\t\r-]")
 
 
 def guarded(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from running a text as a formula."""
+    """Put an apostrophe before a text that a spreadsheet would run as a formula."""
     try:
         float(text)
     except ValueError:
@@ -105,7 +105,7 @@ def require_writable(path: Path) -> None:
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Row], as_they_are: Collection[str] = ()) -> None:
-    """In a CSV file, text that could pass for a formula is guarded, except in the columns that stay `as_they_are`."""
+    """Write the rows. In CSV, text that could pass for a formula is guarded, except in the columns `as_they_are`."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         with naming(path):

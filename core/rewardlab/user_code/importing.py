@@ -30,7 +30,7 @@ def texts_of(names: Iterable[str]) -> Texts:
 
 
 def import_source(source: str, what: str, texts: Texts = ()) -> ModuleType:
-    """A file is run once, and again after it is edited. `what` names it in an error."""
+    """Import a module or a file. A file is run once, and again after it is edited. `what` names it in an error."""
     if source == objects.MODULE:
         return objects.as_module()
     try:

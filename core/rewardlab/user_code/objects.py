@@ -72,7 +72,7 @@ def as_module() -> ModuleType:
 
 
 def rows_of(table: Any) -> Iterator[Any]:
-    """Give each as plain data: a dict, a text or a chat."""
+    """Give each row as plain data: a dict, a text or a chat."""
     if hasattr(table, "to_dicts"):  # polars
         rows = table.to_dicts()
     elif hasattr(table, "to_pylist"):  # Arrow

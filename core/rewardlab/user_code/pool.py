@@ -216,7 +216,7 @@ class Pool:
         home: Hashable | None = None,
         key: Hashable | None = None,
     ) -> Pending:
-        """Calls with one `home` go to one worker. One whose `key` has hung or crashed before fails at once."""
+        """Start a call. Those with one `home` share a worker. One whose `key` has hung or crashed fails at once."""
         job = _Job(Call(method, arguments, limit_s), is_async, None)
         with self._changed:
             if known := self.stuck.get(key):

@@ -87,7 +87,7 @@ def stand_down() -> None:
 
 @contextlib.contextmanager
 def watched(what: str, limit: float) -> Iterator[None]:
-    """Only the main thread can be interrupted. Whoever waits for another asks `overdue`."""
+    """Limit the time of some work. Only the main thread can be interrupted; for another, ask `overdue`."""
     thread = threading.get_ident()
     if not _watchers and threading.current_thread() is threading.main_thread():
         _watchers.append(_Watcher())

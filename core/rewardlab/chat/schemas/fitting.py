@@ -15,13 +15,13 @@ from rewardlab.envs.contract import Schema
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Schema) -> Iterator[jsonschema.ValidationError]:
-    """In decimals: as binary fractions, 0.3 is no multiple of 0.1."""
+    """Check `multipleOf` in decimals: as binary fractions, 0.3 is no multiple of 0.1."""
     if validator.is_type(value, "number") and exact(value) % exact(step):
         yield jsonschema.ValidationError(f"{value} is not a multiple of {step}")
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Schema) -> Iterator[jsonschema.ValidationError]:
-    r"""pydantic's patterns may hold classes such as \p{L}, which `re` lacks."""
+    r"""Check `pattern` with `regex`. pydantic's patterns may hold classes such as \p{L}, which `re` lacks."""
     if isinstance(value, str) and not regex.search(pattern, value):
         yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
 

@@ -15,7 +15,7 @@ LARGEST_WHOLE = 10**18
 
 
 def exact(number: float) -> Fraction:
-    """As it was written: 0.1 is a tenth."""
+    """Give a number as it was written: 0.1 is a tenth."""
     return Fraction(str(number))
 
 
@@ -37,7 +37,7 @@ def _step(schema: Schema, edges: list[Fraction]) -> Fraction:
 
 
 def closed_range(schema: Schema) -> Schema | None:
-    """With bounds that are themselves allowed, and that are multiples of the step."""
+    """Give the schema with inclusive bounds that are multiples of the step, or None if no number fits."""
     low = _edge(schema, "minimum", "exclusiveMinimum", 1)
     high = _edge(schema, "maximum", "exclusiveMaximum", -1)
     step = _step(schema, [edge[0] for edge in (low, high) if edge])
@@ -60,7 +60,7 @@ def closed_range(schema: Schema) -> Schema | None:
 
 
 def with_both_bounds(schema: Schema) -> Schema:
-    """The bound that is missing lies far from the one that is given."""
+    """Add any missing bound, far from the one that is given."""
     given = [abs(schema[name]) for name in ("minimum", "maximum", "multipleOf") if name in schema]
     far = min(
         max([DEFAULT_MAGNITUDE, *(1000 * size for size in given)]),
@@ -70,7 +70,7 @@ def with_both_bounds(schema: Schema) -> Schema:
 
 
 def sample_number(schema: Schema, rng: random.Random) -> float:
-    """A number with no bounds is most often an index."""
+    """Draw a number that fits. One with no bounds is most often an index."""
     step = schema.get("multipleOf", 1)
     unit = max(1, step)
     low = schema.get("minimum", min(0, schema.get("maximum", 100 * unit) - 100 * unit))

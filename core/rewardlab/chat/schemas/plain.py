@@ -36,7 +36,7 @@ def _refuse_to_fetch(uri: str) -> NoReturn:
 
 @once_for_each
 def linked(schema: Schema) -> Schema:
-    """With each `$ref` replaced by what it names. The result may hold cycles."""
+    """Replace each `$ref` by what it names. The result may hold cycles."""
     try:
         return jsonref.replace_refs(as_json(schema), loader=_refuse_to_fetch, merge_props=True, proxies=False)
     except (jsonref.JsonRefError, ValueError, RecursionError) as error:
@@ -53,7 +53,7 @@ def plain(schema: Schema) -> Schema:
 
 @functools.lru_cache(maxsize=256)
 def _plain_from(text: str) -> Schema:
-    """Many environments build the same menu anew for each turn."""
+    """Simplify a schema, cached by its text: many environments build the same menu anew for each turn."""
     if (found := _Unroller().schema(linked(json.loads(text)), ())) is None:
         raise RewardLabError("No action fits the action schema: it refers to itself without end.")
     return found

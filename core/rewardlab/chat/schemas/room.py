@@ -13,7 +13,7 @@ LARGEST = 10**12
 
 
 def with_room(schema: Schema, longest_answer: int) -> Schema:
-    """A grammar bounds what a schema leaves open. These bounds leave room for any of the file's answers."""
+    """Bound what a schema leaves open, as a grammar must, with room for any of the file's answers."""
     characters = max(2 * longest_answer or LONGEST_UNANSWERED, MAX_CHARACTERS)
 
     def widened(part: Any) -> Any:

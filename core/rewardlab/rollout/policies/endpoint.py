@@ -63,7 +63,7 @@ class EndpointPolicy:
         return _Requests(self, self._settings.concurrency or CONCURRENCY)
 
     def ask(self, turn: Turn) -> Reply:
-        """A failure that would recur in every episode ends the job. Any other loses this episode."""
+        """Ask for one reply. A failure that would recur in every episode ends the job. Any other loses this episode."""
         refused = self._refused  # another thread may add to it meanwhile
         request, messages = self._request(turn, refused)
         try:
@@ -112,7 +112,7 @@ class EndpointPolicy:
         return request | ({"tools": as_functions(turn.tools)} if native else {}), messages
 
     def _refusal(self, error: Any, request: dict[str, Any], refused: frozenset[str]) -> str | None:
-        """A temperature that was asked for is never dropped. Templates that refuse a role do so with a 500."""
+        """Name the part that the server refused, but never a chosen temperature. A template's refusal is a 500."""
         sent = {*request, *(each["role"] for each in request["messages"][:1])} - refused - self._accepted
         if self._keeps_temperature:
             sent.discard("temperature")

@@ -31,7 +31,7 @@ class ScriptedPolicy:
 
 
 def _saying(turn: Turn, chosen: Any) -> Reply:
-    """In the form that a model's reply would have, so that a warm start shows the history as the model will meet it."""
+    """Write a choice as a model would, so that a warm start shows the history as the model will meet it."""
     reads_ids = turn.spec.adaptation.reads_token_ids or turn.call
     ids = chosen.get(TOKEN_IDS) if reads_ids and isinstance(chosen, dict) else None
     if not chosen:
