@@ -80,7 +80,7 @@ def load_model(
     micro_batch_tokens: int | None = None,
     mesh: "DeviceMesh | None" = None,
 ) -> LoadedModel:
-    """With a `mesh`, each of its processes calls this, and keeps its share of the layers."""
+    """Load a model and its adapter. Each process of a `mesh` calls this, and keeps its share of the layers."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -103,7 +103,8 @@ def load_model(
 
     # A saved adapter is split where it was trained, so that it rounds as it did then.
     adapted = [any("lora_" in name for name, _ in layer.named_parameters()) for layer in layers]
-    frozen, cache_bytes = adapted.index(True) if any(adapted) else 0, hardware.cache_bytes()
+    frozen = adapted.index(True) if any(adapted) else 0
+    cache_bytes = hardware.cache_bytes()
     tree = TreeSettings(frozen, cache_bytes, hardware.new_graphs()) if mesh is None else None
     engine = best_engine(base, len(tokenizer), tree)
     if engine.why_uncached:

@@ -60,7 +60,8 @@ class _RoundView:
     def __init__(self, parts: dict[Part, Tensor], places: Tensor, shifts: Tensor) -> None:
         self.positions = (places + shifts)[:, None]
         self._parts, self._places = parts, places
-        self._rows, self._attend = torch.arange(len(places), device=places.device), Masked(places[:, None])
+        self._rows = torch.arange(len(places), device=places.device)
+        self._attend = Masked(places[:, None])
 
     def put(self, part: Part, new: Tensor) -> Tensor:
         """Store [rows, heads, size], and return the rows so far."""
@@ -77,7 +78,9 @@ class Slots:
     """Tensors keep their addresses from round to round, as a CUDA graph needs, until `resize`."""
 
     def __init__(self, hidden_states: HiddenStates, footprint: Footprint) -> None:
-        self._scorer, self._network, self._example = hidden_states, hidden_states.network, footprint.example
+        self._hidden_states = hidden_states
+        self._network = hidden_states.network
+        self._example = footprint.example
         self.rows = self.length = 0
         shapes = {part: rows[0] for part, rows in self._example.parts.items()}
         if hidden_states.boundary:
@@ -96,7 +99,7 @@ class Slots:
         return sum(each.nbytes for each in (*self._parts.values(), *self._states.values()))
 
     def resize(self, rows: int, length: int) -> None:
-        """Keeps what fits. Part by part, so that the old and the new cache are never both whole."""
+        """Resize, and keep what fits. Part by part, so that the old and the new cache are never both whole."""
         kept, span = min(rows, self.rows), min(length, self.length)
 
         def with_rows(old: Tensor) -> Tensor:
@@ -118,7 +121,7 @@ class Slots:
         loaded = slice(first_row, first_row + len(sequences))
         for state in self._states.values():
             state[loaded] = 0
-        prefills = self._scorer.prefill(list(rows_of)) if rows_of else ()
+        prefills = self._hidden_states.prefill(list(rows_of)) if rows_of else ()
         for (tokens, numbers), prefill in zip(rows_of.items(), prefills, strict=True):
             rows = torch.tensor(numbers, device=self._next.device)
             for part, stored in self._parts.items():
@@ -129,9 +132,9 @@ class Slots:
 
     def hand_over(self, row: int, tokens: Sequence[int]) -> None:
         """Leave the frozen layers' work on the `tokens` that a row has read to `HiddenStates`, for the update."""
-        if self._scorer.boundary:
+        if self._hidden_states.boundary:
             parts = {part: stored[row, :, : len(tokens)].transpose(0, 1) for part, stored in self._parts.items()}
-            self._scorer.remember(tokens, parts)
+            self._hidden_states.remember(tokens, parts)
 
     def move(self, row: int, to: int, length: int) -> None:
         for stored in self._parts.values():
@@ -143,7 +146,8 @@ class Slots:
         """Everything that a round of `rows` needs from the host. `read` is called inside it."""
         if self._states and rows not in self._lent:
             self._lent[rows] = self._lend(rows)
-        return self._network.calling({self._scorer.boundary: self._keep_input} if self._scorer.boundary else {})
+        boundary = self._hidden_states.boundary
+        return self._network.calling({boundary: self._keep_input} if boundary else {})
 
     def read(self, rows: int) -> Tensor:
         """Pass each row's next token through the model; returns [rows, size]."""
@@ -153,7 +157,7 @@ class Slots:
         return self._network.hidden(tokens[:, None], view, self._lent.get(rows))[:, 0]
 
     def write(self, tokens: Tensor) -> None:
-        """What each row reads next."""
+        """Set the token that each row reads next."""
         self._next[: len(tokens), 0] = tokens
         self._next[: len(tokens), 1] += 1
 
@@ -162,7 +166,7 @@ class Slots:
         self._next[rows, 0] = tokens
 
     def _keep_input(self, layer: Any, hidden: Tensor, *args: Any, view: _RoundView, **kwargs: Any) -> Any:
-        view.put((self._scorer.boundary, "input"), hidden)
+        view.put((self._hidden_states.boundary, "input"), hidden)
         return layer(hidden, *args, view=view, **kwargs)
 
     def _lend(self, rows: int) -> Cache:

@@ -37,7 +37,8 @@ class Decoder:
 
     def round(self, rows: int, masked: bool, pick: TokenSampler) -> tuple[Tensor, Tensor]:
         """Give the picks and the hidden states. It reads only the device, and leaves the next tokens there."""
-        logits = self._network.logits(hidden := self.slots.read(rows))
+        hidden = self.slots.read(rows)
+        logits = self._network.logits(hidden)
         if masked:
             logits = logits.masked_fill(self._forbidden[:rows], -torch.inf)
         uniform, forced, temperatures = self._given[:rows].unbind(1)
@@ -46,7 +47,7 @@ class Decoder:
         return picked, hidden
 
     def run(self, given: Sequence[tuple[float, int, float]], allowed: Sequence[TokenIds | None]) -> list[list[float]]:
-        """Each row is `given` a random number, a forced token and a temperature. Returns what `TokenSampler` does."""
+        """Pick each row's token as `TokenSampler` does, `given` a random number, a forced token and a temperature."""
         used = len(given)
         self._given[:used] = torch.tensor(given)
         many = [None if has_few_options(tokens) else tokens for tokens in allowed]

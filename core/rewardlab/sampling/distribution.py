@@ -35,7 +35,7 @@ def allowed_logits(
 
 
 def tempered(logits: Tensor, temperature: float) -> Tensor:
-    """Sampling and training both go through here, so the importance ratio starts at 1."""
+    """Apply the temperature. Sampling and training both go through here, so the importance ratio starts at 1."""
     return logits.float() if temperature == 1 else logits.float() / temperature
 
 
@@ -109,7 +109,8 @@ class TokenSampler:
             uniform = uniform * is_sampled  # of equally likely tokens, greedy takes the first
         probabilities = logits.softmax(-1)
         if self._exploration:
-            count = (allowed := logits.isfinite()).sum(-1, keepdim=True)
+            allowed = logits.isfinite()
+            count = allowed.sum(-1, keepdim=True)
             probabilities = probabilities.lerp(allowed / count, self._exploration * (count <= FEW_OPTIONS))
         blocks = probabilities.unflatten(1, (-1, BLOCK))
         masses = blocks.sum(-1)

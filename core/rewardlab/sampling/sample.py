@@ -90,33 +90,36 @@ class Draft:
         self.allowed: TokenIds | None = None  # at the next choice
         self.uniform = 0.0  # which decides that choice
         self._cursor = request.constraint.start() if request.constraint else None
-        self._go_on(ended=False)
+        self._advance(ended=False)
 
     def choose(self, token: float, logprob: float = 0.0, ends_turn: float = False) -> None:
-        """Takes a row of what `TokenSampler` returns."""
+        """Add a chosen token, from a row of what `TokenSampler` returns."""
         if not math.isfinite(logprob):
             raise RewardLabError("The model's output is not finite. Try a lower learning rate, or more precision.")
         self.sample.choices.append(Choice(len(self.sample.tokens), self.allowed, logprob))
         self._append(int(token))
-        self._go_on(bool(ends_turn))
+        self._advance(bool(ends_turn))
         if self.request.watch and self.request.watch(self.sample.reply):
             self.sample.stop = "end"
 
     def _append(self, token: int) -> None:
         self.sample.tokens.append(token)
         if self._cursor:
-            self.sample.reasoning_length += isinstance(self._cursor, ReasoningCursor) and self._cursor.is_reasoning
+            if isinstance(self._cursor, ReasoningCursor) and self._cursor.is_reasoning:
+                self.sample.reasoning_length += 1
             self._cursor.push(token)
 
     def _has_room(self) -> bool:
         return len(self.sample.tokens) < self.limit
 
-    def _go_on(self, ended: bool) -> None:
+    def _advance(self, ended: bool) -> None:
         if self._cursor:
             was_free = self.allowed is None
             while (allowed := self._cursor.allowed()) is not None and len(allowed) == 1 and self._has_room():
                 self._append(int(allowed[0]))
-            self.allowed, ended = allowed, ended and was_free if allowed is None else not len(allowed)
+            self.allowed = allowed
+            # A stop token ends only unconstrained text. A constraint is complete once it allows nothing more.
+            ended = (ended and was_free) if allowed is None else len(allowed) == 0
         if ended or not self._has_room():
             self.sample.stop = "end" if ended else "length"
         else:

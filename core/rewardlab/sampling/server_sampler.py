@@ -36,7 +36,7 @@ class ServerSampler:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def submit(self, request: Request) -> None:
-        self._go_on(Draft(request))
+        self._advance(Draft(request))
 
     def step(self) -> list[tuple[Request, Sample]]:
         for future in wait(self._waiting, 0.1, FIRST_COMPLETED).done:
@@ -53,7 +53,7 @@ class ServerSampler:
         finished, self._finished = self._finished, []
         return [(draft.request, draft.sample) for draft in finished]
 
-    def _go_on(self, draft: Draft) -> None:
+    def _advance(self, draft: Draft) -> None:
         if draft.sample.stop:
             self._finished.append(draft)
             return
@@ -61,10 +61,13 @@ class ServerSampler:
         if draft.allowed is not None and has_few_options(draft.allowed):
             future = self._distribution(tokens, draft.allowed)
         else:
-            room, temperature = draft.limit - len(tokens), self._pick.temperature_for(draft.request.temperature)
+            room = draft.limit - len(tokens)
             count = room if draft.allowed is None else min(room, CONSTRAINED_RUN)
-            drawn = (temperature if temperature >= COLDEST else 0, self._pick.stop_tokens, int(draft.uniform * 2**31))
-            future = self._pool.submit(self._server.continuation, tokens, count, *drawn)
+            wanted = self._pick.temperature_for(draft.request.temperature)
+            temperature = wanted if wanted >= COLDEST else 0
+            seed = int(draft.uniform * 2**31)
+            stop_tokens = self._pick.stop_tokens
+            future = self._pool.submit(self._server.continuation, tokens, count, temperature, stop_tokens, seed)
         self._waiting[future].append(draft)
 
     def _distribution(self, tokens: tuple[int, ...], allowed: Any) -> Future[Any]:
@@ -94,7 +97,7 @@ class ServerSampler:
             draft.choose(token, logprob, token in self._pick.stop_tokens)
             if draft.sample.stop or len(draft.sample.tokens) > length + 1 or has_few_options(draft.allowed):
                 break
-        self._go_on(draft)
+        self._advance(draft)
 
     def _draw(self, drafts: Sequence[Draft], logprobs: dict[int, float]) -> None:
         first = drafts[0]
@@ -108,7 +111,7 @@ class ServerSampler:
         picks = self._pick.from_logprobs(options, given, explores=has_few_options(first.allowed))
         for draft, picked in zip(drafts, picks.tolist(), strict=True):
             draft.choose(*picked)
-            self._go_on(draft)
+            self._advance(draft)
 
     def _ask_again(self, drafts: Sequence[Draft], error: ServerAway) -> None:
         self._failures.update(drafts)
@@ -119,4 +122,4 @@ class ServerSampler:
         self._server.recover()
         self._distributions = {}
         for draft in drafts:
-            self._go_on(draft)
+            self._advance(draft)

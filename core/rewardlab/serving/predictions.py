@@ -93,14 +93,13 @@ class Prompts:
         """A row that cannot be answered keeps its place, with an empty reply."""
         placed = ((place, as_json(row)) for place, row in self.read())
         while some := list(itertools.islice(placed, ROWS_AT_ONCE)):
-            posed = [row | {ours: cell(row, theirs) for ours, theirs in self._own_names.items()} for _, row in some]
-            for (place, row), found in zip(some, model.answer(posed), strict=True):
+            renamed = [row | {ours: cell(row, theirs) for ours, theirs in self._own_names.items()} for _, row in some]
+            for (place, row), found in zip(some, model.answer(renamed), strict=True):
                 if found.error:
                     self.unanswered[place] = found.error
                 self.truncated += found.is_truncated
-                yield {self.earlier_reply if name == REPLY else name: value for name, value in row.items()} | {
-                    REPLY: found.reply
-                }
+                kept = {self.earlier_reply if name == REPLY else name: value for name, value in row.items()}
+                yield kept | {REPLY: found.reply}
         if len(self.unanswered) == self.count:
             raise RewardLabError(f"No row of {self.name} could be answered. {self._first_failure}")
 

@@ -96,7 +96,7 @@ async def _streamed(engine: Engine, exchange: Exchange) -> HttpResponse:
 
 
 def api_app(engine: Engine, run: RunFolder, key: str | None) -> Starlette:
-    """The run's model answers, whichever a request names."""
+    """Make the HTTP app. The run's model answers, whichever a request names."""
     created = int(datetime.fromisoformat(run.record().created_at_utc).timestamp())
     model = {"id": run.name, "object": "model", "created": created, "owned_by": "rewardlab"}
     conversations: cachetools.LRUCache[str, Any] = cachetools.LRUCache(KEPT_CONVERSATIONS)
@@ -110,11 +110,13 @@ def api_app(engine: Engine, run: RunFolder, key: str | None) -> Starlette:
     def answering(read: Callable[[Any, str], Exchange]) -> Handler:
         async def answer(request: Request) -> HttpResponse:
             _require_access(request, key)
-            body, name = await _body(request), "".join(secrets.choice(string.ascii_letters) for _ in range(24))
+            body = await _body(request)
+            name = "".join(secrets.choice(string.ascii_letters) for _ in range(24))
             exchange = read(body | {"model": model["id"]} if isinstance(body, dict) else body, name)
             if exchange.is_streamed:
                 return await _streamed(engine, exchange)
-            return _json(exchange.whole(await asyncio.gather(*map(asyncio.wrap_future, engine.submit(exchange.call)))))
+            answers = await asyncio.gather(*map(asyncio.wrap_future, engine.submit(exchange.call)))
+            return _json(exchange.whole(answers))
 
         return answer
 
@@ -128,7 +130,7 @@ def api_app(engine: Engine, run: RunFolder, key: str | None) -> Starlette:
 
 
 def serve(engine: Engine, app: Starlette, listening: socket.socket) -> None:
-    """The model works in this thread, until it is interrupted."""
+    """Serve until interrupted. The model works in this thread."""
     server, over = uvicorn.Server(uvicorn.Config(app, log_level="warning")), threading.Event()
 
     def listen() -> None:

@@ -105,15 +105,18 @@ class _Worker(threading.Thread):
         failure = self._ask(limit, worker.load, pool.make, None if pool.in_process else pool.folder)
         if failure:
             raise RewardLabError(*failure.refusal or [f"Cannot load {pool.what}: it {failure.reason}."])
-        self.pid = found if isinstance(found := self._ask(limit, os.getpid), int) else None
+        found = self._ask(limit, os.getpid)
+        self.pid = found if isinstance(found, int) else None
         self.ready_at = time.monotonic()
 
     def _ask(self, limit_s: float, function: Callable[..., Any], *arguments: Any) -> Any:
-        deadline, future = time.monotonic() + limit_s + GRACE_S, self._executor.submit(function, *arguments)
+        deadline = time.monotonic() + limit_s + GRACE_S
+        future = self._executor.submit(function, *arguments)
         self._is_busy = True
         while time.monotonic() < deadline and not self.is_dismissed:
             try:
-                found, self._is_busy = future.result(timeout=0.1), False
+                found = future.result(timeout=0.1)
+                self._is_busy = False
                 return found
             except TimeoutError:
                 continue
@@ -126,7 +129,7 @@ class _Worker(threading.Thread):
         limit = max(job.call.limit_s for job in self.running)
         try:
             found = self._ask(limit, worker.advance, {job.number: job.call for job in new}, limit)
-        except loky.BrokenProcessPool:  # it died between calls, so none is to blame
+        except loky.BrokenProcessPool:  # it died between calls, so none of them caused it
             found = None
         if isinstance(found, worker.Report):
             self.must_stay_alone = found.must_stay_alone
@@ -213,7 +216,7 @@ class Pool:
         home: Hashable | None = None,
         key: Hashable | None = None,
     ) -> Pending:
-        """Calls with one `home` go to one worker. One whose `key` has hung or crashed before fails at once."""
+        """Start a call. Those with one `home` share a worker. One whose `key` has hung or crashed fails at once."""
         job = _Job(Call(method, arguments, limit_s), is_async, None)
         with self._changed:
             if known := self.stuck.get(key):

@@ -15,7 +15,7 @@ LARGEST_WHOLE = 10**18
 
 
 def exact(number: float) -> Fraction:
-    """As it was written: 0.1 is a tenth."""
+    """Give a number as it was written: 0.1 is a tenth."""
     return Fraction(str(number))
 
 
@@ -37,12 +37,16 @@ def _step(schema: Schema, edges: list[Fraction]) -> Fraction:
 
 
 def closed_range(schema: Schema) -> Schema | None:
-    """With bounds that are themselves allowed, and that are multiples of the step."""
-    low, high = _edge(schema, "minimum", "exclusiveMinimum", 1), _edge(schema, "maximum", "exclusiveMaximum", -1)
-    step, whole = _step(schema, [edge[0] for edge in (low, high) if edge]), schema["type"] == "integer"
+    """Give the schema with inclusive bounds that are multiples of the step, or None if no number fits."""
+    low = _edge(schema, "minimum", "exclusiveMinimum", 1)
+    high = _edge(schema, "maximum", "exclusiveMaximum", -1)
+    step = _step(schema, [edge[0] for edge in (low, high) if edge])
+    whole = schema["type"] == "integer"
+    # The least and the greatest allowed value, counted in steps. None where there is no bound.
     first = low and (math.floor(low[0] / step) + 1 if low[1] else math.ceil(low[0] / step))
     last = high and (math.ceil(high[0] / step) - 1 if high[1] else math.floor(high[0] / step))
-    largest, as_json = LARGEST_WHOLE if whole else LARGEST, int if whole else float
+    largest = LARGEST_WHOLE if whole else LARGEST
+    as_json = int if whole else float
     farthest = largest // step
     if step < FINEST or (first or 0) > farthest or (last or 0) < -farthest:
         first = min(0, (last or 0) * 2) if first is None else first
@@ -56,7 +60,7 @@ def closed_range(schema: Schema) -> Schema | None:
 
 
 def with_both_bounds(schema: Schema) -> Schema:
-    """The bound that is missing lies far from the one that is given."""
+    """Add any missing bound, far from the one that is given."""
     given = [abs(schema[name]) for name in ("minimum", "maximum", "multipleOf") if name in schema]
     far = min(
         max([DEFAULT_MAGNITUDE, *(1000 * size for size in given)]),
@@ -66,7 +70,7 @@ def with_both_bounds(schema: Schema) -> Schema:
 
 
 def sample_number(schema: Schema, rng: random.Random) -> float:
-    """A number with no bounds is most often an index."""
+    """Draw a number that fits. One with no bounds is most often an index."""
     step = schema.get("multipleOf", 1)
     unit = max(1, step)
     low = schema.get("minimum", min(0, schema.get("maximum", 100 * unit) - 100 * unit))

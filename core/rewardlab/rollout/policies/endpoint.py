@@ -40,11 +40,11 @@ _REFUSABLE = {
     "system": re.compile(r"(?i)system|developer|roles? must alternate|unsupported.{0,30}role"),
 }
 _FILL_IN_SAMPLING = ("vllm", "sglang")
-_GO_ON = {"continue_final_message": True, "add_generation_prompt": False}
+_CONTINUE_MESSAGE = {"continue_final_message": True, "add_generation_prompt": False}
 
 
 class EndpointPolicy:
-    """No grammar holds such a model, so its prompt lists the actions."""
+    """Such a model is unconstrained, so its prompt lists the actions."""
 
     def __init__(self, url: str, settings: PolicySettings, *, keeps_temperature: bool = True) -> None:
         self.mode, self._settings = settings.mode, settings
@@ -63,15 +63,17 @@ class EndpointPolicy:
         return _Requests(self, self._settings.concurrency or CONCURRENCY)
 
     def ask(self, turn: Turn) -> Reply:
-        """A failure that would recur in every episode ends the job. Any other loses this episode."""
-        request, messages = self._request(turn, refused := self._refused)
+        """Ask for one reply. A failure that would recur in every episode ends the job. Any other loses this episode."""
+        refused = self._refused  # another thread may add to it meanwhile
+        request, messages = self._request(turn, refused)
         try:
             first = self._client.chat.completions.create(model=self.model, **request).choices[0]
             calls = [
                 tagged_call(call.function.name, call.function.arguments) for call in first.message.tool_calls or ()
             ]
             text = mask_known("".join([_reasoning(first.message), first.message.content or "", *calls]))
-            self._accepted, self._failures = self._accepted.union(request), 0
+            self._accepted = self._accepted.union(request)
+            self._failures = 0
             return Reply(plain_prompt(messages), text, messages, truncated=first.finish_reason == "length")
         except openai.APITimeoutError:
             problem = f"timed out after {self._client.timeout:g} s, at each try"
@@ -99,7 +101,7 @@ class EndpointPolicy:
             first = next((at for at, each in enumerate(messages) if each["role"] == "assistant"), len(messages))
             messages = [*alternating(messages[:first]), *messages[first:]]
         request: dict[str, Any] = {"messages": list(_as_sent(messages))}
-        if extra := self._sampling | (_GO_ON if messages[-1]["role"] == "assistant" else {}):
+        if extra := self._sampling | (_CONTINUE_MESSAGE if messages[-1]["role"] == "assistant" else {}):
             request["extra_body"] = extra
         if "temperature" not in refused:
             request["temperature"] = self._settings.temperature
@@ -110,9 +112,10 @@ class EndpointPolicy:
         return request | ({"tools": as_functions(turn.tools)} if native else {}), messages
 
     def _refusal(self, error: Any, request: dict[str, Any], refused: frozenset[str]) -> str | None:
-        """A temperature that was asked for is never dropped. Templates that refuse a role do so with a 500."""
+        """Name the part that the server refused, but never a chosen temperature. A template's refusal is a 500."""
         sent = {*request, *(each["role"] for each in request["messages"][:1])} - refused - self._accepted
-        sent -= {"temperature"} if self._keeps_temperature else set()
+        if self._keeps_temperature:
+            sent.discard("temperature")
         said = str(error.body) if error.status_code in (400, 404, 422, 500) else ""
         return next((part for part, words in _REFUSABLE.items() if part in sent and words.search(said)), None)
 
