@@ -100,14 +100,14 @@ def recorded_episode(folder: RunFolder, seed: int, options: Mapping[str, str]) -
     raise RewardLabError(f"{lacking}, so it can only show what it played. Type a seed from {seeds}.")
 
 
-def play_with_run(folder: RunFolder, seed: int, named_env: str, options: Mapping[str, str] | None = None) -> Episode:
+def play_with_run(folder: RunFolder, seed: int, named_env: str, options: Mapping[str, str]) -> Episode:
     """`options` go on top of the run's own."""
     trained_model(folder)
     config = folder.config_with_secrets()
     if foreign := untrusted_code(folder, [named_env]):
         raise RewardLabError(f"This run uses outside code. If you trust it, enter {foreign[0]} as the environment.")
     settings = {name: config.get(name) for name in Settings.model_fields if name != "device"}
-    settings |= {"options": {**config.get("options", {}), **(options or {})}}
+    settings |= {"options": {**config.get("options", {}), **options}}
     settings |= {"policy": folder.path.absolute(), "episodes": 1, "seed": seed}
     with tempfile.TemporaryDirectory() as scratch:
         run = call_apart(functools.partial(api.collect, out=scratch, **settings), TIME_LIMIT_S)

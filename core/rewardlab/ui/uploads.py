@@ -50,8 +50,8 @@ def _functions_in(file: Path) -> str:
     return f" It defines {name_places(names, most=8)}." if names else ""
 
 
-def upload_button(label: str, setting: str, **settings: Any) -> gr.UploadButton:
-    return gr.UploadButton(label, size="sm", min_width=160, elem_id=f"upload-{setting}", **settings)
+def upload_button(label: str, setting: str) -> gr.UploadButton:
+    return gr.UploadButton(label, size="sm", min_width=160, elem_id=f"upload-{setting}")
 
 
 def fill_on_upload(page: Page, button: gr.UploadButton, setting: str, field: Any, message: gr.HTML) -> Any:

@@ -83,5 +83,5 @@ RewardLab.series = (() => {
     return { type: "line", xref: "paper", x0: 0, x1: 1, y0: value, y1: value, line, name, showlegend: true, layer: "below" };
   }
 
-  return { asText, has, traces, baseline };
+  return { has, traces, baseline };
 })();
