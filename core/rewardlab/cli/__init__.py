@@ -24,7 +24,7 @@ for _module in (jobs, using, sweeps, runs, environments, plans, checks, sharing)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Bad input of any kind ends with one line and exit status 2."""
+    """Run a command. Bad input of any kind ends with one line and exit status 2."""
     arguments = sys.argv[1:] if arguments is None else arguments
     for stream in (sys.stdout, sys.stderr):  # a pipe on Windows is cp1252, which lacks most letters
         if isinstance(stream, io.TextIOWrapper) and codecs.lookup(stream.encoding).name != "utf-8":

@@ -103,7 +103,8 @@ def replay(
     """
     from rewardlab.experiment import plans
 
-    source, (make_env, spec) = _one_file(completion_file, action_plan_file), _environment(flags, options)
+    source = _one_file(completion_file, action_plan_file)
+    make_env, spec = _environment(flags, options)
     plan, folder = plans.read_plan(source, spec), plans.output_folder("llm_rollout", output_dir)
     (rollout,) = plans.play_plan(make_env, plan, [seed])
     _publish("llm_rollout", folder, plans.replay_record(source, plan, rollout), spec, as_json)
@@ -169,7 +170,8 @@ def evaluate(
 
     if bool(completion_command) == bool(policy):
         raise RewardLabError("Give one of --completion-command and --policy.")
-    chosen, (make_env, spec) = plans.parse_seeds(seeds), _environment(flags, options)
+    chosen = plans.parse_seeds(seeds)
+    make_env, spec = _environment(flags, options)
     mode = (
         mode
         or (policy and trained_mode(policy))

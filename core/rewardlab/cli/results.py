@@ -37,9 +37,12 @@ def _print_verdict(folder: RunFolder) -> None:
     if changes := view["changes"]:
         say(f"\nTasks: {', '.join(f'{count:,} {name}' for name, count in changes.items())}.")
     for part in (part for part in view["breakdown"] if len(part.rows) > 2):
-        is_cut = part.sliced_by and len(part.rows) > WORST_SHOWN + 1
-        say(f"\n{part.title}{f', the worst {WORST_SHOWN} of {len(part.rows) - 1}' if is_cut else ''}:")
-        print_table(part.rows[: WORST_SHOWN + 1] if is_cut else part.rows)
+        if part.sliced_by and len(part.rows) > WORST_SHOWN + 1:
+            say(f"\n{part.title}, the worst {WORST_SHOWN} of {len(part.rows) - 1}:")
+            print_table(part.rows[: WORST_SHOWN + 1])
+        else:
+            say(f"\n{part.title}:")
+            print_table(part.rows)
     notes = [view["sentence"], f"Method: {view['method']}.", *view["caveats"]]
     say("\n".join(["", *notes, f"Report: {folder / names.REPORT}"]))
 
@@ -57,7 +60,7 @@ def print_outcome(folder: RunFolder, as_json: bool) -> None:
 
 
 def print_repeats(group: Path, as_json: bool) -> str:
-    """Returns their verdict."""
+    """Write and print the report on a folder of repeats, and return their verdict."""
     spread = write_repeats_report(group)
     if as_json:
         print_json({"run": str(group), **spread.to_dict()})

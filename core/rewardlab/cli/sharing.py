@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 
 def _asking_first(act: Callable[[bool], Result], yes: bool) -> Result:
-    """`act` is told whether the user has agreed."""
+    """Call `act(False)`. If it needs the user's agreement, ask for that and call `act(True)`."""
     from rewardlab.errors import Unconfirmed
     from rewardlab.workers.display import Display
 

@@ -37,7 +37,7 @@ def _results() -> TextIO:
 
 @contextlib.contextmanager
 def only_results() -> Iterator[None]:
-    """Meanwhile whatever a user's code prints goes to standard error."""
+    """Keep standard output for results: whatever a user's code prints goes to standard error."""
     _result_streams.append(sys.stdout)
     try:
         with contextlib.redirect_stdout(sys.stderr):

@@ -32,7 +32,8 @@ def _load(run: str, named: dict[str, Any], options: list[str] | None, device: st
     from rewardlab.workers.display import Display
     from rewardlab.workers.using import load_model, trusted_prompting
 
-    (folder := find_run(run)).give_secrets(parse_options(options or []))
+    folder = find_run(run)
+    folder.give_secrets(parse_options(options or []))
     return load_model(trusted_prompting(folder, given_flags(named), plays=plays), device, Display())
 
 
@@ -82,7 +83,8 @@ def _reply_to(model: "RunModel", text: str, history: list["Message"]) -> None:
 
     def show(so_far: str) -> bool:
         nonlocal shown
-        print(printable(new := without_reasoning(so_far).rstrip("\ufffd")[shown:]), end="", flush=True)
+        new = without_reasoning(so_far).rstrip("\ufffd")[shown:]
+        print(printable(new), end="", flush=True)
         shown += len(new)
         return False
 
@@ -197,7 +199,8 @@ def serve(
         say(f"Serving {source.tasks or source.env} at {url}", error=True)
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listening])
         return
-    if not ((key := (api_key or os.environ.get(KEY_VARIABLE, "")).strip()) or is_loopback(host)):
+    key = (api_key or os.environ.get(KEY_VARIABLE, "")).strip()
+    if not key and not is_loopback(host):
         raise RewardLabError(f"Others can reach {host}, so it needs a key. Set {KEY_VARIABLE}, or give --api-key.")
     listening, url = _listen(host, port)
     with listening:

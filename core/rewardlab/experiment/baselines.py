@@ -23,6 +23,8 @@ BUDGETS_IN_A_SEARCH = 3  # it plays randomly, then tries what it found, then cha
 
 
 class Help(NamedTuple):
+    """What the search for the best constant starts from, and how many episodes it may play."""
+
     played: Sequence[Episode] = ()  # by the model, on checkpoint seeds
     most_searched: int | None = None
 
@@ -36,7 +38,10 @@ def play_expert(make_env: EnvFactory, final: Sequence[int], helped: Help) -> Ite
 
 
 def play_constant(make_env: EnvFactory, final: Sequence[int], helped: Help) -> Iterable[Rollout]:
-    """The constant is chosen on checkpoint seeds. Few of those can mislead, so the commonest answer is tried too."""
+    """Play the best constant reply.
+
+    It is chosen on checkpoint seeds. Few of those can mislead, so the commonest answer is tried too.
+    """
     spec = spec_of(make_env)
     most = usual_search(spec, len(final))
     most = most if helped.most_searched is None else min(most, helped.most_searched)

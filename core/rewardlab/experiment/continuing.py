@@ -47,7 +47,10 @@ def parent_of(model: str | None) -> RunFolder | None:
 
 
 def inherited(parent: RunFolder, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A warm start would write over what the parent has learnt, so there is none unless one is asked for."""
+    """Give the defaults that a run takes from its parent: the adapter's shape, and no warm start.
+
+    A warm start would write over what the parent has learnt.
+    """
     shape = {name: parent.record().config[name] for name in _ADAPTER_SHAPE}
     if differs := next((name for name in shape if given.get(name) not in (None, shape[name])), None):
         raise RewardLabError(
@@ -63,7 +66,10 @@ def training_seeds(config: RunConfig) -> list[int]:
 
 
 def require_held_out(parent: RunFolder, config: RunConfig, record: RunRecord, make_env: EnvFactory) -> None:
-    """Seeds are held out alike in every run. The rows of two different files need not be."""
+    """Refuse tasks that are final in one of the two runs and trained on in the other.
+
+    Seeds are held out alike in every run. The rows of two different files need not be.
+    """
     if (tasks := tasks_of(make_env)) is None or not (parent / names.TASKS).exists():
         return
     theirs = stored_tasks(parent)
@@ -79,7 +85,7 @@ def require_held_out(parent: RunFolder, config: RunConfig, record: RunRecord, ma
 
 
 def start_from(parent: RunFolder, folder: RunFolder) -> None:
-    """What the parent trained on counts as trained on."""
+    """Write a checkpoint with the parent's adapter. What the parent trained on counts as trained on."""
     rows = logs.read_rows(parent / names.TRAINING_TASKS)
     logs.append_rows(folder / names.TRAINING_TASKS, [row | {"stage": "parent"} for row in rows])
     weights = dict.fromkeys(["adapter", "parent"], adapter_of(parent))

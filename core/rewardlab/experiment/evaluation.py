@@ -46,7 +46,10 @@ class Evaluation:
 
 
 def plays_of(learner: Learner, policy: ModelPolicy | None = None) -> Plays:
-    """What is cached changes the last bits of a sum, so each set of seeds begins with an empty cache."""
+    """Give a function that evaluates the learner, or `policy`, on seeds at a temperature.
+
+    What is cached changes the last bits of a sum, so each set of seeds begins with an empty cache.
+    """
     latest: list[Sequence[int]] = []
 
     def plays(seeds: Sequence[int], temperature: float) -> Iterable[Episode]:
@@ -59,7 +62,10 @@ def plays_of(learner: Learner, policy: ModelPolicy | None = None) -> Plays:
 
 
 def best_decoding(plays: Plays, seeds: Sequence[int], temperature: float, sampled: Sequence[Episode] = ()) -> Decoding:
-    """Greedy wins a tie. `sampled` are the episodes at `temperature`, if they have been played already."""
+    """Choose greedy decoding or sampling, whichever earns more on `seeds`. Greedy wins a tie.
+
+    `sampled` are the episodes at `temperature`, if they have been played already.
+    """
     if not seeds or temperature < COLDEST:
         return Decoding(0.0)
     sampled = sampled or list(plays(seeds, temperature))
@@ -88,7 +94,7 @@ class Evaluator:
     def model(
         self, who: str, plays: Plays, temperature: float | None = None, sampled: Sequence[Episode] = (), **noted: Any
     ) -> Evaluation:
-        """A `temperature` fixes the decoding. What is `noted` goes into the player's record."""
+        """Evaluate a model. A `temperature` fixes the decoding. What is `noted` goes into the player's record."""
         fixed = self.config.eval_temperature if temperature is None else temperature
         decoding, began = Decoding(fixed or 0.0), 0.0
 
@@ -115,13 +121,16 @@ class Evaluator:
 
     @property
     def needs_greedy(self) -> bool:
-        """Against an untrained model that was sampled, a model that has only become surer of itself would win."""
+        """Whether the untrained model has yet to play with greedy decoding.
+
+        Against one that was sampled, a model that has only become surer of itself would win.
+        """
         is_sampled = self.folder.record().temperature_of("pre") >= COLDEST
         return is_sampled and not (self.folder / PLAYERS["greedy"].file).exists()
 
 
 def play_unconstrained(learner: Learner, constrained: Sequence[Episode], temperature: float) -> Iterator[Episode]:
-    """Play the same seeds freely. If most replies in the first few are not valid, the rest would add little."""
+    """Play the same seeds unconstrained. Stop after the first few if most of their replies are not valid."""
     longest = max((len(learner.policy.chat.tokens(step.completion)) for step in replies(constrained)), default=0)
     policy = learner.policy.decoding(constrained=False, max_tokens=2 * longest + SPARE_TOKENS)
     seeds = [episode.seed for episode in constrained]

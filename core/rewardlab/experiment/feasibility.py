@@ -51,7 +51,7 @@ def _check_server(config: RunConfig, here: bool) -> None:
 
 
 def obstacles(config: Settings, *, here: bool = True) -> Iterator[RewardLabError]:
-    """Each names its setting. Unless the run is to be done `here`, this machine's devices do not matter."""
+    """Yield an error for each setting that would fail. This machine's devices matter only if the run is `here`."""
     checks = [functools.partial(_check_device, config)] if here else []
     if isinstance(config, RunConfig):
         checks.append(functools.partial(_check_model, config, here))

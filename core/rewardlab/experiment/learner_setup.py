@@ -16,11 +16,7 @@ from rewardlab.labels import flag
 from rewardlab.learner.distributed import DistributedLearner, Replica, follow, leading
 from rewardlab.learner.learner import Learner
 from rewardlab.learner.process_group import Processes
-from rewardlab.learner.server_link import (
-    MOST_GAP,
-    MOST_GAP_IN_FOUR_BITS,
-    ServerLink,
-)
+from rewardlab.learner.server_link import MOST_GAP, MOST_GAP_IN_FOUR_BITS, ServerLink
 from rewardlab.model.hardware import Hardware, find_hardware
 from rewardlab.model.source import ModelSource, find_model
 from rewardlab.processes import launched_processes
@@ -53,7 +49,7 @@ class _Setup:
         return model_policy(_source(self.record), config, self.record.date, new_adapter=True, mesh=mesh)
 
     def replica(self, group: Processes) -> Replica:
-        """A process on another machine lacks the run's copy of its tasks, and reads their file."""
+        """Load a further process's model and tasks. On another machine it lacks the run's copy, and reads the file."""
         config, policy = RunConfig.parse(self.record.config), self.policy(group)
         if (self.folder / names.TASKS).exists():
             return Replica(policy, env_for(config, stored_tasks(self.folder)), group)
@@ -84,10 +80,11 @@ def _needs_sharding(config: RunConfig, source: ModelSource, hardware: Hardware, 
 
 @contextlib.contextmanager
 def _sampling_on(url: str, learner: Learner, folder: RunFolder, progress: Reporter) -> Iterator[None]:
-    """A name proves little, so the server's model is known by the probabilities that it gives."""
+    """Have the learner sample on a rollout server, whose model is checked by its logprobs and not by its name."""
     from rewardlab.sampling.rollout_server import RolloutServer
 
-    link = ServerLink(server := RolloutServer(url), learner.policy.loaded, folder / SERVED_ADAPTERS)
+    server = RolloutServer(url)
+    link = ServerLink(server, learner.policy.loaded, folder / SERVED_ADAPTERS)
     with contextlib.closing(link):
         _, gap = learner.trial(link)
         if gap > (MOST_GAP_IN_FOUR_BITS if learner.hardware.four_bit else MOST_GAP):

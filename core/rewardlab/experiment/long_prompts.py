@@ -20,7 +20,7 @@ ASKED_AT_ONCE = 1000
 
 
 class _Measurer:
-    """It lives in a worker, since the tokenizer brings torch with it."""
+    """Tells which prompts fit a model's context. It lives in a worker, since the tokenizer brings torch with it."""
 
     def __init__(self, model: ModelSource, context: int, texts: object) -> None:
         import transformers
@@ -40,7 +40,10 @@ class _Measurer:
 def _too_long(
     tasks: TaskSet, spec: EnvSpec, model: ModelSource, max_tokens: int | None
 ) -> dict[seeds.Split, list[int]]:
-    """A token holds a byte or more, so only prompts with more bytes than the model has room for are measured."""
+    """Find, by split, the positions of the prompts that do not fit the model's context.
+
+    A token holds a byte or more, so only prompts with more bytes than the model has room for are measured.
+    """
     if (context := model_size(model).context) is None:
         return {}
     reply_tokens = min(max_tokens or spec.max_text_tokens, context // 4)
@@ -66,7 +69,10 @@ def _too_long(
 
 
 def without_long_prompts(make_env: EnvFactory, config: Settings, model: ModelSource | str | None) -> EnvFactory:
-    """A `model` that is given by name need not be within reach: whoever loads it says so."""
+    """Give the environment without the rows whose prompts are too long for `model`.
+
+    A `model` that is given by name need not be within reach: whoever loads it says so.
+    """
     if (tasks := tasks_of(make_env)) and isinstance(model, str):
         with contextlib.suppress(RewardLabError):
             model = find_model(model)

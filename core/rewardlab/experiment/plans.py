@@ -30,7 +30,7 @@ MAX_SEEDS = 10_000
 
 
 def parse_seeds(text: str) -> list[int]:
-    """Seeds apart by commas or spaces; `3-6` is a range with both ends."""
+    """Parse seeds separated by commas or spaces; `3-6` is a range with both ends."""
     found: list[int] = []
     for part in filter(None, re.split(r"[\s,;]+", text.strip().strip("[]"))):
         if not (match := re.fullmatch(r"([0-9]{1,16})(?:[-–]([0-9]{1,16}))?", part)):
@@ -112,9 +112,9 @@ def trace(rollout: Rollout) -> Record:
                 "parsed_ok": step.parsed_ok,
             }
         )
-    head = {"seed": episode.seed, "total_reward": episode.total_reward} | (
-        {"unscored": True} if episode.unscored else {}
-    )
+    head: Record = {"seed": episode.seed, "total_reward": episode.total_reward}
+    if episode.unscored:
+        head["unscored"] = True
     return {**head, **episode.outcomes, "steps": steps, "success": episode.success, "error": episode.error}
 
 
@@ -127,7 +127,7 @@ def _correlation(pairs: Iterable[tuple[float, Any]]) -> float | None:
 
 
 def summary(traces: Sequence[Record], spec: EnvSpec) -> Record:
-    """A lost episode is a failure at the worst reward seen, as in a collection. It has no other outcome."""
+    """Summarise traces. A lost episode is a failure at the worst reward seen, and has no other outcome."""
     shown, played = spec.trace, [each for each in traces if each["error"] is None]
     rates = {f"{stem}_rate": name for name, stem in shown.counted.items()} | {SUCCESS: "success"}
     scores = [
@@ -198,7 +198,10 @@ def _evaluated(rollout: Rollout, policy: Policy) -> Record:
 
 
 def evaluate_record(label: str, command: str | None, policy: Policy, rollouts: Sequence[Rollout]) -> Record:
-    """A completion with no plan plays the fallback and stays in the summary: it is the model's failure."""
+    """Give the record of `evaluate`.
+
+    A completion with no plan plays the fallback and stays in the summary: it is the model's failure.
+    """
     episodes = [_evaluated(rollout, policy) for rollout in rollouts]
     return _created() | {
         "label": label,
@@ -210,7 +213,7 @@ def evaluate_record(label: str, command: str | None, policy: Policy, rollouts: S
 
 
 def output_folder(kind: str, given: Path | None) -> Path:
-    """Made before the work begins, so that a bad path costs nothing."""
+    """Make the output folder before the work begins, so that a bad path costs nothing."""
     folder = given or evidence_root() / kind
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -220,7 +223,7 @@ def output_folder(kind: str, given: Path | None) -> Path:
 
 
 def save_stamped(kind: str, folder: Path, record: Record) -> Path:
-    """If this second's name is taken, the next free second's is used, so that every name keeps its form."""
+    """Save a record under a name with the time in it. If that name is taken, use the next free second's."""
     text, moment = pretty_json(mask_known(record)), datetime.now(UTC)
     while True:
         path = folder / f"{kind}_{moment:%Y%m%dT%H%M%SZ}.json"

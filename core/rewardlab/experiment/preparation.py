@@ -117,7 +117,7 @@ def settled(config: Config, make_env: EnvFactory) -> Config:
 
 
 def new_record(**fields: Any) -> RunRecord:
-    """Stamped with the time, and with the versions of the packages that shape a result."""
+    """Make a record, stamped with the time and with the versions of the packages that shape a result."""
     versions = {"python": platform.python_version()}
     for name in _PACKAGES:
         for distribution in importlib.metadata.distributions(name=name):
@@ -127,8 +127,9 @@ def new_record(**fields: Any) -> RunRecord:
 
 
 def describe_env(make_env: EnvFactory) -> dict[str, Any]:
-    """Fields of a `RunRecord`."""
-    spec, tasks = spec_of(make_env), None if isinstance(make_env, TaskFactory) else tasks_of(make_env)
+    """Give the fields of a `RunRecord` that describe the environment."""
+    spec = spec_of(make_env)
+    tasks = None if isinstance(make_env, TaskFactory) else tasks_of(make_env)
     rates = {"training_rates": dict(spec.training_rates), "evaluation_rates": dict(spec.evaluation_rates)}
     about = {"env_id": spec.id, "env_seeded": spec.seeded, "env_fingerprint": fingerprint(spec)}
     left_out = {
@@ -141,14 +142,12 @@ def describe_env(make_env: EnvFactory) -> dict[str, Any]:
 
 
 def fresh_path(root: Path, source: TaskConfig, suffix: str = "") -> Path:
-    named = source.tasks or source.eval_tasks or source.tools
-    name = (
-        Path(named).stem.rpartition(":")[2]
-        if named
-        else "openenv"
-        if is_address(source.env)
-        else source.env.rpartition(":")[2]
-    )
+    if named := source.tasks or source.eval_tasks or source.tools:
+        name = Path(named).stem.rpartition(":")[2]
+    elif is_address(source.env):
+        name = "openenv"
+    else:
+        name = source.env.rpartition(":")[2]
     stem = re.sub(r"[^\w.-]+", "-", name.lower().rpartition("/")[2]).lstrip(".-")[:60] + suffix
     return next(path for n in itertools.count(1) if not (path := root / f"{stem}-{n}").exists())
 
@@ -185,7 +184,7 @@ def _claim(
 
 
 def prepare_repeats(recipe: Recipe, out: Path | None, count: int) -> Iterator[RunFolder]:
-    """A run for each training seed, in `seed-N` folders. Each is claimed when its turn comes."""
+    """Prepare a run for each training seed, in `seed-N` folders. Each is claimed when its turn comes."""
     config = recipe.config
     group = out or fresh_path(evidence_root(), config)
     require_empty(group)

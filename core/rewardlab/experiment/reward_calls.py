@@ -14,7 +14,7 @@ SEARCHED_ONE_IN = 6  # of a run's calls, at most
 
 
 def _players(config: RunConfig, spec: EnvSpec) -> int:
-    """Count those that are sure to play."""
+    """Count the models and baselines that are sure to play the final tasks."""
     baselines = sum(bool(each.function and (spec.expert or not each.needs_expert)) for each in PLAYERS.values())
     return baselines + 2 + (config.warm_start != "none")
 

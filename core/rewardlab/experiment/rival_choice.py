@@ -24,13 +24,16 @@ def may_add_few_shot(config: RunConfig, spec: EnvSpec) -> bool:
 
 
 def few_shot_work(config: RunConfig, spec: EnvSpec) -> float:
-    """Tries at a listed answer share all their work."""
+    """Estimate the few-shot rival's work, in evaluation episodes. Tries at a listed answer share all their work."""
     trials = 0 if config.eval_temperature is not None else 1 if spec.adaptation.replies else 2
     return WORK_OF_FEW_SHOT * (config.eval_episodes + trials * config.checkpoint_episodes)
 
 
 def few_shot_is_cheap(config: RunConfig, spec: EnvSpec, steps_done: int) -> bool:
-    """It goes by counts and not by the clock, so that a busy machine gives the same run."""
+    """Whether the few-shot rival adds little to the run's work.
+
+    This goes by counts and not by the clock, so that a busy machine gives the same run.
+    """
     tries = 1 if spec.adaptation.replies else config.group_size / (2 if spec.adaptation.reply_schema else 1)
     checkpoints = (3 + steps_done // config.eval_every_steps) * config.checkpoint_episodes
     work = WORK_OF_TRAINING * steps_done * config.tasks_per_step * tries + checkpoints + 2 * config.eval_episodes

@@ -63,7 +63,7 @@ class Rivals:
     teaching: Callable[[], Teaching]
 
     def play(self, who: str, name: str) -> list[Episode]:
-        """A rival that fails must not cost a run its verdict: it has no episodes, and its record says why."""
+        """Evaluate a rival. One that fails has no episodes and its record says why, so the run keeps its verdict."""
         try:
             if who == "few_shot":
                 return self._few_shot()
@@ -84,7 +84,7 @@ class Rivals:
         return self.evaluator.model("sft", plays_of(learner), training_s=round(teaching.seconds, 1)).episodes
 
     def _fine_tune(self, learner: Learner, teaching: Teaching) -> Iterator[None]:
-        """As RL does, it keeps the weights that do best on the checkpoint tasks."""
+        """Run SFT, yielding at each checkpoint. As in RL, the weights that do best on the checkpoint tasks are kept."""
         if not (samples := expert_demonstrations(teaching.make_env, teaching.allowed_seeds(), learner.policy)):
             raise RewardLabError("No training task has an answer to imitate.")
         config, seeds = self.evaluator.config, self.evaluator.checkpoint_seeds
@@ -94,7 +94,9 @@ class Rivals:
         best, kept, spent_s = -math.inf, learner.adapter(), 0.0
         for number in range(1, SFT_CHECKPOINTS + 1):
             began, due_s = time.monotonic(), teaching.seconds * number / SFT_CHECKPOINTS - spent_s
-            next((None for _ in updates if time.monotonic() - began >= due_s), None)
+            for _ in updates:
+                if time.monotonic() - began >= due_s:
+                    break
             spent_s += time.monotonic() - began
             reward = summarise(scores_of(learner.evaluate(seeds, config.eval_temperature or 0.0), {})).mean_reward
             if not seeds or (reward is not None and reward >= best):
@@ -103,12 +105,13 @@ class Rivals:
         learner.set_adapter(kept)
 
     def _other(self, who: str, name: str) -> list[Episode]:
-        """An endpoint may be paid for, so it is not tried on the checkpoint tasks, and is greedy."""
+        """Evaluate another model. An endpoint may be paid for, so its decoding is not chosen on checkpoint tasks."""
         evaluator, config = self.evaluator, self.evaluator.config
         if not is_address(name):
             policy = model_policy(find_policy_model(name), config, evaluator.folder.record().date)
             return evaluator.model(who, plays_of(Learner(policy, self.make_env)), name=rival_name(name)).episodes
-        endpoint, model = endpoint_rival(name, config, temperature := config.eval_temperature or 0.0)
+        temperature = config.eval_temperature or 0.0
+        endpoint, model = endpoint_rival(name, config, temperature)
 
         def plays(seeds: Sequence[int], temperature: float) -> Iterator[Episode]:
             return (rollout.episode for rollout in play(self.make_env, endpoint, seeds))

@@ -18,7 +18,7 @@ UNTYPICAL = (COLLECTING, EVALUATING["pre"], *(EVALUATING[who] for who, player in
 
 
 class Phase(IntEnum):
-    """A checkpoint holds how many are done. GRPO writes its own as it goes."""
+    """The parts of a run, in order. A checkpoint holds how many are done, and GRPO also writes some as it goes."""
 
     BEFORE = 0
     WARM_START = 1

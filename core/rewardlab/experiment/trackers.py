@@ -112,7 +112,7 @@ def require_trackers(names: Iterable[str]) -> None:
 
 
 class Trackers:
-    """One that fails is said so once, and gets no more."""
+    """Sends a run's numbers to its trackers. One that fails is reported once, and gets no more."""
 
     def __init__(self, folder: RunFolder, say: Callable[[str], None]) -> None:
         record = with_file_names(folder.record())
@@ -144,7 +144,8 @@ class Trackers:
 
     def _send(self, method: str, *arguments: Any, waits: bool) -> None:
         for name, pool in list(self._pools.items()):
-            (pending := self._pending[name]).append(pool.start(method, *arguments, limit_s=LIMIT_S))
+            pending = self._pending[name]
+            pending.append(pool.start(method, *arguments, limit_s=LIMIT_S))
             try:
                 while pending and pending[0].ends_within(LIMIT_S if waits else 0):
                     if isinstance(outcome := pending.pop(0).result(), Failure):

@@ -87,11 +87,9 @@ class RewardLabCallback(TrainerCallback):
             self._report(state, "finished")
 
     def _report(self, state: Any, standing: State) -> None:
-        elapsed, done, running = (
-            time.monotonic() - self._began,
-            state.global_step - self._first_step,
-            standing == "running",
-        )
+        elapsed = time.monotonic() - self._began
+        done = state.global_step - self._first_step
+        running = standing == "running"
         status = Status(
             state=standing,
             stage=f"Step {state.global_step} of {state.max_steps}",

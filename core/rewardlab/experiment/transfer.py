@@ -41,7 +41,7 @@ OF_THE_EVALUATION = ("rival", "eval_temperature", "endpoint_model", "concurrency
 
 
 def _settings(run: RunFolder, named: Mapping[str, Any], options: Mapping[str, Any], episodes: int | None) -> RunConfig:
-    """The run's own, with what is `named` in their place. Its options carry over only to its own kind of task."""
+    """Give the run's settings, overridden by those `named`. Its options carry over only to its own kind of task."""
     record = run.record()
     if record.kind != "train" or not (run / names.METRICS).exists():
         raise RewardLabError(f"The run {run.name} is not a finished training run.")
@@ -69,7 +69,7 @@ def _settings(run: RunFolder, named: Mapping[str, Any], options: Mapping[str, An
 
 
 def _own_choices(run: RunFolder, tasks: TaskSet, episodes: int) -> dict[str, str]:
-    """A model that was constrained to a few answers is so again, if they cover the new tasks."""
+    """Give the option that constrains the model to the run's few answers again, if they cover the new tasks."""
     config = run.record().config
     if not config.get("tasks") or list(config["reward"]) != ["exact"] or config.get("tools") or config.get("agent"):
         return {}
@@ -79,7 +79,7 @@ def _own_choices(run: RunFolder, tasks: TaskSet, episodes: int) -> dict[str, str
 
 
 def _teaching(run: RunFolder, config: RunConfig, make_env: EnvFactory, untrained: list[Episode]) -> Teaching:
-    """Where all of the test's rows are final, a rival learns from the run's own."""
+    """Give what a rival may learn from: the run's own rows, where all of the test's are final."""
     planned, final = run.record().seed_range("training"), {each.task for each in untrained}
     if not (tasks := tasks_of(make_env)):
         is_held_out = HeldOutTasks(make_env, untrained, seeds.CHECKPOINT[: config.checkpoint_episodes]).forbids
@@ -91,7 +91,10 @@ def _teaching(run: RunFolder, config: RunConfig, make_env: EnvFactory, untrained
 
 
 def _evaluate(run: RunFolder, test: RunFolder, config: RunConfig, make_env: EnvFactory, track: Track) -> None:
-    """Nothing is chosen on final tasks: where there are no others, each side decodes as it did in the run."""
+    """Have every player play the test's final tasks.
+
+    Nothing is chosen on those: where there are no others, each side decodes as it did in the run.
+    """
     record, trained, tasks = run.record(), trained_model(run), tasks_of(make_env)
     has_checkpoints = not tasks or tasks.info.is_split
     count = min(config.checkpoint_episodes, config.eval_episodes) if has_checkpoints else 0
@@ -125,14 +128,15 @@ def _evaluate(run: RunFolder, test: RunFolder, config: RunConfig, make_env: EnvF
 def measure_elsewhere(
     run: RunFolder, named: Mapping[str, Any], options: Mapping[str, str], episodes: int | None, track: Track
 ) -> RunFolder:
-    """The test is a small run folder of its own, under `tests/`. It appears there whole or not at all."""
+    """Test a run on other tasks. The test is a small run folder under `tests/`, which appears whole or not at all."""
     config, trained, record = _settings(run, named, options, episodes), trained_model(run), run.record()
     config = settled(config, make_env := env_for(config))
     make_env = without_long_prompts(make_env, config, trained)
     final = seeds.FINAL[: config.eval_episodes]
     require_rivals(config, spec_of(make_env))
     with tempfile.TemporaryDirectory(dir=run.path, prefix=".") as scratch:
-        (draft := RunFolder(Path(scratch) / "test")).path.mkdir()
+        draft = RunFolder(Path(scratch) / "test")
+        draft.path.mkdir()
         carried = record.model_dump(include={"model_id", "model_revision", "warm_start_source"})
         ranges = {"final": {"first": final.start, "count": len(final)}}
         about = describe_env(make_env)

@@ -44,16 +44,21 @@ class _Tasks:
         else:
             spec = spec_of(make_env)
             self._prompt_is_the_task = spec.max_turns == 1
-            for rollout in (begun(make_env, seed) for seed in held_out_seeds if spec.seeded and spec.max_turns == 1):
-                if key := rollout.episode.task:
-                    self.held_out.add(key)
-                    self._matcher.add(key, [rollout.observations[0].text])
+            if spec.seeded and spec.max_turns == 1:
+                for seed in held_out_seeds:
+                    rollout = begun(make_env, seed)
+                    if key := rollout.episode.task:
+                        self.held_out.add(key)
+                        self._matcher.add(key, [rollout.observations[0].text])
 
     def _add_row(self, rows: TaskSet, task: Task) -> None:
         self._matcher.add(task.key, [last_request(task.row, column) for column in rows.info.task_columns])
 
     def of(self, chat: Chat) -> set[str]:
-        """Empty if it fits several tasks that only hidden cells tell apart, some of which are for training."""
+        """Give the keys of the tasks that a chat is on.
+
+        Empty if it fits several tasks that only hidden cells tell apart, some of which are for training.
+        """
         keys = self._matcher.keys(chat)
         is_ambiguous = len(keys) > 1 and not self._prompt_is_the_task and not keys <= self.held_out
         return set() if is_ambiguous else keys

@@ -39,7 +39,7 @@ def collection_named(path: str) -> RunFolder | None:
 
 
 def read_demonstrations(path: str, spec: EnvSpec) -> Demonstrations:
-    """From a file, or from a collection's folder."""
+    """Read the episodes or chats in a file, or in a collection's folder."""
     file = Path(path).expanduser()
     is_run = file.is_dir() or not (file.suffix or file.exists())
     rows = read_rows(find_run(path) / names.COLLECTED_EPISODES if is_run else file, KNOWN)
@@ -66,7 +66,7 @@ def _episodes(path: str, rows: Iterator[Placed], spec: EnvSpec) -> Iterator[Epis
 
 
 def _chats(path: str, head: list[Placed], rest: Iterator[Placed]) -> Iterator[Chat]:
-    """Whole conversations, or prompts with their completions."""
+    """Read rows that hold whole conversations, or prompts with their completions."""
     said = next((name for name in ("completion", "response", "output") if name in head[0][1]), None)
     try:
         columns = find_columns([row for _, row in head], path, Hints(answer=said))

@@ -35,11 +35,11 @@ class Sweep:
             raise RewardLabError(f"{path / SWEEP} is damaged.") from error
 
     def run(self, setting: int, seed: int) -> RunFolder:
-        """Settings count from 0 here, and from 1 in names."""
+        """Give a run's folder. Settings count from 0 here, and from 1 in names."""
         return RunFolder(self.path / f"setting-{setting + 1}-seed-{seed}")
 
     def runs(self) -> dict[RunFolder, dict[str, str]]:
-        """Those that are there, with what each varies. Every setting is tried once before any is repeated."""
+        """Give the runs that exist, with what each varies. Every setting is tried once before any is repeated."""
         planned = {
             self.run(setting, seed): varied
             for seed in self.plan.training_seeds
@@ -59,7 +59,7 @@ def find_sweep(name: str) -> Sweep:
 
 
 def prepare_sweep(grid: Grid, out: Path | None, *, here: bool = True) -> Sweep:
-    """Every run is checked and claimed now, so that the last cannot be refused hours later. Else none is."""
+    """Check and claim every run now, so that the last cannot be refused hours later. If one fails, none is kept."""
     for config in grid.configs:
         require_feasible(config, here=here)
     path = out or fresh_path(evidence_root(), grid.configs[0], "-sweep")

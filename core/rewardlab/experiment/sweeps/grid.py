@@ -39,7 +39,7 @@ _SHORT_NAMES = {"lr": "learning_rate", "beta": "kl", "num_generations": "group_s
 
 
 def _name(typed: str) -> str:
-    """A name that is no setting's is an option's."""
+    """Give the setting that was typed, or else `option.NAME`."""
     name = typed.strip().lower().lstrip("-")
     if (setting := name.replace("-", "_")) == "seed":
         raise RewardLabError(f"The seed is not a setting to choose. Use {flag('repeats')} to try several.")

@@ -22,7 +22,7 @@ Ranked = dict[str, Any]
 
 
 def _run_row(run: RunFolder, seed: int) -> Ranked:
-    """A finished run counts at the checkpoint whose adapter it kept."""
+    """Describe one run. A finished one counts at the checkpoint whose adapter it kept."""
     status = read_status(run)
     state = status.state if (run / names.RUN).is_file() else "deleted"
     row: Ranked = {
@@ -58,7 +58,7 @@ def _setting_row(sweep: Sweep, setting: int) -> Ranked:
 
 
 def _winner(sweep: Sweep, best: Ranked) -> Ranked:
-    """As for repeats, the verdict is that of its runs if they all agree."""
+    """Describe the winning setting. As for repeats, the verdict is that of its runs if they all agree."""
     folders = {seed: sweep.run(best["setting"] - 1, seed) for seed in sweep.plan.training_seeds}
     runs = [SeedResult.of(read_metrics(run), run=run.name, seed=seed) for seed, run in folders.items()]
     verdict = shared_verdict(runs)
@@ -97,7 +97,10 @@ def _notes(ranking: Sequence[Ranked], has_winner: bool) -> Iterator[str]:
 
 
 def rank(sweep: Sweep) -> Ranked:
-    """There is no winner until every run has had its turn, and a setting wins only with all its seeds."""
+    """Rank the settings by checkpoint reward.
+
+    There is no winner until every run has had its turn, and a setting wins only with all its seeds.
+    """
     rows = [_setting_row(sweep, setting) for setting in range(len(sweep.plan.settings))]
     rows.sort(key=lambda row: (not row["complete"], row[REWARD] is None, -(row[REWARD] or 0)))
     states = [run["state"] for row in rows for run in row["runs"]]
