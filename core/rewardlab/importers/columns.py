@@ -36,12 +36,12 @@ _STEP_PREFIXES = {"train", "training", "trainer", "time", "progress", "global", 
 
 
 def _own_words(name: str) -> tuple[str, ...]:
-    """Without a unit in brackets, or the run's name that W&B and TensorBoard put first."""
+    """Give a name's words, without a unit in brackets or the run's name that W&B and TensorBoard put first."""
     return words(re.sub(r"\s*[(\[][^()\[\]]*[)\]]$", "", name.rpartition(" - ")[2]))
 
 
 def reward_rank(name: str) -> float | None:
-    """Higher for a total than for a part; None if the name is not a reward's."""
+    """Rank a column's name as the reward: higher for a total than for a component, and None if it is neither."""
     parts = _own_words(name)
     if parts in _GRADES:
         return 40 - _GRADES.index(parts)
@@ -64,7 +64,7 @@ def step_rank(name: str) -> float | None:
 
 
 def reward_candidates(table: Table) -> list[str]:
-    """The likeliest first."""
+    """List the columns that could hold the reward, the likeliest first."""
     ranks = {
         name: rank for name in table.columns if (rank := reward_rank(name)) is not None and table.has_numbers(name)
     }
@@ -76,8 +76,10 @@ def reward_candidates(table: Table) -> list[str]:
 
 def guess_step(table: Table) -> str | None:
     ranks = {name: rank for name in table.columns if (rank := step_rank(name)) is not None and table.has_numbers(name)}
-    for name in table.columns if not ranks else ():
+    if ranks:
+        return max(ranks, key=ranks.__getitem__)
+    for name in table.columns:
         if words(name) == ("steps",):  # a length would not rise in every row
             values = [value for value in table.numbers(name) if value is not None]
             return name if len(values) > 5 and all(a < b for a, b in itertools.pairwise(values)) else None
-    return max(ranks, key=ranks.__getitem__, default=None)
+    return None

@@ -65,12 +65,11 @@ def _in_records(records: Sequence[RunRecord]) -> list[Mismatch]:
 
 
 def differences_between(files: Files, records: Sequence[RunRecord | None]) -> list[Mismatch]:
-    """In what the two files were played on. An option that a column shows is judged by the column."""
+    """List the differences in what two files were played on. An option that a column shows is judged by the column."""
     found = _in_columns(files)
     if all(records):
-        shown = {f"the option {name}" for name in files.having(_SETTINGS)} - {
-            f"the option {each.name}" for each in found
-        }
+        agreeing = set(files.having(_SETTINGS)) - {each.name for each in found}
+        shown = {f"the option {name}" for name in agreeing}
         found += [each for each in _in_records(list(filter(None, records))) if each.name not in shown]
     return found
 

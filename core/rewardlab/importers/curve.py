@@ -84,7 +84,7 @@ def find_curve(table: Table, step_column: str | None = None, reward_column: str 
 
 
 def _large_curve(path: Path, step_column: str | None, reward_column: str | None) -> Curve | None:
-    """Only two columns of a large CSV are kept. None if it has anything irregular."""
+    """Read only the step and the reward of a large CSV. None if it has anything irregular."""
     import pyarrow.csv
 
     with path.open("rb") as file:

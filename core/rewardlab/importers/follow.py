@@ -41,7 +41,7 @@ def _log_files(folder: Path, depth: int = 0) -> Iterator[Path]:
 
 
 def find_logs(folder: Path) -> dict[str, Path]:
-    """By name within `folder`. Hidden files and links are passed over."""
+    """Give the logs in `folder`, by their names within it. Hidden files and links are passed over."""
     return {path.relative_to(folder).as_posix(): path for path in itertools.islice(_log_files(folder), MAX_LOGS)}
 
 
@@ -76,12 +76,15 @@ class FollowedLog:
     def _read_whole(self, size: int) -> bool:
         if (started := time.monotonic()) < self._not_before:
             return False
-        table = (LONG_BYTES < size <= MAX_BYTES and self._begin_following()) or read_table(self._path, self._path.name)
+        followed = self._begin_following() if LONG_BYTES < size <= MAX_BYTES else None
+        table = followed or read_table(self._path, self._path.name)
         curve = find_curve(table, self._step_column, self._reward_column)
         self._numeric = [name for name in table.columns if table.has_numbers(name)]
         others = (name for name in self._numeric if name not in ("step", "reward"))
         self._names = ["step", "reward", *itertools.islice(others, MAX_CHARTED_COLUMNS)]
-        self._decimal_mark, self._rows, self._findings = table.decimal_mark, len(table.rows), curve.findings()
+        self._findings = curve.findings()
+        self._decimal_mark = table.decimal_mark
+        self._rows = len(table.rows)
         values = self._numbers(table, curve.steps, curve.rewards)
         self._values = values[thin(values)]
         self._not_before = started + (time.monotonic() - started) / BUSY_SHARE
@@ -112,7 +115,9 @@ class FollowedLog:
         if found["step_column"] is None:
             steps = [float(self._rows + row) for row in range(len(steps))]
         values = np.vstack([self._values, self._numbers(table, steps, rewards)[1:]])
-        self._values, self._rows, self._lines = values[thin(values, 2 * MAX_POINTS)], self._rows + len(steps) - 1, lines
+        self._values = values[thin(values, 2 * MAX_POINTS)]
+        self._rows += len(steps) - 1
+        self._lines = lines
         if new := [reward for reward in rewards[1:] if reward is not None]:
             points, total = found["points"] + len(new), (found["mean_reward"] or 0) * found["points"] + sum(new)
             self._findings = found | {"points": points, "last_reward": new[-1], "mean_reward": total / points}

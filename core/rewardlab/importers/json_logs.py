@@ -23,8 +23,9 @@ _STAGE = re.compile(r"train|eval|valid|base|before|after|random|^(pre|post|test)
 
 def cells(value: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
-        for name, item in value.items() if depth < MAX_NESTING else ():
-            yield from cells(item, f"{prefix}.{name}" if depth else str(name).strip(), depth + 1)
+        if depth < MAX_NESTING:
+            for name, item in value.items():
+                yield from cells(item, f"{prefix}.{name}" if depth else str(name).strip(), depth + 1)
     elif isinstance(value, list) and not depth:
         yield from ((str(position), item) for position, item in enumerate(value, start=1))
     elif not isinstance(value, list):
@@ -52,7 +53,9 @@ def _scenarios(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str
             return
         labels = (next((v for v in item.values() if isinstance(v, str)), at) for at, item in enumerate(value))
         value = {label: item["episodes"] for label, item in zip(labels, value, strict=True)}
-    for key, item in value.items() if isinstance(value, dict) and depth < MAX_NESTING else ():
+    if not isinstance(value, dict) or depth >= MAX_NESTING:
+        return
+    for key, item in value.items():
         if str(key).lower() not in _WITHIN_AN_EPISODE:
             yield from _scenarios(item, name if key == "episodes" else f"{name}.{key}".lstrip("."), depth + 1)
 
@@ -87,9 +90,10 @@ def _items(document: Any) -> list[Any]:
 
 
 def _object_in(line: str) -> dict[str, Any] | None:
-    """A line of JSON Lines, or one in which a trainer printed a Python dict."""
+    """Parse a line of JSON Lines, or one in which a trainer printed a Python dict."""
     span = line[line.find("{") : line.rfind("}") + 1]
-    for parse in (json.loads, ast.literal_eval) if span.startswith("{'") and len(span) < 100_000 else (json.loads,):
+    may_be_python = span.startswith("{'") and len(span) < 100_000
+    for parse in (json.loads, ast.literal_eval) if may_be_python else (json.loads,):
         try:
             if isinstance(value := parse(span), dict):
                 return value
@@ -99,7 +103,10 @@ def _object_in(line: str) -> dict[str, Any] | None:
 
 
 def _is_refiltered(table: Table, sample: dict[str, Any]) -> bool:
-    """lm-evaluation-harness names its scores, and writes each sample again for every way of extracting an answer."""
+    """Whether a sample repeats an earlier one under another filter. The first sample sets the table's rewards.
+
+    lm-evaluation-harness names its scores, and writes each sample again for every way of extracting an answer.
+    """
     if not table.rows:
         table.rewards = [str(name) for name in metrics] if isinstance(metrics := sample.get("metrics"), list) else []
         return False

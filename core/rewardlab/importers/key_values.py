@@ -19,7 +19,8 @@ def read_key_values(text: str, name: str) -> Table | None:
         return None
     table = Table(name)
     for number, line in enumerate(text.split("\n"), start=1):
-        if len(row := dict(_PAIR.findall(line))) and (step := _BARE_STEP.search(line)):
+        row = dict(_PAIR.findall(line))
+        if row and (step := _BARE_STEP.search(line)):
             row = {"step": step[1]} | row
         if len(row) > 1 or any(map(reward_rank, row)):
             table.add(f"line {number}", row)

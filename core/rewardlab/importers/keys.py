@@ -20,7 +20,7 @@ Key = tuple[str, ...] | None
 
 
 def key_part(cell: Any) -> str | None:
-    """The same for 7, 7.0 and "7", and for texts that differ only in their white space."""
+    """Give a cell as a key: the same for 7, 7.0 and "7", and for texts that differ only in their white space."""
     if cell is None or not (text := " ".join(str(cell).split())):
         return None
     if text.isdecimal():
@@ -42,7 +42,7 @@ class Files:
     tables: Sequence[Table]
 
     def keys(self, columns: Sequence[str]) -> list[list[Key]]:
-        """For each row of each file. `1.000` is a thousand if more rows then find their pair."""
+        """Give the key of each row of each file. `1.000` is a thousand if more rows then find their pair."""
 
         def read_by(part: Callable[[Any], str | None]) -> list[list[Key]]:
             found: list[list[Key]] = []
@@ -55,7 +55,7 @@ class Files:
         return max(map(read_by, (key_part, _with_thousands)), key=_shared)
 
     def varying(self, names: Sequence[str]) -> list[str]:
-        """Those that both files have, and that tell some rows apart."""
+        """Give the columns that both files have, and that tell some rows apart."""
         return [name for name in self.having(names) if max(len(set(keys)) for keys in self.keys([name])) > 1]
 
     def having(self, names: Sequence[str]) -> list[str]:
@@ -82,7 +82,10 @@ def share_prompts(files: Files) -> bool:
 
 
 def task_columns(files: Files) -> list[str]:
-    """A prompt is the task itself, so it outranks a seed or a row's id. A row's place alone is never a key."""
+    """Choose the columns that name a task.
+
+    A prompt is the task itself, so it outranks a seed or a row's id. A row's place alone is never a key.
+    """
     prompt, task_id = files.varying(_PROMPTS)[:1], files.varying(_TASK_IDS)[:1]
     instance = files.varying(_INSTANCES)[:1]
     if prompt and files.overlap(prompt) and not (task_id and files.settles(task_id, prompt[0])):
@@ -98,7 +101,7 @@ def task_columns(files: Files) -> list[str]:
 
 
 def _without_prompt(files: Files, instance: list[str]) -> list[str]:
-    """Of a seed and an id, the one with fewer values where the other merely counts the rows."""
+    """Choose between a seed and a row's id: the id only if it repeats, and so does not merely count the rows."""
     if not (row_id := files.varying(_ROW_IDS)[:1]) or not instance:
         return instance or row_id or files.varying(_SCENARIOS[:2])[:1]
     repeats_ids = len(set(files.keys(row_id)[0])) < len(files.tables[0].rows)
@@ -106,7 +109,7 @@ def _without_prompt(files: Files, instance: list[str]) -> list[str]:
 
 
 def _names_levels(files: Files, task_id: list[str], instance: list[str]) -> bool:
-    """An environment's few task ids are often its levels, each of which makes a new task for every episode."""
+    """Whether the task ids are an environment's levels, each of which makes a new task for every episode."""
     names = {key[0] for keys in files.keys(task_id) for key in keys if key}
     numbered = instance[0].startswith("episode") and len(names) <= _MOST_LEVELS
     return numbered or all(_LEVEL.search(name) for name in names)

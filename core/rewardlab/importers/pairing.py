@@ -53,7 +53,7 @@ def _rate_columns(table: Table, record: RunRecord | None) -> dict[str, str]:
 
 
 def _own_episodes(table: Table, path: Path) -> list[Episode]:
-    """If the file is one of ours, and whole."""
+    """Load the file's episodes if it is one of ours, and whole. Otherwise give none."""
     if {"env", "task", "terminal_reward"} <= table.columns.keys():
         with contextlib.suppress(RewardLabError):
             return load_episodes(path)
@@ -141,7 +141,10 @@ def _keys(files: Files, own: Sequence[list[Episode]], pair_on: Sequence[str]) ->
 def compare_files(
     pre: Path, post: Path, reward_column: str | None = None, pair_on: Sequence[str] = (), labels: Sequence[str] = ()
 ) -> FileComparison:
-    """Each of `pair_on` may list several columns, apart by commas. `labels` are how messages call the two files."""
+    """Compare the reward in two episode files.
+
+    Each of `pair_on` may list several columns, separated by commas. `labels` name the two files in messages.
+    """
     paths = (pre, post)
     files = Files([read_table(path, label) for path, label in itertools.zip_longest(paths, labels)])
     own = [_own_episodes(table, path) for table, path in zip(files.tables, paths, strict=True)]

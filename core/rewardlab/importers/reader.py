@@ -22,7 +22,7 @@ _OUT_OF = re.compile(r"\s*(\d+)\s*/\s*\d+\s*")
 
 
 def read_table(path: Path, name: str | None = None) -> Table:
-    """`name` is how messages call the file. A folder stands for the one TensorBoard event file in it."""
+    """Read a log in any format. Messages call it `name`. A folder stands for its one TensorBoard event file."""
     name = name or str(path)
     if path.is_dir() and len(events := list(path.glob("*tfevents*"))) == 1:
         path = events[0]
@@ -50,10 +50,12 @@ def parse_table(text: str, name: str) -> Table:
 
 
 def _with_plain_steps(table: Table) -> Table:
-    """Step `5/25` is step 5."""
+    """Turn steps such as `5/25` into 5, in place."""
     for column in [name for name in table.columns if step_rank(name) is not None]:
         first = next((row[column] for row in table.rows if row.get(column)), "")
-        for row in table.rows if _OUT_OF.fullmatch(str(first)) else ():
+        if not _OUT_OF.fullmatch(str(first)):
+            continue
+        for row in table.rows:
             if parts := _OUT_OF.fullmatch(str(row.get(column))):
                 row[column] = parts[1]
     return table

@@ -74,7 +74,7 @@ def _rows(first: str, changes: Mapping[str, Change], measure: str, *, counted: b
 
 
 def breakdown_tables(metrics: Metrics) -> Iterator[Table]:
-    """In each table of slices, the worst comes first."""
+    """Yield the tables by slice, field and reward term. In each table of slices, the worst comes first."""
     measure = REWARD if metrics.post.success_rate is None else SUCCESS
     for name, values in metrics.slices.items():
         title = f"{'Success' if measure == SUCCESS else 'Reward'} by {name}"
@@ -88,7 +88,7 @@ def breakdown_tables(metrics: Metrics) -> Iterator[Table]:
 
 
 def rivals_table(folder: RunFolder, metrics: Metrics) -> list[list[str]]:
-    """Empty if there is no rival."""
+    """Give the table of the trained model and its rivals. Empty if there is no rival."""
     if not metrics.rivals:
         return []
     record = folder.record()

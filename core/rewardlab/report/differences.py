@@ -15,13 +15,15 @@ _UNSET = "default"
 def _text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ", ".join(map(str, value)) or _UNSET
-    return _UNSET if value is None else f"{value:.10g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return _UNSET
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
 def settings_in_effect(record: RunRecord) -> dict[str, str]:
-    """Without those that the run never reads, or that its machine has not settled yet.
+    """Give a run's settings as text, without those that it never reads or that its machine has not settled yet.
 
-    One that is newer than the run was at its default then.
+    A setting that is newer than the run counts as at its default.
     """
     fields = {"train": RunConfig.model_fields, "collect": CollectConfig.model_fields}.get(record.kind, {})
     defaults = {name: field.default for name, field in fields.items() if not field.is_required()}
@@ -53,7 +55,7 @@ def _what_it_is(record: RunRecord) -> str | None:
 
 
 def differences_table(records: Mapping[str, RunRecord]) -> list[list[str]]:
-    """By the runs' names. The header stands alone if they are alike."""
+    """Tabulate the settings in which the named runs differ. The header stands alone if they are alike."""
     found = differing(list(map(settings_in_effect, records.values())))
     if len({record.kind for record in records.values()}) > 1:
         found = {"what it is": list(map(_what_it_is, records.values())), **found}

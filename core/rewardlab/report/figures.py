@@ -142,7 +142,8 @@ def _before_after(metrics: Metrics) -> Figure:
 
 def _reward_distribution(evaluations: Evaluations, paired: bool) -> Figure:
     pre, post = ({e.seed: e.total_reward for e in evaluations[who] if e.is_scored} for who in ("pre", "post"))
-    figure, panels = _panels(*["Held-out episodes", "Held-out seeds"][: 1 + paired], x_label="Episode reward")
+    y_labels = ["Held-out episodes", "Held-out seeds"] if paired else ["Held-out episodes"]
+    figure, panels = _panels(*y_labels, x_label="Episode reward")
     bins = np.histogram_bin_edges([*pre.values(), *post.values()], bins=20).tolist()
     colours, labels = [PLAYERS["pre"].colour, PLAYERS["post"].colour], [PLAYERS["pre"].title, PLAYERS["post"].title]
     panels[0].hist([list(pre.values()), list(post.values())], bins, color=colours, label=labels)

@@ -45,14 +45,15 @@ def title(metrics: Metrics) -> str:
 
 
 def sentence(metrics: Metrics, record: RunRecord) -> str:
-    """It speaks of success where that tells the same story as the reward."""
+    """Say what changed in one sentence, which speaks of success where that tells the same story as the reward."""
     success = metrics.rate_comparisons.get(SUCCESS)
     measure = SUCCESS if success and success.verdict == metrics.verdict else REWARD
     went = {"improved": "rose", "worse": "fell", "inconclusive": "went"}[metrics.comparison.verdict]
     path = f"from {amount(measure, metrics.pre[measure])} to {amount(measure, metrics.post[measure])}"
     seen = _trained_on(metrics)
     tasks = plural(metrics.tasks.count, "final task" if seen else "held-out task")
-    tasks += f", {seen:,} of them trained on" if 0 < seen < metrics.tasks.count else ""
+    if 0 < seen < metrics.tasks.count:
+        tasks += f", {seen:,} of them trained on"
     said = f"{'Success' if measure == SUCCESS else 'Reward'} {went} {path} on {tasks}"
     if metrics.verdict == "suspect":
         return f"{said}, but {_failures(metrics)}."

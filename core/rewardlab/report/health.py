@@ -40,7 +40,7 @@ def _trend(columns: Columns, name: str) -> _Trend | None:
 
 
 def diagnose(columns: Columns) -> Iterator[Note]:
-    """`columns` holds those of training_log.csv and reward_components.csv."""
+    """Yield a note for each sign of trouble in the `columns` of training_log.csv and reward_components.csv."""
     broken = [name for name, cells in columns.items() if any(c is not None and not math.isfinite(c) for c in cells)]
     if broken:
         yield Note(
@@ -83,10 +83,10 @@ def diagnose(columns: Columns) -> Iterator[Note]:
             f"Only {parsed.late:.0%} of recent replies parse; at the start {parsed.early:.0%} did.",
             "Replies may be running out of room. Bound the schema's strings, or lower the learning rate.",
         )
-    if (cut := _trend(columns, "cut_replies")) and cut.late > 0.2:
+    if (truncated := _trend(columns, "cut_replies")) and truncated.late > 0.2:
         yield Note(
             "cut_replies",
-            f"{cut.late:.0%} of recent replies were truncated.",
+            f"{truncated.late:.0%} of recent replies were truncated.",
             "If they need the room, raise max_tokens.",
         )
     if lost := sum(count for count in columns.get("lost_episodes", ()) if count and math.isfinite(count)):

@@ -20,7 +20,7 @@ SEARCHED_FOR_HIDDEN_STATE = 2000  # episodes of a collection, which may be too l
 
 
 def _figures(metrics: Metrics, record: RunRecord) -> dict[str, float | None]:
-    """GRPO's own gain is in reward: over the warm start, or over the untrained model if there was none."""
+    """Give the listed figures. GRPO's gain is in reward: over the warm start, or else over the untrained model."""
     own = metrics.comparison if record.warm_start_source == "none" else metrics.post_against.get("warm_start")
     return {
         "success_before": metrics.pre.success_rate,
@@ -32,7 +32,7 @@ def _figures(metrics: Metrics, record: RunRecord) -> dict[str, float | None]:
 
 
 def overview(folder: RunFolder) -> dict[str, Any]:
-    """A damaged run is still listed, with whatever can be read."""
+    """Give a run's row for a list. A damaged run is still listed, with whatever can be read."""
     status = read_status(folder)
     row: dict[str, Any] = {"name": folder.name, "path": str(folder.path), "state": status.state}
     row |= {

@@ -55,10 +55,11 @@ def shared_verdict(runs: Sequence[SeedResult]) -> RunVerdict:
 
 
 def _spread(group: Path) -> Spread:
-    """Every planned seed is accounted for, so that a bad one cannot quietly drop out."""
+    """Sum up the runs of a folder of repeats. Every planned seed is accounted for, so a bad one cannot drop out."""
     planned, runs = read_json(group / names.REPEATS).get("training_seeds", []), []
     for seed in planned:
-        if ((folder := RunFolder(group / f"seed-{int(seed)}")) / names.METRICS).exists():
+        folder = RunFolder(group / f"seed-{int(seed)}")
+        if (folder / names.METRICS).exists():
             runs.append(SeedResult.of(compute_metrics(folder, load_evaluations(folder)), seed=seed))
     changes = [change for run in runs if (change := run.comparison.mean_difference) is not None]
     if (bounds := ValueRange(-math.inf, math.inf, 1.0).mean_interval(changes)) is None:

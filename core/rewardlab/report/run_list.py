@@ -39,7 +39,7 @@ def _settings(folder: RunFolder) -> dict[str, str]:
 
 
 def _add_differences(rows: list[RunRow], settings: list[dict[str, str]]) -> None:
-    """Among the runs of one kind on one environment. A run's rarest values come first."""
+    """Give each row the settings in which it differs from runs of its kind and environment, the rarest value first."""
     alike = defaultdict(list)
     for row, own in zip(rows, settings, strict=True):
         alike[row["kind"], row["env"]].append((row, own))
@@ -51,7 +51,7 @@ def _add_differences(rows: list[RunRow], settings: list[dict[str, str]]) -> None
 
 
 def _matches(word: str, row: RunRow, settings: dict[str, str]) -> bool:
-    """`name=value` holds one field or setting to a value; any other word may be anywhere in the row."""
+    """Whether a row matches a word: `name=value` in that field or setting, and any other word anywhere."""
     fields = {name: str(row[name] or "") for name in _SEARCHED}
     name, equals, wanted = word.casefold().partition("=")
     if not equals:
@@ -66,13 +66,14 @@ def _matches(word: str, row: RunRow, settings: dict[str, str]) -> bool:
 
 
 def run_rows(folders: Iterable[RunFolder], wanted: str = "", sort: str = "", reverse: bool = False) -> list[RunRow]:
-    """Those that match every word of `wanted`. Runs that lack the `sort` column come last."""
+    """List the runs that match every word of `wanted`. Runs that lack the `sort` column come last."""
     if (sort := sort.strip().lower()) and sort not in SORTS:
         raise RewardLabError(f"Runs cannot be sorted by {sort!r}. Choose from: {', '.join(SORTS)}.")
     found = [(overview(folder), _settings(folder)) for folder in folders]
     _add_differences([row for row, _ in found], [own for _, own in found])
     found = [(row, own) for row, own in found if all(_matches(word, row, own) for word in wanted.split())]
-    _add_differences(rows := [row for row, _ in found], [own for _, own in found])
+    rows = [row for row, _ in found]
+    _add_differences(rows, [own for _, own in found])
     if not sort:
         return rows[::-1] if reverse else rows
     known = [row for row in rows if row[SORTS[sort]] is not None]

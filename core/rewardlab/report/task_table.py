@@ -39,7 +39,7 @@ class TaskRow:
 
 
 def _prompts(folder: RunFolder, episodes: list[Episode]) -> dict[int, str]:
-    """By seed, as the file has them and not in a chat template."""
+    """Give the prompts by seed, as the file has them and not in a chat template."""
     with contextlib.suppress(RewardLabError, ValueError):
         if (folder / names.TASKS).exists():
             tasks = stored_tasks(folder)

@@ -27,7 +27,7 @@ def _one_seed() -> str:
 
 
 def runs_named(name: Path) -> list[RunFolder]:
-    """A run, the runs of a `--repeats` folder, or those of `SWEEP/setting-N`. None if the name is not a run's."""
+    """Find a run, the runs of a `--repeats` folder, or those of `SWEEP/setting-N`. Empty for any other name."""
     if name.is_file():
         return []
     if re.fullmatch(r"setting-\d+", name.name) and (sweep := folder_with(names.REPEATS, name.parent)):
@@ -45,7 +45,7 @@ def _final_file(run: RunFolder) -> Path:
 
 
 def compare_named(first: Path, second: Path, reward_column: str | None, pair_on: Sequence[str]) -> FileComparison:
-    """Each side is an episode file, a run, or a folder of repeats."""
+    """Compare two sides, each of which is an episode file, a run, or a folder of repeats."""
     runs = [runs_named(name) for name in (first, second)]
     files = [list(map(_final_file, side)) or [name] for side, name in zip(runs, (first, second), strict=True)]
     result = compare_files(files[0][0], files[1][0], reward_column, pair_on)
@@ -62,7 +62,7 @@ def compare_named(first: Path, second: Path, reward_column: str | None, pair_on:
 def _across_seeds(
     runs: Sequence[Sequence[RunFolder]], files: Sequence[Sequence[Path]], mismatches: list[str]
 ) -> FileComparison:
-    """The verdict must hold over the draw of tasks, and over the draw of training seeds."""
+    """Compare two sets of runs. The verdict must hold over the draw of tasks, and over that of training seeds."""
     record, played = runs[0][0].record(), [list(map(load_episodes, side)) for side in files]
     tasks = Tasks.among([*played[0], *played[1]], seeded=record.env_seeded)
     scores = [[scores_of(episodes, record.evaluation_rates, tasks) for episodes in side] for side in played]
@@ -71,10 +71,8 @@ def _across_seeds(
     result = FileComparison(**dict(found), paired_on=["task"], left_out={}, warnings=mismatches)
     if min(map(len, runs)) == 1:
         return result
-    common, worst = (
-        set.intersection(*({s.key for s in run} for side in scores for run in side)),
-        worst_reward(before, after),
-    )
+    common = set.intersection(*({s.key for s in run} for side in scores for run in side))
+    worst = worst_reward(before, after)
     means = [
         [summarise([s for s in run if s.key in common] or run, worst=worst)[REWARD] for run in side] for side in scores
     ]

@@ -44,7 +44,7 @@ def decodings(metrics: Metrics, record: RunRecord) -> str:
 
 
 def _by_player(counts: Mapping[str, int]) -> str:
-    """Empty if all are zero. Before and after are always both named."""
+    """List counts by player; empty if all are zero. Before and after are always both named."""
     shown = [f"{n:,} ({PLAYERS[who].title.lower()})" for who, n in counts.items() if n or who in ("pre", "post")]
     return ", ".join(shown) if any(counts.values()) else ""
 
@@ -90,8 +90,8 @@ def caveats(metrics: Metrics, record: RunRecord) -> list[str]:
             f"Episodes were won by the fallback action, after an invalid reply: {unearned}. "
             "They count as failures, at the worst reward seen."
         )
-    if cut := metrics.cut_replies:
-        counts = ", ".join(f"{n.cut:,} of {n.replies:,} ({PLAYERS[who].title.lower()})" for who, n in cut.items())
+    if truncated := metrics.cut_replies:
+        counts = ", ".join(f"{n.cut:,} of {n.replies:,} ({PLAYERS[who].title.lower()})" for who, n in truncated.items())
         notes.append(f"Replies were truncated: {counts}. The setting max_tokens raises it.")
     if CLUSTERED in metrics.comparison.method:
         notes.append("In a change each task weighs the same, so it can differ from the gap between two means.")

@@ -23,17 +23,19 @@ class ValueRange:
 
     @classmethod
     def given(cls, values: Sequence[float]) -> "ValueRange":
-        """An extreme that is met again is a floor or a ceiling. Failing that, the usual 0, 1 and −1 are."""
+        """Infer the range. An extreme that is met twice is a floor or a ceiling; failing that, 0, 1 and −1 are."""
         counts = Counter(values or [0.0])
         least, most = min(counts), max(counts)
-        low = 0.0 if least >= 0 else -1.0 if least >= -1 and most <= 1 else -math.inf
-        high = 1.0 if least >= -1 and most <= 1 else math.inf
+        low, high = (-1.0, 1.0) if least >= -1 and most <= 1 else (-math.inf, math.inf)
+        if least >= 0:
+            low = 0.0
         if least < most:
-            low, high = least if counts[least] > 1 else low, most if counts[most] > 1 else high
+            low = least if counts[least] > 1 else low
+            high = most if counts[most] > 1 else high
         return cls(low, high, most - least or max(abs(most), 1.0))
 
     def mean_interval(self, values: Sequence[float]) -> Interval | None:
-        """For independent values."""
+        """Give the interval of the mean of independent values, inside this range."""
         if len(values) < 2:
             return None
         least, most, n = min(values), max(values), len(values)
@@ -45,14 +47,15 @@ class ValueRange:
             shares = wilson_interval(values.count(most), n)
             exact = least + shares[0] * (most - least), least + shares[1] * (most - least)
             # Two values that are not the bounds may be two of many, so there the t interval still counts.
-            low, high = (
-                exact[0] if least <= self.low else min(low, exact[0]),
-                (exact[1] if most >= self.high else max(high, exact[1])),
-            )
+            low = exact[0] if least <= self.low else min(low, exact[0])
+            high = exact[1] if most >= self.high else max(high, exact[1])
         return max(low, self.low), min(high, self.high)
 
     def clamp(self, difference: Difference, n: int) -> Difference:
-        """Where all `n` changes were equal, tasks that were not drawn could still have gone the other way."""
+        """Keep a difference's interval inside what is possible, and widen one that has no width.
+
+        Where all `n` changes were equal, tasks that were not drawn could still have gone the other way.
+        """
         low, high, span = difference.low, difference.high, self.high - self.low
         if low == high:
             reach = _unseen_share(n) * (2 * abs(low) or self.scale)

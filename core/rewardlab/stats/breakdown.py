@@ -52,7 +52,7 @@ class Breakdown:
         }
 
     def _compared(self, value_of: Callable[[Episode], float | None]) -> BeforeAfter:
-        """Take a value for the reward. Episodes that have none are left out."""
+        """Compare `value_of` each episode as if it were the reward. Episodes that have none are left out."""
         before, after = (
             [Score(self.tasks.key(each), float(value)) for each in side if (value := value_of(each)) is not None]
             for side in (self.before, self.after)
@@ -88,7 +88,8 @@ class Breakdown:
         parts: dict[str, dict[str, tuple[list[Score], list[Score]]]] = defaultdict(dict)
         everything = []
         for side, episodes in enumerate((self.before, self.after)):
-            everything += (scores := scores_of(episodes, {}, self.tasks))
+            scores = scores_of(episodes, {}, self.tasks)
+            everything += scores
             for episode, score in zip(episodes, scores, strict=True):
                 for name, value in slices.of(episode).items():
                     parts[name].setdefault(value, ([], []))[side].append(score)

@@ -19,7 +19,7 @@ def _rate_names(*sides: Sequence[Score]) -> list[str]:
 
 
 def summarise(scores: Sequence[Score], rates: Sequence[str] | None = None, worst: float | None = None) -> Summary:
-    """A rate counts only those to which its outcome applies."""
+    """Summarise one player's scores. A rate counts only the episodes to which its outcome applies."""
     rates, scores = rates or _rate_names(scores), with_failures(scores, worst)
     return Summary(
         n=sum(not score.lost for score in scores),
@@ -41,21 +41,21 @@ def _means(groups: Iterable[list[float]]) -> list[float]:
     return [statistics.fmean(values) for values in groups]
 
 
-def _possible(scores: Sequence[Score], measure: str) -> ValueRange:
+def _value_range(scores: Sequence[Score], measure: str) -> ValueRange:
     return ValueRange.given([score.reward for score in scores if score.is_scored]) if measure == REWARD else RATE
 
 
 def _interval(scores: Sequence[Score], measure: str, possible: ValueRange) -> Interval | None:
-    """Tasks weigh alike in it, and it is stretched to hold the mean over episodes if they do not there."""
+    """Give the interval of the mean over tasks, stretched if need be to contain the mean over episodes."""
     bounds = possible.mean_interval(_means(_by_task(scores, measure).values()))
     mean = mean_or_none(score.value(measure) for score in scores)
     return None if bounds is None or mean is None else (min(bounds[0], mean), max(bounds[1], mean))
 
 
 def intervals(scores: Sequence[Score], others: Sequence[Score] = ()) -> Intervals:
-    """`others` are further episodes of the environment, which show more of what its rewards can be."""
+    """Give each measure's interval. `others` are further episodes, which show more of what the rewards can be."""
     seen, own = [*scores, *others], with_failures(scores, worst_reward(others))
-    bounds = {name: _interval(own, name, _possible(seen, name)) for name in (REWARD, *_rate_names(scores))}
+    bounds = {name: _interval(own, name, _value_range(seen, name)) for name in (REWARD, *_rate_names(scores))}
     return {name: list(pair) if pair else None for name, pair in bounds.items()}
 
 
@@ -68,7 +68,7 @@ def can_pair(before: Sequence[Score], after: Sequence[Score]) -> bool:
 def _compare_tasks(
     before: Iterable[Score], after: Iterable[Score], measure: str, paired: bool, possible: ValueRange
 ) -> Comparison:
-    """Episodes of one task are not independent, so each task counts once, by its mean."""
+    """Compare one measure. Episodes of one task are not independent, so each task counts once, by its mean."""
     sides = [_by_task(side, measure) for side in (before, after)]
     if paired:
         shared = [key for key in sides[0] if key in sides[1]]
@@ -86,7 +86,8 @@ def _compare_tasks(
             method="none: fewer than two tasks a side",
             episodes_needed=None,
         )
-    difference = possible.clamp((paired_difference if paired else unpaired_difference)(first, second), n)
+    difference = paired_difference(first, second) if paired else unpaired_difference(first, second)
+    difference = possible.clamp(difference, n)
     if any(len(values) > 1 for side in sides for values in side.values()):
         difference = replace(difference, method=f"{difference.method}; {CLUSTERED}")
     return as_comparison(difference, n, paired)
@@ -122,8 +123,9 @@ def confirmed_by(main: Comparison, other: Comparison, how: str) -> Comparison:
 def _compare_measure(
     before: Sequence[Score], after: Sequence[Score], measure: str, paired: bool, worst: float | None
 ) -> Comparison:
-    """A model could gain by making its bad replies unscorable, so the verdict must also hold with those as lost.
+    """Compare one measure without the unscored episodes, and again with them as lost.
 
+    A model could gain by making its bad replies unscorable, so the verdict must hold both ways.
     A task that is unscored on both sides is one to which no reward applies.
     """
     result = _compare_scored(before, after, measure, paired, worst)
@@ -141,11 +143,13 @@ def _compare_measure(
 def _compare_scored(
     before: Sequence[Score], after: Sequence[Score], measure: str, paired: bool, worst: float | None
 ) -> Comparison:
-    """Counting lost episodes at the worst keeps them from helping the side that lost them.
+    """Compare one measure with the lost episodes at the worst reward, and again without them.
 
-    That alone would let an outage on one side pass for a gain of the other, so the verdict must also hold without them.
+    Counting them at the worst keeps them from helping the side that lost them. That alone would let an outage on one
+    side pass for a gain of the other, so the verdict must hold both ways.
     """
-    possible, sides = _possible([*before, *after], measure), [with_failures(side, worst) for side in (before, after)]
+    possible = _value_range([*before, *after], measure)
+    sides = [with_failures(side, worst) for side in (before, after)]
     if measure == REWARD and worst is not None and worst < possible.low:
         possible = ValueRange(worst, possible.high, possible.scale)
     result = _compare_tasks(sides[0], sides[1], measure, paired, possible)

@@ -37,13 +37,13 @@ def _loops(text: str) -> bool:
 
 
 def is_repetitive(value: Any) -> bool:
-    """Of JSON, only the strings count."""
+    """Whether a text loops or uses few words. Of JSON, only the strings count."""
     data = data_in(value.strip()) if isinstance(value, str) else None
     return any(map(_loops, _texts_in(value if data is None else data)))
 
 
 def _repetitive(episodes: Sequence[Episode]) -> list[str]:
-    """Give one such reply of each episode that has any, unless its answer is like that too."""
+    """Give one repetitive reply of each episode that has any, unless its answer is like that too."""
     texts = (
         (strip_reasoning(step.completion) for step in replies([each]))
         for each in episodes

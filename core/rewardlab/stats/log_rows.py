@@ -100,7 +100,10 @@ def components_row(
 
 
 def checkpoint_row(step: int, episodes: Sequence[Episode], record: RunRecord, baselines: Sequence[Episode]) -> LogRow:
-    """A lost episode counts at the worst reward here or in the `baselines`, and so never helps a checkpoint."""
+    """Give a checkpoint's row of the log.
+
+    A lost episode counts at the worst reward here or in the `baselines`, and so never helps a checkpoint.
+    """
     rate_names = record.evaluation_rates
     scores = scores_of(episodes, rate_names, Tasks.among([episodes, baselines], seeded=False))
     others = scores_of(baselines, {})

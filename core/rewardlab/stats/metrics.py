@@ -55,7 +55,7 @@ def _truncated(episodes: list[Episode]) -> Truncated:
 
 
 def _unconstrained(free: list[Episode], constrained: list[Episode], record: RunRecord) -> Unconstrained:
-    """A lost episode is no success."""
+    """Count the valid replies and successes without constrained decoding. A lost episode is no success."""
     counts = {
         "episodes": len(free),
         "replies": len(replies(free)),

@@ -21,7 +21,7 @@ class Fields(BaseModel, frozen=True):
 
 
 class Summary(Fields, frozen=True, extra="allow"):
-    """Of one player's episodes. An environment's own rates are further fields."""
+    """The measures of one player's episodes. An environment's own rates are further fields."""
 
     n: int  # episodes that were played to their end
     mean_reward: float | None
@@ -34,7 +34,7 @@ class Summary(Fields, frozen=True, extra="allow"):
 
 
 class Comparison(Fields, frozen=True):
-    """Of one measure: after minus before, over `n` tasks."""
+    """The change in one measure: after minus before, over `n` tasks."""
 
     paired: bool
     n: int
@@ -131,7 +131,7 @@ class Confusion(Fields, frozen=True):
 
 
 class Rival(Fields, frozen=True):
-    """Characters are those of an episode. Only a rival that was asked for is timed, so that runs repeat exactly."""
+    """A rival's cost. Characters are per episode. Only one that was asked for is timed, so that runs repeat exactly."""
 
     name: str
     prompt_characters: int
@@ -154,8 +154,8 @@ class Metrics(BeforeAfter, frozen=True):
     fields: dict[str, Change]  # where answers are objects: the share that is right
     confusion: Confusion | None
     changes: dict[str, int]  # tasks that were fixed, broken and so on
-    # The maps below are by player.
     no_grammar: Unconstrained | None = None
+    # The maps below are by player.
     baselines: dict[str, Summary]
     post_against: dict[str, Comparison]
     selected_step: int | None

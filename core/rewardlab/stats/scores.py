@@ -30,7 +30,7 @@ class Score:
 
 
 def scores_of(episodes: Iterable[Episode], rate_names: Mapping[str, str], tasks: Tasks = BY_SEED) -> list[Score]:
-    """`rate_names` maps outcomes to their rates' names."""
+    """Give each episode's `Score`. `rate_names` maps outcomes to their rates' names."""
     return [
         Score(
             tasks.key(episode),
@@ -49,7 +49,7 @@ def worst_reward(*sides: Iterable[Score]) -> float | None:
 
 
 def with_failures(scores: Sequence[Score], worst: float | None = None) -> list[Score]:
-    """With each lost or unearned episode a failure, at the `worst` reward seen here or elsewhere.
+    """Make each lost or unearned episode a failure, at the `worst` reward seen here or elsewhere.
 
     Unscored ones are left out.
     """

@@ -27,11 +27,13 @@ BY_REWARD = ("better", "worse", "unchanged")
 
 
 def as_text(value: Any) -> str:
-    return EMPTY if value in (None, "") else value.strip() if isinstance(value, str) else compact_json(value)
+    if value in (None, ""):
+        return EMPTY
+    return value.strip() if isinstance(value, str) else compact_json(value)
 
 
 def _naming(values: Sequence[Any]) -> Callable[[Any], str]:
-    """Many numbers go into bins of like size. Of many texts, the rarest go together."""
+    """Give a function that names a value's slice. Many numbers are binned; of many texts, the rarest go together."""
     numbers = sorted(each for each in values if type(each) in (int, float))
     if len(set(numbers)) > MOST_NUMBERS:
         starts = sorted({numbers[len(numbers) * at // BINS] for at in range(BINS)})
@@ -50,7 +52,7 @@ def _naming(values: Sequence[Any]) -> Callable[[Any], str]:
 
 
 class Slices:
-    """Made from the final episodes of both sides."""
+    """The ways to slice the tasks, found in the final episodes of both sides."""
 
     def __init__(self, episodes: Sequence[Episode]) -> None:
         self._episodes = episodes
@@ -70,7 +72,7 @@ class Slices:
         return found if are_labels and 1 < len(found) <= min(MOST_VALUES, tasks / 2) else []
 
     def of(self, episode: Episode) -> dict[str, str]:
-        """Give its value in each way of slicing."""
+        """Give an episode's value in each way of slicing."""
         found = {ANSWER: as_text(episode.answer)} if self.classes and episode.answer is not None else {}
         for name, naming in self._namings.items():
             value = episode.outcomes.get(name) if name.startswith(SLICE) else getattr(episode, name)
@@ -87,7 +89,7 @@ class Slices:
 
 
 def fields_right(episode: Episode) -> dict[str, bool]:
-    """Empty unless its answer is an object."""
+    """Say which fields of the answer the reply got right. Empty unless the answer is an object."""
     found = fields(episode.reply if episode.error is None else "", episode.answer)
     return {name: is_right or bool(episode.success) for name, is_right in found.items()}
 

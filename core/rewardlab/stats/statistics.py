@@ -75,7 +75,7 @@ def _moments_of_mean(values: Sequence[float] | np.ndarray) -> tuple[float, float
 
 
 def _freedom(values: Sequence[float] | np.ndarray) -> float:
-    """Of the sample variance. Heavy tails make that less sure than n − 1 says (Satterthwaite's matching)."""
+    """Give the sample variance's degrees of freedom: under n − 1 with heavy tails (Satterthwaite's matching)."""
     n, centred = len(values), np.asarray(values, dtype=float) - np.mean(values)
     if not np.any(centred):
         return n - 1
@@ -104,7 +104,7 @@ def _two_values(before: Sequence[float], after: Sequence[float]) -> Interval | N
 
 
 def paired_difference(before: Sequence[float], after: Sequence[float]) -> Difference:
-    """For two or more pairs."""
+    """Test the mean change over two or more pairs."""
     n, changes = len(before), np.subtract(after, before, dtype=float)
     changes[np.abs(changes) <= _NEGLIGIBLE * np.abs(np.asarray(before, dtype=float))] = 0.0
     rose, fell = int((changes > 0).sum()), int((changes < 0).sum())
@@ -125,7 +125,7 @@ def paired_difference(before: Sequence[float], after: Sequence[float]) -> Differ
 
 
 def welch_difference(before: Sequence[float], after: Sequence[float]) -> Difference:
-    """For a few values a side that are themselves means, and so near normal."""
+    """Test the difference for a few values a side that are themselves means, and so near normal."""
     test = scipy.stats.ttest_ind(after, before, equal_var=False)
     low, high = map(float, test.confidence_interval(1 - ALPHA))
     error = math.sqrt(_moments_of_mean(before)[1] + _moments_of_mean(after)[1])
@@ -133,9 +133,10 @@ def welch_difference(before: Sequence[float], after: Sequence[float]) -> Differe
 
 
 def unpaired_difference(before: Sequence[float], after: Sequence[float]) -> Difference:
-    """For two or more independent values on each side."""
+    """Test the difference in means, for two or more independent values on each side."""
     (mean0, variance0, third0), (mean1, variance1, third1) = _moments_of_mean(before), _moments_of_mean(after)
-    n0, n1, mean, variance = len(before), len(after), mean1 - mean0, variance0 + variance1
+    n0, n1 = len(before), len(after)
+    mean, variance = mean1 - mean0, variance0 + variance1
     if pair := _two_values(before, after):
         # Agresti and Caffo's interval (Am. Stat. 54, 2000) adds a success and a failure to each side.
         high0, high1 = (sum(value == pair[1] for value in side) for side in (before, after))

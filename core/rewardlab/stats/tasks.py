@@ -1,5 +1,6 @@
 """Which episodes met the same task. The task, and not the seed, is the unit of evidence."""
 
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,18 +10,19 @@ from rewardlab.files import compact_json
 
 @dataclass(frozen=True)
 class Tasks:
-    """`by_seed`: episodes that begin alike are not alike, so each seed stands for a task of its own."""
+    """Gives each episode the key of its task."""
 
-    by_seed: bool
+    by_seed: bool  # episodes that begin alike are not alike, so each seed stands for a task of its own
     of_seed: dict[int, str]  # empty where a seed does not fix the task
     seeded: bool = True
 
     @classmethod
     def among(cls, files: Iterable[Sequence[Episode]], *, seeded: bool = True) -> "Tasks":
-        """Each of `files` holds one player's episodes."""
+        """Find how tasks are told apart in `files`, each of which holds one player's episodes."""
         files, of_seed = list(files), {}
-        for episodes in reversed(files) if seeded else ():  # an episode that was lost at once has no task
-            of_seed.update({episode.seed: episode.task for episode in episodes if episode.task})
+        if seeded:
+            for episodes in reversed(files):  # an episode that was lost at once has no task
+                of_seed.update({episode.seed: episode.task for episode in episodes if episode.task})
         return cls(any(map(_hides_state, files)), of_seed, seeded)
 
     @property
@@ -43,8 +45,10 @@ def _hides_state(episodes: Sequence[Episode]) -> bool:
     """
     shown: dict[Hashable, str] = {}
     for episode in episodes:
+        if episode.task_declared:
+            continue
         so_far: Hashable = episode.task
-        for step, following in zip(episode.steps, episode.steps[1:], strict=False) if not episode.task_declared else ():
+        for step, following in itertools.pairwise(episode.steps):
             so_far = hash((so_far, step.completion, compact_json(step.action)))
             seen = following.prompt + repr(step.observation_summary)
             if shown.setdefault(so_far, seen) != seen:

@@ -24,7 +24,7 @@ def _keeps_to(text: str, constraint: Schema) -> bool:
 
 
 def count_valid(steps: Iterable[Step], constraint: Schema | None) -> int:
-    """The turns before an episode's last are calls to tools, which only have to parse."""
+    """Count the valid replies. The turns before an episode's last are calls to tools, which only have to parse."""
     parsed = (step for step in steps if step.parsed_ok)
     return sum(
         not (constraint and step.done) or _keeps_to(strip_reasoning(step.completion).strip(), constraint)

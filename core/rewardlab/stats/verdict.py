@@ -62,13 +62,14 @@ def _held_out(metrics: Metrics) -> Check:
         finding = "Every final task was trained on, so this shows nothing about new tasks."
         return Check(name="held_out", passed=False, finding=finding)
     else:
-        finding = f"{f'{tasks.seen_in_training:,}' if tasks.seen_in_training else 'None'} of the {tasks.count:,} final"
-        finding += f" tasks {'were' if tasks.seen_in_training > 1 else 'was'} trained on."
+        seen = f"{tasks.seen_in_training:,}" if tasks.seen_in_training else "None"
+        verb = "were" if tasks.seen_in_training > 1 else "was"
+        finding = f"{seen} of the {tasks.count:,} final tasks {verb} trained on."
     return Check(name="held_out", passed=True, finding=finding)
 
 
 def _did_not_fall(name: str, what: str, gain: float | None, p_value: float | None, figures: str) -> Check:
-    """Only a fall matters, so the test is one-sided."""
+    """Check that a measure did not fall. Only a fall matters, so the test is one-sided."""
     is_shown = p_value is not None and p_value / 2 < ALPHA
     fell = is_shown and (gain or 0) < 0
     rose = p_value is not None and p_value < ALPHA and (gain or 0) > 0
