@@ -33,20 +33,20 @@ class Access:
 
     def hub_user(self, request: Any) -> dict[str, Any]:
         """The profile of whoever is signed in with Hugging Face; empty once that has expired."""
-        signed_in = request.session.get("oauth_info") or {} if "session" in request.scope else {}
+        session = request.session if "session" in request.scope else {}
+        signed_in = session.get("oauth_info") or {}
         return signed_in.get("userinfo", {}) if signed_in.get("expires_at", 0) >= time.time() else {}
 
     def _operates_the_space(self, user: dict[str, Any]) -> bool:
-        """An organisation is no user, so its Space is run by those of its members who may write to it."""
+        """Whether the user is a named operator, or may write to the organisation that owns the Space."""
         owner = str(self.space_id).partition("/")[0].lower()
         roles = [
             org.get("roleInOrg")
             for org in user.get("orgs") or ()
             if str(org.get("preferred_username")).lower() == owner
         ]
-        return str(user.get("preferred_username", "")).lower() in self.operators or any(
-            role in _MAY_WRITE for role in roles
-        )
+        is_named = str(user.get("preferred_username", "")).lower() in self.operators
+        return is_named or any(role in _MAY_WRITE for role in roles)
 
     def refusal(self, request: Any) -> str | None:
         """Why this request may only read, if that is so."""
@@ -70,7 +70,7 @@ class Access:
         self.on_operation()
 
     def check_env(self, name: str, request: Any) -> None:
-        """Naming any other environment runs code, which visitors may not do."""
+        """Allow a visitor only the built-in environments, since naming any other runs code."""
         if not is_built_in(name) and self.refusal(request.request):
             with for_setting("env"):
                 raise unknown("environment", name, BUILT_IN)

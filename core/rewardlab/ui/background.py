@@ -21,7 +21,7 @@ RETRY_S = (2.0, 60.0)  # the first wait after a failure, which doubles up to the
 
 
 class Background:
-    """No chore is given up. Each waits longer after each failure, and says meanwhile what is wrong."""
+    """Does the chores, and gives none up: each waits longer after each failure, and says meanwhile what is wrong."""
 
     def __init__(self, root: Path, repo: str | None) -> None:
         self._root, self._repo = root, repo
@@ -32,7 +32,7 @@ class Background:
         self._followers: dict[Path, threading.Thread] = {}
 
     def start(self) -> None:
-        """Each in a thread of its own, so that a long upload delays neither a job's charts nor the pause."""
+        """Start a thread for each kind of chore, so that a long upload delays neither a job's charts nor the pause."""
         revive_sweeps(self._root)
         for chores in (self.mind_backups, self.mind_jobs, self.mind_the_bill):
             threading.Thread(target=self._keep_on, args=(chores,), daemon=True).start()
@@ -76,10 +76,9 @@ class Background:
         if not self._restored:
             self._restored = self._try("restore", "Saved runs are not restored yet; trying again.", self._restore)
         waiting = list(outbox.pending_uploads())
-        for settled in [
-            key for key in list(self._troubles) if isinstance(key, outbox.PendingUpload) and key not in waiting
-        ]:
-            del self._troubles[settled]
+        for key in list(self._troubles):
+            if isinstance(key, outbox.PendingUpload) and key not in waiting:
+                del self._troubles[key]
         for pending in waiting:
             lead = "A run is not on the Hub yet; trying again." if pending.run else "A deleted run is still on the Hub."
             self._try(pending, lead, functools.partial(self._settle, pending))

@@ -59,7 +59,7 @@ def busy(what: str, share: float | None = None) -> str:
 
 
 def explanation(error: Exception, fixes: Mapping[str, str] | None = None) -> str:
-    """`fixes` says, by the setting at fault, where on this page to put it right."""
+    """Put an error in words. `fixes` says, by the setting at fault, where on this page to put it right."""
     if fixes and isinstance(error, RewardLabError) and (advice := fixes.get(error.setting or "")):
         return f"{error.reason} {advice}"
     return describe(error)
@@ -88,7 +88,7 @@ def explained(outputs: int = 1, fixes: Mapping[str, str] | None = None) -> Calla
 
 
 def _named(name: str, handler: Handler) -> Handler:
-    """Gradio takes no method, and serves a function under its own name."""
+    """Wrap a handler as a function called `name`. Gradio takes no method, and serves a function under its own name."""
     function = functools.wraps(handler)(lambda *given: handler(*given))
     function.__name__ = name
     return function
@@ -118,23 +118,23 @@ def message(elem_id: str) -> gr.HTML:
 
 
 def view(show: Handler, pictures: Handler, elem_id: str) -> gr.HTML:
-    """`show` turns the place in the page's address into `parts`, by id, and says whether they are `live`."""
+    """A component that follows the page's address: `show` turns it into `parts` by id, and says if they are `live`."""
     return widget("view", asks={"show": show, "pictures": pictures}, elem_id=elem_id)
 
 
 def choice(label: str, choices: list[Any], value: Any = None, **settings: Any) -> gr.Dropdown:
-    """Its choices change from page to page, so handlers check the value themselves."""
+    """A dropdown. Its choices change from page to page, so handlers check the value themselves."""
     return gr.Dropdown(choices, value=value, label=label, allow_custom_value=True, interactive=True, **settings)
 
 
 def env_choice(*others: str, **settings: Any) -> gr.Dropdown:
-    """REWARDLAB_ENV puts the owner's own environment first."""
+    """A dropdown of environments. REWARDLAB_ENV puts the owner's own environment first."""
     offered = list(dict.fromkeys([os.environ.get("REWARDLAB_ENV") or "collider", *BUILT_IN, *others]))
     return choice("Environment", offered, offered[0], **settings)
 
 
 def hardware_choice(label: str, first: list[tuple[str, str]], **settings: Any) -> gr.Dropdown:
-    """The Hub is not asked until a job is priced, so that the page never waits for it."""
+    """A dropdown of hardware. The Hub is not asked until a job is priced, so that the page never waits for it."""
     usual = [(f"{name}: {card}", name) for name, card in _USUAL_HARDWARE.items()]
     return choice(
         label, [*first, *usual, *(name for name in KNOWN if name not in _USUAL_HARDWARE)], first[0][1], **settings

@@ -26,7 +26,7 @@ class _Open:
 
 
 class Confirmations:
-    """Those of one message panel. What a yes does stays on the server, and is done once at most."""
+    """The open questions of a message panel. What a yes does stays on the server, and is done once at most."""
 
     def __init__(self, access: Access, doing: str, fixes: Mapping[str, str]) -> None:
         self._access, self._busy, self._fixes = access, doing, fixes
@@ -34,11 +34,12 @@ class Confirmations:
         self._answered: set[str] = set()
 
     def ask(self, text: str, agreement: str, act: Callable[[], Any], form: Sequence[Any]) -> str:
-        """`form` holds the values of the inputs, which must be the same when the answer comes."""
+        """Render a question. `form` holds the values of the inputs, which must be the same when the answer comes."""
         for key, each in list(self._open.items()):
             if each.expires < time.monotonic():
                 self._open.pop(key, None)
-        self._open[key := secrets.token_urlsafe(16)] = _Open(act, form, time.monotonic() + LASTS_S)
+        key = secrets.token_urlsafe(16)
+        self._open[key] = _Open(act, form, time.monotonic() + LASTS_S)
         return render("question", text=text, agreement=agreement, key=key)
 
     def listen(self, panel: gr.HTML, inputs: list[Any], outputs: Sequence[Any] = ()) -> None:

@@ -62,7 +62,7 @@ def _tab(name: str) -> gr.Tab:
 
 
 def _follow_the_address(page: Page, opening: Any) -> None:
-    """The run picker and the tabs are Gradio's, so the page's script tells the server where they should be."""
+    """Keep Gradio's run picker and tabs in step with the address, which the page's script tells the server."""
 
     def visit(event: gr.EventData) -> list[Any]:
         run, tab = event._data.get("run"), str(event._data.get("tab"))
@@ -71,7 +71,7 @@ def _follow_the_address(page: Page, opening: Any) -> None:
         return [page.run_choices(str(run)) if run else gr.skip(), gr.Tabs(selected=tab) if tab in _TABS else gr.skip()]
 
     def relist(name: str) -> Any:
-        """A run that is still there keeps the choice: sending it back could undo one made meanwhile."""
+        """Refresh the list of runs. A choice that still exists is not sent back, which could undo a newer one."""
         choices = page.run_choices(name)
         return gr.update(choices=choices["choices"]) if choices["value"] == name else choices
 
@@ -83,8 +83,7 @@ def _follow_the_address(page: Page, opening: Any) -> None:
 
 
 def _clear_secrets_on_signing_out(blocks: gr.Blocks, status: gr.HTML) -> None:
-    """The status fires `clear` when the page's operator is one no more, however that came about."""
-
+    """Empty the tokens and secret options when the status fires `clear`: the page's user is no longer an operator."""
     boxes = [block for block in blocks.blocks.values() if isinstance(block, gr.Textbox)]
     tokens = [box for box in boxes if box.type == "password"]
     options = [box for box in boxes if box not in tokens and str(box.label).lower().endswith("options")]
@@ -95,11 +94,11 @@ def _clear_secrets_on_signing_out(blocks: gr.Blocks, status: gr.HTML) -> None:
 
 
 def build(sources: Sources, access: Access, warnings: list[str], troubles: Callable[[], list[str]] = list) -> gr.Blocks:
-    """`warnings` last; `troubles` come and go."""
+    """Build the page. `warnings` are always shown; `troubles` come and go."""
     feed, launch_id = Feed(sources), secrets.token_hex(8)
 
     def status(request: gr.Request, asked: dict[str, Any]) -> dict[str, Any]:
-        """Who is signed in can change behind the page's back, so it is asked along with the run's status."""
+        """Give the run's status, and who is signed in, which can change behind the page's back."""
         operates, user = not access.refusal(request), access.hub_user(request).get("preferred_username")
         account = render("account", password=access.password, operates=operates, user=user)
         warned = "".join(notice(text, "error") for text in warnings + troubles())

@@ -64,7 +64,7 @@ class EpisodeViews:
         return render("detail", columns=columns, group=group, chosen=shown[0][3])
 
     def pictures(self, asked: Mapping[str, Any]) -> list[Any]:
-        """Drawn by replaying the episode, which is only done with a built-in environment."""
+        """Draw a turn's pictures by replaying the episode, which is only done with a built-in environment."""
         try:
             folder = self._sources.run(asked.get("run"))
             record = folder.record()

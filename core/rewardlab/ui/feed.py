@@ -54,14 +54,14 @@ def _why_no_charts(folder: RunFolder) -> str:
 
 
 class Feed:
-    """Its methods take one JSON object, as the page's script sends it."""
+    """Answers the page's polls. Each method takes one JSON object, as the script sends it."""
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._states = functools.lru_cache(maxsize=1)(self._read_states)
 
     def _read_states(self, half_second: int) -> dict[str, Any]:
-        """Once for all the pages that ask within the same half second."""
+        """Read every run's state, once for all the pages that ask within the same half second."""
         states = [[name, read_status(folder).state] for name, folder in self._sources.runs(fresh=False).items()]
         return {"states": states, "logs": zlib.crc32(repr(list(self._sources.followed_logs())).encode())}
 
@@ -73,7 +73,7 @@ class Feed:
         return {**states, "html": render("status", run=overview(folder), status=read_status(folder), step=step)}
 
     def run_rows(self, asked: dict[str, Any]) -> dict[str, Any]:
-        """The first of the `sources` is the selected run, and the rest are overlaid."""
+        """Give the charts' new rows. The first of the `sources` is the selected run, and the rest are overlaid."""
         named, cursors = list(map(str, asked.get("sources") or [""])), asked.get("cursors") or {}
         if (selected := self._sources.shown(named[0])) is None:
             return {"series": {}, "notes": "", "log": "", "waiting": NO_RUN}
@@ -87,15 +87,14 @@ class Feed:
             }
             for folder in folders
         }
-        ends = tail(folders[0] / names.TRAINING_LOG).ends(DIAGNOSED_ROWS) | tail(
-            folders[0] / names.REWARD_COMPONENTS
-        ).ends(DIAGNOSED_ROWS)
+        log, components = tail(selected / names.TRAINING_LOG), tail(selected / names.REWARD_COMPONENTS)
+        ends = log.ends(DIAGNOSED_ROWS) | components.ends(DIAGNOSED_ROWS)
         try:
             differences = differences_table({each.name: each.record() for each in folders}) if overlaid else []
             notes = render("notes", notes=list(diagnose(ends)), differences=differences)
         except RewardLabError as error:
             notes = failure(error)
-        shown = {"baselines": _baselines(folders[0]), "notes": notes, "log": last_lines(folders[0])}
+        shown = {"baselines": _baselines(selected), "notes": notes, "log": last_lines(selected)}
         charted = [name for name, folder in others.items() if (folder / names.TRAINING_LOG).exists()]
         shown["overlay"] = render("overlay", overlaid=overlaid, others=charted, colours=RUN_COLOURS)
         shown |= {"order": list(series), "waiting": _why_no_charts(selected)}

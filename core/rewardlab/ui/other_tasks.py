@@ -22,7 +22,7 @@ TIME_LIMIT_S = 4 * 3600
 
 
 def _own_code(folder: RunFolder, named: dict[str, Any]) -> dict[str, Any]:
-    """A test wants a run's code named again. The page does that for code that is trusted here."""
+    """Give the settings that name the run's code again, as a test requires, if that code is trusted here."""
     config = folder.record().config
     if named.get("env", TASKS if "tasks" in named else config.get("env")) != config.get("env"):
         return {}
@@ -32,7 +32,7 @@ def _own_code(folder: RunFolder, named: dict[str, Any]) -> dict[str, Any]:
 
 
 def build(page: Page) -> Any:
-    """Returns the event of a test's end."""
+    """Lay out the form, and return the event of a test's end."""
 
     def test(request: gr.Request, run: str, options: str, episodes: str, *cells: str) -> Iterator[str]:
         try:
@@ -43,9 +43,8 @@ def build(page: Page) -> Any:
             named |= {name: option_lines(named[name]) for name in LIST_SETTINGS if name in named}
             if not (named or options.strip()):
                 raise RewardLabError("Say what should differ: an option, a task file, an environment or a rival.")
-            if (episodes := episodes.strip()) and not (
-                episodes.isdecimal() and len(episodes) < 6 and 2 <= int(episodes) <= 10_000
-            ):
+            episodes = episodes.strip()
+            if episodes and not (episodes.isdecimal() and len(episodes) < 6 and 2 <= int(episodes) <= 10_000):
                 raise RewardLabError(
                     f"“Episodes” should be a whole number from 2 up to 10,000, but is {episodes[:60]}."
                 )
@@ -55,7 +54,8 @@ def build(page: Page) -> Any:
             yield busy(f"{run} is playing, untrained and trained")
             testing = functools.partial(api.Run(folder.path.absolute()).test, int(episodes or 0) or None, **flags)
             secrets = folder.config_with_secrets().get("options", {})
-            metrics = read_metrics(done := RunFolder(call_apart(testing, TIME_LIMIT_S, secrets).path))
+            done = RunFolder(call_apart(testing, TIME_LIMIT_S, secrets).path)
+            metrics = read_metrics(done)
             found = [headline.sentence(metrics, done.record()), *headline.findings(metrics, done.record())]
             yield notice(" ".join([f"{run} on those tasks: {metrics.verdict}.", *found]))
         except (RewardLabError, OSError, ValueError) as error:

@@ -44,7 +44,7 @@ _UNSEEDED = "This environment ignores seeds, so each move here replays your acti
 
 @dataclass(frozen=True)
 class Game:
-    """Kept on the server for each page."""
+    """An episode that is played by hand, kept on the server for each page."""
 
     make_env: EnvFactory
     is_public: bool  # whether a visitor may play it
@@ -76,7 +76,7 @@ def _board(game: Game, remarks: Sequence[str] = ()) -> Board:
 
 
 def _env_of_run(folder: RunFolder, settings: Mapping[str, Any]) -> EnvFactory:
-    """A run's own copy holds only the tasks that it played, so their file is preferred while it is here."""
+    """Give a run's environment. Its own copy holds only the tasks that it played, so their file is preferred."""
     files = [settings[name] for name in ("tasks", "eval_tasks") if settings.get(name)]
     if was_started_here(folder) and all(map(local_file, files)):
         return env_for(TaskConfig.parse({name: settings[name] for name in TaskConfig.model_fields if name in settings}))
@@ -97,13 +97,17 @@ def _watched(by: str, record: RunRecord, options: Mapping[str, str], episode: Ep
 
 
 class Play:
-    """A mistake changes only the message. `setup` is the environment, options, seed and run, then the form's task."""
+    """The tab's handlers. A mistake changes only the message.
+
+    `setup` is the environment, options, seed and run, then the form's task.
+    """
 
     def __init__(self, page: Page) -> None:
         self._page = page
 
     def _new_game(self, request: gr.Request, env: str, options: str, seed: str, run: str = "", *task: Any) -> Game:
-        given, folder = parse_options(option_lines(options)), self._page.sources.run(run) if env == OF_THE_RUN else None
+        given = parse_options(option_lines(options))
+        folder = self._page.sources.run(run) if env == OF_THE_RUN else None
         if folder:
             settings = folder.config_with_secrets()
         elif env == OF_THE_FORM and task:
@@ -149,7 +153,7 @@ class Play:
         return "", "[" + ",\n ".join(map(compact_json, actions)) + "]"
 
     def watch(self, request: gr.Request, env: str, options: str, seed: str, run: str, *task: Any) -> Iterator[Any]:
-        """The episode is shown as the model played it, and is not replayed."""
+        """Show the run's episode on a seed as the model played it, without replaying it."""
         try:
             folder = self._page.sources.run(run)
             record, given = folder.record(), parse_options(option_lines(options))

@@ -17,7 +17,10 @@ def remember(
     to_keep: Callable[..., dict[str, Any]],
     to_show: Callable[[dict[str, Any]], list[Any]],
 ) -> Any:
-    """`to_keep` turns the fields' values into JSON, and `to_show` turns that back. Returns the event of restoring."""
+    """Keep the fields' values in the browser, and return the event of restoring them.
+
+    `to_keep` turns the values into JSON, and `to_show` turns that back.
+    """
     kept, name = gr.Textbox("", visible=False), json.dumps(f"rewardlab-{key}")
     private: dict[str, Any] = {"api_visibility": "undocumented", **QUIET}
 

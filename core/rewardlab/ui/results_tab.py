@@ -27,7 +27,7 @@ _FIRST_COLUMNS = (PLAYERS["pre"].title, PLAYERS["post"].title, "Change")
 
 
 def _outcome_first(table: list[list[str]]) -> list[list[str]]:
-    """So that a narrow screen hides a baseline, and never the result."""
+    """Move the result's columns to the front, so that a narrow screen hides a baseline, and never the result."""
     order = [0, *sorted(range(1, len(table[0])), key=lambda column: table[0][column] not in _FIRST_COLUMNS)]
     return [[row[column] for column in order] for row in table]
 

@@ -49,15 +49,14 @@ class RunViews:
         self._sources, self.episodes = sources, EpisodeViews(sources)
 
     def _shown(self, place: Mapping[str, str]) -> tuple[RunFolder | None, RunFolder | None]:
-        selected, other = (
-            self._sources.shown(place.get("run")),
-            self._sources.runs(fresh=False).get(place.get("against", "")),
-        )
+        selected = self._sources.shown(place.get("run"))
+        other = self._sources.runs(fresh=False).get(place.get("against", ""))
         return selected, None if other == selected else other
 
     def listing(self, asked: dict[str, Any]) -> dict[str, Any]:
         place, runs = texts_of(asked), self._sources.runs()
-        sort, reverse = (given := place.get("sort", "")).removeprefix("-"), given.startswith("-")
+        given = place.get("sort", "")
+        sort, reverse = given.removeprefix("-"), given.startswith("-")
         rows = run_rows(runs.values(), place.get("filter", ""), sort if sort in SORTS else "", reverse)
         selected, other = (folder and folder.name for folder in self._shown(place))
         table = render(
@@ -82,9 +81,8 @@ class RunViews:
                 versions = tuple(
                     (run / STAGES[at][1]).stat().st_mtime_ns for run, at in zip((first, second), stages, strict=True)
                 )
-                parts["run-verdict"] = heading(differences=differences_table(records)) + _verdict(
-                    first, second, versions
-                )
+                title = heading(differences=differences_table(records))
+                parts["run-verdict"] = title + _verdict(first, second, versions)
                 if len({record.env_id for record in records.values()}) == 1:
                     parts |= self._pairs(first, second, stages, place.get("pair"))
             except (RewardLabError, OSError) as error:
@@ -92,7 +90,7 @@ class RunViews:
         return {"parts": parts}
 
     def _pairs(self, first: RunFolder, second: RunFolder, stages: list[str], seed: str | None) -> dict[str, str]:
-        """The episodes in which the two runs differ most come first."""
+        """Render the two runs' episodes in pairs, those that differ most first."""
         theirs = {entry.seed: entry for entry in self.episodes.index(second, stages[1]).entries()}
         pairs = [
             (own, theirs[own.seed]) for own in self.episodes.index(first, stages[0]).entries() if own.seed in theirs

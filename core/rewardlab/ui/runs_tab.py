@@ -38,11 +38,7 @@ from rewardlab.ui.components import (
 from rewardlab.ui.confirm import Confirmations, started
 from rewardlab.ui.run_views import RunViews
 from rewardlab.words import ungrouped
-from rewardlab.workers.control import (
-    check_resumable,
-    delete_run,
-    deletion_question,
-)
+from rewardlab.workers.control import check_resumable, delete_run, deletion_question
 from rewardlab.workers.rented import order
 from rewardlab.workers.sweeps import untrusted_in
 from rewardlab.workers.trust import untrusted_code
@@ -158,7 +154,8 @@ def build(page: Page, stop_button: gr.Button, resume_button: gr.Button, stop_mes
         page.access.require_operator(request)
         if not confirmed:
             return "", gr.skip()
-        later = f" Its copy on the Hub is deleted later. {trouble}" if (trouble := delete_run(sources.run(run))) else ""
+        trouble = delete_run(sources.run(run))
+        later = f" Its copy on the Hub is deleted later. {trouble}" if trouble else ""
         return notice(f"Deleted {run}.{later}"), page.run_choices(None)
 
     def question(run: str) -> str:

@@ -12,7 +12,7 @@ WRONG_GUESS_S = 0.5
 
 
 class Password:
-    """Sessions live in this process, so signing out ends one for good, and a restart ends them all."""
+    """The password and its sign-ins. They live in this process, so signing out is for good, and a restart ends all."""
 
     def __init__(self, secret: str) -> None:
         self._secret, self._sessions = secret.encode(), set[str]()
@@ -40,6 +40,6 @@ class Password:
         return response
 
     def routes(self) -> list[Route]:
-        """In the place of Gradio's, so that `gradio_client.Client(auth=…)` signs in too."""
+        """Give routes that replace Gradio's, so that `gradio_client.Client(auth=…)` signs in too."""
         signing_in = [Route(path, self._sign_in, methods=["POST"]) for path in ("/login", "/login/")]
         return [*signing_in, Route("/logout", self._sign_out, methods=["GET", "POST"])]

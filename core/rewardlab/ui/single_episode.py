@@ -89,7 +89,7 @@ def refuse_action(spec: EnvSpec, action: Any) -> RewardLabError:
 
 
 def recorded_episode(folder: RunFolder, seed: int, options: Mapping[str, str]) -> Episode:
-    """For a run that came without its weights."""
+    """Find the stored episode on a seed, for a run that came without its weights."""
     final, lacking = folder.record().seed_range("final"), f"{folder.name} was saved without its weights"
     if options:
         raise RewardLabError(f"{lacking}, so it cannot play with other options. Clear them to see what it played.")
@@ -101,7 +101,7 @@ def recorded_episode(folder: RunFolder, seed: int, options: Mapping[str, str]) -
 
 
 def play_with_run(folder: RunFolder, seed: int, named_env: str, options: Mapping[str, str]) -> Episode:
-    """`options` go on top of the run's own."""
+    """Have the run's model play one seed. `options` go on top of the run's own."""
     trained_model(folder)
     config = folder.config_with_secrets()
     if foreign := untrusted_code(folder, [named_env]):

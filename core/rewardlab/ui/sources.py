@@ -19,7 +19,7 @@ LISTING_AGE_S = 1.0
 
 
 class Sources:
-    """Shared by all pages, so that twenty of them read a file no more often than one."""
+    """The runs and logs, shared by all pages, so that twenty of them read a file no more often than one."""
 
     def __init__(self, root: Path, followed: Path | None = None) -> None:
         self.root, self.followed = root, followed
@@ -54,9 +54,10 @@ class Sources:
         return {f"file:{name}": path for name, path in found.items()}
 
     def add_upload(self, path: Path, label: str) -> str:
-        """Only the page that uploaded a file learns its key."""
+        """Note an upload and give its key, which only the page that uploaded it learns."""
+        key = f"upload:{secrets.token_urlsafe(16)}"
         with self._lock:
-            self._uploads[key := f"upload:{secrets.token_urlsafe(16)}"] = path, label
+            self._uploads[key] = path, label
             while len(self._uploads) > MAX_UPLOADS:
                 self._uploads.popitem(last=False)
         return key

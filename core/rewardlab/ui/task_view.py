@@ -39,7 +39,8 @@ def _admits(row: TaskRow, place: Mapping[str, str]) -> bool:
 def _choices(rows: list[TaskRow], by: str) -> dict[str, Any]:
     ways = dict.fromkeys(name for row in rows for name in (*row.slices, *([FIELD] if row.wrong_fields else [])))
     values = {row.slices[by] for row in rows if by in row.slices}
-    values |= {name for row in rows for name in row.wrong_fields} if by == FIELD else set()
+    if by == FIELD:
+        values |= {name for row in rows for name in row.wrong_fields}
     return {
         "changes": {name: name for name in sorted({row.change for row in rows})},
         "ways": {name: "wrong field" if name == FIELD else name for name in ways},

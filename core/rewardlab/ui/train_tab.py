@@ -14,7 +14,7 @@ from rewardlab.ui.uploads import fill_on_upload
 
 
 def build(page: Page, opening: Any) -> Fields:
-    """`opening` is the event of the page's loading."""
+    """Lay out the tab. `opening` is the event of the page's loading."""
     fields = Fields()
     with gr.Row():
         with gr.Column(min_width=320):

@@ -61,7 +61,8 @@ class Trajectories:
         if (folder := self._sources.shown(place.get("run"))) is None:
             return {"parts": parts | {"episodes": notice(NO_RUN)}}
         if test := next((each for each in folder.tests() if each.path.name == place.get("test")), None):
-            folder, parts["of-a-test"] = test, render("of_a_test", run=folder.name, test=test.path.name)
+            parts["of-a-test"] = render("of_a_test", run=folder.name, test=test.path.name)
+            folder = test
         stages = {stage: title for stage, (title, file) in STAGES.items() if (folder / file).exists()}
         stage = place.get("stage", "")
         with contextlib.suppress(RewardLabError):  # the episodes of a damaged run can still be read

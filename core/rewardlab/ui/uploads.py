@@ -24,7 +24,7 @@ def with_paths(text: str) -> str:
 
 
 def _definitions(file: Path) -> list[ast.stmt]:
-    """The file is read, not run."""
+    """Parse a file's top-level statements, without running it."""
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
         return ast.parse(file.read_bytes()).body
     return []
@@ -55,7 +55,7 @@ def upload_button(label: str, setting: str) -> gr.UploadButton:
 
 
 def fill_on_upload(page: Page, button: gr.UploadButton, setting: str, field: Any, message: gr.HTML) -> Any:
-    """Give the event, for what should follow it. A reward joins those that are there, but for an older copy of it."""
+    """Fill `field` on an upload, and return that event. A reward joins the others, but for an older copy."""
 
     @explained(outputs=2)
     def upload(request: gr.Request, path: str, earlier: str) -> tuple[str, str]:

@@ -33,7 +33,7 @@ class _Loaded:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._held: tuple[object, Pool] | None = None
+        self._worker: tuple[object, Pool] | None = None
 
     def ask(self, folder: RunFolder, method: str, *arguments: Any, limit_s: float) -> Any:
         files = (
@@ -43,12 +43,12 @@ class _Loaded:
         )
         version = folder, [file.exists() and file.stat().st_mtime_ns for file in files]
         with self._lock:
-            if not self._held or self._held[0] != version:
-                if self._held:
-                    self._held[1].close()
+            if not self._worker or self._worker[0] != version:
+                if self._worker:
+                    self._worker[1].close()
                 make = functools.partial(ModelAtHand, RunFolder(folder.path.absolute()))
-                self._held = version, Pool(make, f"the model of {folder.name}")
-            found = self._held[1].start(method, *arguments, limit_s=limit_s).result()
+                self._worker = version, Pool(make, f"the model of {folder.name}")
+            found = self._worker[1].start(method, *arguments, limit_s=limit_s).result()
         if isinstance(found, Failure):
             raise RewardLabError(*found.refusal or [f"The model {found.reason}."])
         return found
@@ -72,7 +72,7 @@ def build(page: Page) -> None:
         return folder, list(filter(None, [weights_of(folder).remark]))
 
     def fresh_folder(kind: str) -> Path:
-        """Gradio and browsers know a file by its path, so each gets a new one. Only the latest of a kind is kept."""
+        """Replace the folder for a kind of download with a new one, since Gradio and browsers know a file by path."""
         for stale in Path(downloads.name).glob(f"{kind}*"):
             shutil.rmtree(stale, ignore_errors=True)
         return Path(tempfile.mkdtemp(dir=downloads.name, prefix=kind))
@@ -88,9 +88,8 @@ def build(page: Page) -> None:
     @explained(outputs=2)
     def predict(request: gr.Request, run: str, upload: str) -> tuple[str, Any]:
         (folder, remarks), file = usable(request, run), Path(upload)
-        out = (
-            fresh_folder("replies") / f"{file.stem}-replies{file.suffix if file.suffix.lower() in WRITERS else '.csv'}"
-        )
+        suffix = file.suffix if file.suffix.lower() in WRITERS else ".csv"
+        out = fresh_folder("replies") / f"{file.stem}-replies{suffix}"
         try:
             count, found = loaded.ask(folder, "predict", file, out, limit_s=FILE_LIMIT_S)
         except RewardLabError as error:

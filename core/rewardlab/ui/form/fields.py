@@ -21,12 +21,12 @@ _JOBS = [("Train", "train"), ("Sweep settings", "sweep"), ("Collect episodes", "
 
 
 def _only_for(*choices: str) -> gr.Column:
-    """The style sheet shows it while one of these kinds of task or job is chosen, so that no field is built anew."""
+    """A column that the style sheet shows only for these kinds of task or job, so that no field is built anew."""
     return gr.Column(min_width=0, elem_classes=[f"rl-when-{each}" for each in choices])
 
 
 class Fields:
-    """Its methods lay fields out wherever they are called."""
+    """The form's fields, by name. Its methods lay them out wherever they are called."""
 
     def __init__(self) -> None:
         self.by_name: dict[str, Any] = {}
@@ -59,7 +59,7 @@ class Fields:
         self._add(name, gr.Textbox("", label=label(name), placeholder=placeholder, max_lines=most_lines), hint)
 
     def _add_setting(self, name: str, settings: type[Settings] = RunConfig) -> None:
-        """An empty field means the default, which the recipe gives."""
+        """Add a setting's field. An empty one means the default, which the recipe gives."""
         described = settings.model_fields[name]
         if choices := choices_of(described):
             self._add(
@@ -132,7 +132,7 @@ class Fields:
         on.change(lambda on: gr.update(visible=not order.is_local(on)), on, renting, **QUIET)
 
     def the_rest(self) -> None:
-        """Every setting that has no field yet."""
+        """Lay out every setting that has no field yet."""
         shared = [name for name in RunConfig.model_fields if name in CollectConfig.model_fields]
         with gr.Row(elem_classes="rl-grid"):
             for name in (name for name in shared if name not in self.by_name):

@@ -34,7 +34,10 @@ class Launcher:
         self.confirmations = Confirmations(page.access, "Sending the run", _FIXES)
 
     def _may_be_read(self, request: gr.Request, source: TaskConfig) -> bool:
-        """While a name is still being typed, nothing is fetched, and only code that has run here is imported."""
+        """Whether the task may be loaded for an estimate.
+
+        While a name is still being typed, nothing is fetched, and only code that has run here is imported.
+        """
         if is_built_in(source.env):
             return True
         files = [name for name in (source.tasks, source.eval_tasks) if name]
@@ -68,7 +71,7 @@ class Launcher:
         return Estimate(seconds, " and ".join(dict.fromkeys(bases)))
 
     def preview(self, request: gr.Request, found: Any, *cells: Any) -> str:
-        """`found` is what the check of the task gave."""
+        """Render the command and the time estimate. `found` is what the check of the task gave."""
         form_values, estimate = self._fields.form_values(cells), None
         is_timed = form_values.is_local and form_values.job != "collect"
         try:
@@ -99,9 +102,8 @@ class Launcher:
         except (RewardLabError, OSError) as error:
             if (field := form_values.field_for(error)) not in self._fields.by_name:
                 return failure(error), gr.skip()
-            return render(
-                "problems", problems={field: explanation(error, None if form_values.is_local else _FIXES)}
-            ), gr.skip()
+            why = explanation(error, None if form_values.is_local else _FIXES)
+            return render("problems", problems={field: why}), gr.skip()
 
     def _in_order(self, problems: Problems) -> dict[str, str]:
         known = {name: problems.by_field[name] for name in self._fields.by_name if name in problems.by_field}
@@ -109,7 +111,7 @@ class Launcher:
         return known | ({"": others} if others else {})
 
     def _start_once(self, form_values: FormValues, agreed_terms: str) -> tuple[str, Any]:
-        """A double click, or a second press while the first is being checked, means one run."""
+        """Start the run. A double click, or a second press while the first is being checked, means one run."""
         if not (self._last and self._last[0] == form_values and time.monotonic() < self._last[1] + SAME_PRESS_S):
             first = self._first_run(form_values, agreed_terms)
             self._last = form_values, time.monotonic(), first
@@ -126,8 +128,8 @@ class Launcher:
         if form_values.job == "sweep":
             flags.update(vary=form_values.lines("vary"), repeats=form_values.repeats())
             run = api.sweep(**flags, preset=form_values.preset).runs[0]
+        elif form_values.job == "collect":
+            run = api.collect(**flags)
         else:
-            run = (
-                api.collect(**flags) if form_values.job == "collect" else api.train(**flags, preset=form_values.preset)
-            )
+            run = api.train(**flags, preset=form_values.preset)
         return RunFolder(run.path)

@@ -21,7 +21,7 @@ _one_example_at_a_time = threading.Lock()
 
 
 def _check(settings: Mapping[str, Any], time_limit_s: int = TIME_LIMIT_S) -> Any:
-    """Apart, since a user's code may hang, and a model needs torch."""
+    """Run `check` in another process, since a user's code may hang, and a model needs torch."""
     return call_apart(functools.partial(api.check, **settings), time_limit_s)
 
 
@@ -69,7 +69,7 @@ class Readiness:
             yield failure(error)
 
     def follow(self, fields: Fields, opening: Any, uploaded: gr.State) -> None:
-        """Code is not run while its name is still being typed, so a text field counts once it is left."""
+        """Check the task whenever it changes. A text field counts once it is left, so no half-typed name is run."""
         names, last = (*OF_THE_TASK, *_OF_THE_MODEL), gr.State()
         inputs, outputs = fields.inputs(names), [self._shown, self.found]
 

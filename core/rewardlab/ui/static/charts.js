@@ -52,7 +52,7 @@
         .map(([column, name]) => ({ log: "log", column, name })),
     },
     cut: {
-      title: "Replies cut",
+      title: "Replies truncated",
       hint: "at the limit on their length, which max_tokens raises",
       rate: true,
       lines: (logs) => (logs.log?.cut_replies?.some(Boolean) ? [{ log: "log", column: "cut_replies", plain: true }] : []),
