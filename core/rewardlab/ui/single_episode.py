@@ -89,7 +89,7 @@ def refuse_action(spec: EnvSpec, action: Any) -> RewardLabError:
 
 
 def recorded_episode(folder: RunFolder, seed: int, options: Mapping[str, str]) -> Episode:
-    """For a run that came without its weights."""
+    """Find the stored episode on a seed, for a run that came without its weights."""
     final, lacking = folder.record().seed_range("final"), f"{folder.name} was saved without its weights"
     if options:
         raise RewardLabError(f"{lacking}, so it cannot play with other options. Clear them to see what it played.")
@@ -100,14 +100,14 @@ def recorded_episode(folder: RunFolder, seed: int, options: Mapping[str, str]) -
     raise RewardLabError(f"{lacking}, so it can only show what it played. Type a seed from {seeds}.")
 
 
-def play_with_run(folder: RunFolder, seed: int, named_env: str, options: Mapping[str, str] | None = None) -> Episode:
-    """`options` go on top of the run's own."""
+def play_with_run(folder: RunFolder, seed: int, named_env: str, options: Mapping[str, str]) -> Episode:
+    """Have the run's model play one seed. `options` go on top of the run's own."""
     trained_model(folder)
     config = folder.config_with_secrets()
     if foreign := untrusted_code(folder, [named_env]):
         raise RewardLabError(f"This run uses outside code. If you trust it, enter {foreign[0]} as the environment.")
     settings = {name: config.get(name) for name in Settings.model_fields if name != "device"}
-    settings |= {"options": {**config.get("options", {}), **(options or {})}}
+    settings |= {"options": {**config.get("options", {}), **options}}
     settings |= {"policy": folder.path.absolute(), "episodes": 1, "seed": seed}
     with tempfile.TemporaryDirectory() as scratch:
         run = call_apart(functools.partial(api.collect, out=scratch, **settings), TIME_LIMIT_S)
