@@ -38,12 +38,6 @@ def grpo_seeds(run_seed: int) -> range:
     return range(start, start + _PER_STAGE)
 
 
-def grpo_task_number(seed: int) -> int | None:
-    """How many of its run's GRPO tasks come before this one. None for any other seed."""
-    stage, within = divmod(seed, _PER_STAGE)
-    return within if stage and not stage % 2 else None
-
-
 def stand_in(seed: int, number: int) -> int:
     """Another seed of the same run and stage, for where this one's task is held out. Number 0 is the seed itself."""
     stage, within = divmod(seed, _PER_STAGE)
