@@ -172,7 +172,8 @@ class Run:
         A list of prompts gives a list of replies. A DataFrame gives one with the column `reply`, and a file or other
         rows give dicts with that key. With `out`, they are written to that file, whose path is returned.
         """
-        display, target = Display(progress), Path(out).expanduser() if out else None
+        display = Display(progress)
+        target = Path(out).expanduser() if out else None
         rows = list(rows) if isinstance(rows, Iterator) else rows
         sheet = flags.pop("sheet", None)
         with self._naming_its_task(flags) as named:
@@ -269,7 +270,8 @@ def train(tasks: Any = None, *, repeats: int | None = None, **flags: Any) -> Run
     An interrupt returns the run, stopped. `progress=False` prints nothing.
     """
     flags["tasks"] = tasks
-    launch, out, count = _launch(flags), _out(flags), 1 if repeats is None else repeats
+    launch, out = _launch(flags), _out(flags)
+    count = 1 if repeats is None else repeats
     if not 1 <= count <= 100:
         raise RewardLabError(f"The setting repeats should be from 1 to 100, but is {count}.", setting="repeats")
     if count > 1 and launched_processes() > 1:
@@ -314,13 +316,15 @@ def sweep(
     """Train every combination of the values in `vary`, each written `NAME=A,B`. The rest is as for `train`."""
     if launched_processes() > 1:
         raise RewardLabError("A sweep cannot run under a launcher. Start it alone: it uses every GPU of this machine.")
-    launch, flags["tasks"] = _launch(flags), tasks
+    flags["tasks"] = tasks
+    launch = _launch(flags)
     own: dict[str, Any] = {name: flags.pop(name, None) for name in ("repeats", "preset", "out")} | {"vary": vary}
     with _call(flags) as given:
         if resume:
             named = given | {name: value for name, value in own.items() if value}
             return Sweep(resume_sweep(launch, os.fspath(resume), named).path)
-        preset, lines = preset_name(own["preset"] or "default"), [vary] if isinstance(vary, str) else vary or []
+        preset = preset_name(own["preset"] or "default")
+        lines = [vary] if isinstance(vary, str) else vary or []
         with time_limits():
             grid = make_grid(given, lines, own["repeats"] or 1, preset, device=launch.device)
         return Sweep(begin_sweep(launch, grid, _out(own), PRESETS[preset].gpu_memory_gb).path)
@@ -349,10 +353,11 @@ def check(model: str | None = None, thinking: int | None = None, **task: Any) ->
         fitted = without_long_prompts(make_env, Settings.parse(given), reader)
         found = check_environment(fitted, (model or "") if tries_model else None, thinking)
         recipe = find_recipe(given | {"model": model if tries_model else None}) if found["ok"] else None
-    spec, settings = spec_of(make_env), recipe.settings if recipe else {}
+    spec = spec_of(make_env)
+    settings = recipe.settings if recipe else {}
     return found | {
         "rewards": list(map(dataclasses.asdict, spec.adaptation.trials)),
-        "calls": recipe and calls_sentence(recipe.config, spec),
+        "calls": calls_sentence(recipe.config, spec) if recipe else None,
         "traits": dataclasses.asdict(recipe.traits) if recipe and recipe.traits else None,
         "training_defaults": dict(spec.training_defaults),
         "recipe": {name: setting._asdict() for name, setting in settings.items()},

@@ -16,10 +16,8 @@ Action = dict[str, Any]
 Outcomes = dict[str, Any]
 
 RENAMED = "outcome_"  # in a file, goes before an outcome that is named like a field of the record
-HOLDOUT, SLICE = (
-    "holdout/",
-    "slice/",
-)  # go before the outcomes that hold such a reward's score, or such a column's value
+HOLDOUT = "holdout/"  # goes before an outcome that is a holdout reward's score
+SLICE = "slice/"  # goes before an outcome that is a slice column's value
 AGENT_REPLY = "agent_reply"  # in the last observation's data
 _TOOL_ERROR = re.compile(r"\bError: .*")
 _WHERE_SET = ("task_declared", "won_by_fallback", "unscored", "error", "step", "group", "advantage")
@@ -42,7 +40,7 @@ class Step(BaseModel):
     reward_terms: dict[str, float] = Field(default_factory=dict)
     # Training episodes only: each token's text and probability, which is None if the grammar forced it.
     tokens: list[tuple[str, float | None]] | None = None
-    cut: bool = False  # the reply reached the limit on its length; written only where it did
+    cut: bool = False  # the reply was truncated at the limit on its length; written only where it was
 
 
 class Episode(BaseModel):

@@ -22,10 +22,14 @@ def split_of(seed: int) -> Split:
 
 def place_among(seed: int, count: int) -> int:
     """Which of `count` tasks in a row a seed stands for. Neighbours differ, and each split starts somewhere else."""
-    if (split := split_of(seed)) != "training":
-        return (seed - FINAL.start if split == "final" else seed - CHECKPOINT.start + count // 4) % count
+    split = split_of(seed)
+    if split == "final":
+        return (seed - FINAL.start) % count
+    if split == "checkpoint":
+        return (seed - CHECKPOINT.start + count // 4) % count
     stage, within = divmod(seed, _PER_STAGE)
-    return (within + (count // 3 + 1_000_003 * stage if stage else 0)) % count
+    offset = count // 3 + 1_000_003 * stage if stage else 0
+    return (within + offset) % count
 
 
 def warm_start_seeds(run_seed: int) -> range:

@@ -61,14 +61,16 @@ class Audit:
             expert = Probe("expert", what, _episodes(self._play(expert_policy(spec), self._seeds)))
         probes, findings = [floor, *filter(None, [expert])], list[Finding]()
         if is_in_words(spec):
-            probes += (in_words := self._in_words(expert, on_probe))
+            in_words = self._in_words(expert, on_probe)
+            probes += in_words
             findings += text_findings(in_words, floor, expert)
         # Random letters are no actions to search among, unless they are turns of a game.
         if not is_in_words(spec) or spec.adaptation.constrains_text or not (self._has_rows or spec.max_turns == 1):
             searched, found = self._among_actions(chance[0], floor, expert, on_probe)
             probes, findings = probes + searched, findings + found
         rewards = {episode.total_reward for probe in probes for episode in probe.episodes}
-        findings = findings if len(rewards) > 1 else []
+        if len(rewards) <= 1:
+            findings = []
         if not self._has_rows or spec.adaptation.replies:  # elsewhere an answer may be there to be found
             findings += (Finding("leak", message) for message in leaked_truth(chance))
         notes = list(self._notes(rewards))

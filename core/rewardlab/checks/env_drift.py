@@ -22,9 +22,8 @@ REPLAYED_IF_COSTLY, REPLAYED_AT_THE_END = 32, 1  # a run's workers keep the code
 def fingerprint(spec: EnvSpec) -> str:
     """Of what shapes a model's play, and would not show in a replay of its actions."""
     parts = [spec.instructions, spec.action_schema, spec.fallback_action, spec.max_turns, spec.max_text_tokens]
-    return hashlib.sha256(json.dumps([*parts, spec.needs_history], sort_keys=True, default=str).encode()).hexdigest()[
-        :12
-    ]
+    text = json.dumps([*parts, spec.needs_history], sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _changed(how: str) -> RewardLabError:

@@ -49,7 +49,9 @@ def check_environment(make_env: EnvFactory, model: str | None = None, thinking: 
         if begun := next((rollout for rollout in rollouts if rollout.observations), None):
             tried = first_try(make_env, begun.turn("turns", after=0), model if _is_sound(findings) else None, thinking)
     found = spec.adaptation
-    findings += [*tried.findings, *([Finding("tasks", found.untrainable)] if found.untrainable else [])]
+    findings += tried.findings
+    if found.untrainable:
+        findings.append(Finding("tasks", found.untrainable))
     findings += (Finding("setup", caution, "warning") for caution in found.cautions)
     findings += (Finding("setup", remark, "info") for remark in found.remarks)
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
@@ -150,7 +152,8 @@ def _seed_and_speed_findings(make_env: EnvFactory, spec: EnvSpec) -> Iterator[Fi
 def _reward_findings(episodes: Sequence[Episode], spec: EnvSpec) -> Iterator[Finding]:
     turns = sum(len(episode.steps) for episode in episodes)
     nulls = sum(episode.outcomes.get(NULL_REWARDS, 0) for episode in episodes)
-    rewards, in_words = {episode.total_reward for episode in episodes}, spec.text_field or spec.adaptation.reply_tool
+    rewards = {episode.total_reward for episode in episodes}
+    in_words = spec.text_field or spec.adaptation.reply_tool
     if nulls == turns:
         yield Finding("reward", "Every reward in random play was null, so there is nothing to learn. Return a number.")
     elif len(rewards) == 1 and not in_words:
@@ -189,9 +192,11 @@ def _length_findings(rollouts: Sequence[Rollout], spec: EnvSpec) -> Iterator[Fin
             f"If good play needs another number, set max_turns (with OpenEnv, {option('max_turns=N')})."
         )
         yield Finding("ending", message, "warning")
-    if loose := not (spec.adaptation.reply_tool or spec.adaptation.is_agent) and sorted(
-        set(_loose_fields(plain(rollouts[0].turn("turns", after=0).menu)))
-    ):
+    loose: list[str] = []
+    if not (spec.adaptation.reply_tool or spec.adaptation.is_agent):
+        first_menu = plain(rollouts[0].turn("turns", after=0).menu)
+        loose = sorted(set(_loose_fields(first_menu)))
+    if loose:
         message = (
             f"The action's {', '.join(loose)} can be any number, so few tries will make sense. "
             f"Give it a minimum and a maximum (or with OpenEnv, {option(f'choices.{loose[0]}=0,1,2')})."

@@ -35,7 +35,8 @@ def differences(recorded: Any, found: Any, tolerance: float, place: str = "") ->
 
 def reply_problems(episode: Episode, again: Rollout, reader: ReplyReader, rules: int) -> Iterator[str]:
     """Whether the actions are those that the recorded replies hold."""
-    spec, whole = again.env.spec, reader.plan(episode.steps[0].completion) if episode.steps else None
+    spec = again.env.spec
+    whole = reader.plan(episode.steps[0].completion) if episode.steps else None
     in_plan = whole is not None and not any(step.completion for step in episode.steps[1:])
     for index, (step, observation) in enumerate(zip(episode.steps, again.observations, strict=False)):
         action = {k: v for k, v in step.action.items() if k != TOKEN_IDS or not spec.adaptation.reads_token_ids}
@@ -56,7 +57,8 @@ def _as_replayed(episode: Episode, ignored: set[str]) -> dict[str, Any]:
 
 def replay_difference(episode: Episode, again: Rollout, spec: EnvSpec, rules: int) -> str | None:
     """The first place where the record is not what the environment now gives."""
-    ignored, replayed = {"step", "group", "advantage", "won_by_fallback"}, again.episode.without_credentials()
+    ignored = {"step", "group", "advantage", "won_by_fallback"}
+    replayed = again.episode.without_credentials()
     if replayed.task_declared and not episode.task_declared:  # an environment may come to declare its tasks
         ignored |= {"task", "task_declared"}
     ignored |= unrecorded_fields(episode, spec, rules)
@@ -64,8 +66,8 @@ def replay_difference(episode: Episode, again: Rollout, spec: EnvSpec, rules: in
         replayed = replayed.model_copy(update={"success": False})
     if replayed.won_by_fallback and episode.is_unearned:  # a fallback that is no valid action falls back again
         ignored.add("success")
-    sides = (_as_replayed(each, ignored) for each in (episode, replayed))
-    return next(differences(next(sides), next(sides), spec.replay_tolerance), None)
+    recorded, found = _as_replayed(episode, ignored), _as_replayed(replayed, ignored)
+    return next(differences(recorded, found, spec.replay_tolerance), None)
 
 
 def loss_problem(episode: Episode, again: Rollout, spec: EnvSpec) -> str | None:

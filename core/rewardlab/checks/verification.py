@@ -157,7 +157,8 @@ def _check_logs(folder: RunFolder, record: RunRecord, files: Mapping[str, list[E
     trained, checkpoints = (_by_step(files.get(name, ())) for name in (names.TRAIN_EPISODES, names.CHECKPOINT_EPISODES))
     baselines = [episode for who in ("pre", "random") for episode in files.get(names.EVALUATIONS[who], ())]
     terms = [*log_rows.logged_terms(folder), *log_rows.terms_in(files.get(names.TRAIN_EPISODES, ()))]
-    terms = terms if logs_reward_terms(record.rules) else []
+    if not logs_reward_terms(record.rules):
+        terms = []
     recomputed = {
         names.TRAINING_LOG: {step: log_rows.episode_cells(each) for step, each in trained.items()},
         names.REWARD_COMPONENTS: {

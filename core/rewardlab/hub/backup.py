@@ -80,7 +80,8 @@ def upload(
 ) -> str:
     """Make the backup equal to the folder, in one commit, and say so."""
     with tempfile.TemporaryDirectory() as scratch:
-        copies = files_in(cleaned := backup_copy(folder, Path(scratch)))
+        cleaned = backup_copy(folder, Path(scratch))
+        copies = files_in(cleaned)
         for name, copy in copies.items():
             edit(name, copy)
         copies |= uploads_to_send(folder) | dict(beside or {})
@@ -98,7 +99,8 @@ def upload(
             commit(api, snapshot.repo, REPO_TYPE, f"Sync {folder.name}", changed, stale)
     outdated = (stale | changed.keys()) & held
     bulky = any(path.endswith((".safetensors", ".jsonl", ".zip")) for path in outdated)
-    return f"{SYNCED} {repo}{_drop_history(snapshot) if bulky or (outdated and not status.active) else ''}"
+    remark = _drop_history(snapshot) if bulky or (outdated and not status.active) else ""
+    return f"{SYNCED} {repo}{remark}"
 
 
 def remove(repo: str, prefix: str) -> None:

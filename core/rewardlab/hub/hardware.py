@@ -59,5 +59,5 @@ def parse_time_limit(given: str) -> int:
         amounts = re.findall(r"([\d.]+)\s*([a-z])", text)
         if (seconds := round(sum(float(amount) * _SECONDS[unit] for amount, unit in amounts))) > 0:
             return seconds
-    with for_setting("time_limit"):
-        raise RewardLabError(f"A time limit is written with its unit, as 90m or 2h, but got {given!r}.")
+    message = f"A time limit is written with its unit, as 90m or 2h, but got {given!r}."
+    raise RewardLabError(message, setting="time_limit")

@@ -32,9 +32,8 @@ class PendingUpload(BaseModel):
 
     @property
     def _file(self) -> Path:
-        return (
-            evidence_root() / _FOLDER / f"{hashlib.sha256(f'{self.repo} {self.prefix}'.encode()).hexdigest()[:16]}.json"
-        )
+        digest = hashlib.sha256(f"{self.repo} {self.prefix}".encode()).hexdigest()[:16]
+        return evidence_root() / _FOLDER / f"{digest}.json"
 
     def record(self) -> None:
         self._file.parent.mkdir(parents=True, exist_ok=True)

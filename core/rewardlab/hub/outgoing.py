@@ -85,7 +85,8 @@ def _clean(copy: RunFolder, *, shared: bool) -> None:
         drop_columns(copy, record, shared=shared)
     if shared:
         name_the_base_model(copy, with_file_names(record).model_id)
-    if (sent := with_file_names(record) if shared else record) != record or secrets:
+    sent = with_file_names(record) if shared else record
+    if sent != record or secrets:
         copy.write_record(sent)
     offsets = {path.name: moved for path in _episode_files(copy) if (moved := _clean_episodes(path))}
     if offsets and (copy / names.CHECKPOINT).exists():
@@ -108,9 +109,9 @@ def _clean_earlier(step: RunFolder) -> None:
 
 def name_the_base_model(copy: RunFolder, model_id: str | None) -> None:
     for name, field in (("adapter_config.json", "base_model_name_or_path"), ("tokenizer_config.json", "name_or_path")):
-        if (path := copy / names.ADAPTER / name).exists() and (config := read_json(path)).get(
-            field, model_id
-        ) != model_id:
+        path = copy / names.ADAPTER / name
+        config = read_json(path) if path.exists() else {}
+        if config.get(field, model_id) != model_id:
             write_json(path, config | {field: model_id})
 
 
@@ -124,9 +125,8 @@ def _clean_line(line: bytes) -> bytes:
     except ValueError:  # it is still being written
         return redact(line.decode(errors="replace")).encode()
     cleaned = episode_line(episode.model_copy(update={"error": episode.error and without_folders(episode.error)}))
-    return (
-        line if json.loads(cleaned) == json.loads(line.decode(errors="replace")) else cleaned.encode(errors="replace")
-    )
+    is_unchanged = json.loads(cleaned) == json.loads(line.decode(errors="replace"))
+    return line if is_unchanged else cleaned.encode(errors="replace")
 
 
 def _clean_episodes(path: Path) -> Offsets:

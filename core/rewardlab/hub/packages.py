@@ -66,7 +66,9 @@ def _with_indirect(direct: Iterable[Requirement]) -> dict[str, Requirement]:
     found: dict[str, Requirement] = {}
     waiting, seen = list(direct), set()
     while waiting:
-        found.setdefault(name := canonicalize_name((needed := waiting.pop()).name), needed)
+        needed = waiting.pop()
+        name = canonicalize_name(needed.name)
+        found.setdefault(name, needed)
         if name != "torch" and (name, *sorted(needed.extras)) not in seen:
             seen.add((name, *sorted(needed.extras)))
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -95,7 +97,9 @@ def _by_name(imported: Iterable[str], ours: Iterable[Requirement], further: Iter
 
 def space_requirements(imported: Iterable[str], more: Path | None) -> list[str]:
     """List ours and those `imported`, at the versions that the user has seen work here; then the user's own."""
-    needed = _by_name(imported, _dependencies(_ON_A_SPACE), further := _further(more))
+    ours = _dependencies(_ON_A_SPACE)
+    further = _further(more)
+    needed = _by_name(imported, ours, further)
     # A Space installs gradio[mcp], which holds pydantic down.
     return [*(str(each) if name == "pydantic" else _pinned(each) for name, each in needed.items()), *further]
 
@@ -115,11 +119,13 @@ def for_job(config: Mapping[str, Any], imported: Iterable[str], more: Path | Non
         "4bit": config.get("precision") == "4bit",
         "openenv": is_address(env) or "openenv" in imported,
     }
-    unneeded = {*_NOT_FOR_A_JOB, *(() if "math" in (each.strip().lower() for each in rewards) else ["math-verify"])}
-    ours = [
-        each for each in _dependencies([name for name in is_needed if is_needed[name]]) if each.name not in unneeded
-    ]
-    direct = _by_name(imported, ours, further := _further(more))
+    extras = [name for name in is_needed if is_needed[name]]
+    unneeded: set[str] = set(_NOT_FOR_A_JOB)
+    if "math" not in (each.strip().lower() for each in rewards):
+        unneeded.add("math-verify")
+    ours = [each for each in _dependencies(extras) if each.name not in unneeded]
+    further = _further(more)
+    direct = _by_name(imported, ours, further)
     indirect = sorted(_with_indirect(direct.values()).items())
     constraints = [_pinned(each) for name, each in indirect if name not in direct]
     return JobPackages(list(map(_pinned, direct.values())), constraints, further)

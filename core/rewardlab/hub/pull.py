@@ -89,9 +89,9 @@ def pull_run(
         require_empty(out := out or evidence_root() / default_name(repo))
     with hub(address.repo, token := find_token(token)) as api:
         name = full_name(api, address.repo) if token else address.repo
-        if (
-            snapshot := Snapshot.find(api, name, [address.repo_type] if address.repo_type else ["model", "dataset"])
-        ) is None:
+        repo_types = [address.repo_type] if address.repo_type else ["model", "dataset"]
+        snapshot = Snapshot.find(api, name, repo_types)
+        if snapshot is None:
             reason = f"The Hub has no repo {name}, or it is private."
             raise UserFixable(reason, "A private one needs its owner's token in HF_TOKEN.", "token")
         prefix = f"{address.folder}/" if f"{address.folder}/{names.RUN}" in snapshot.files else ""

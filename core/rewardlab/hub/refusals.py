@@ -74,7 +74,8 @@ def _retry_after_s(response: httpx2.Response) -> float:
 
 def refusal(response: httpx2.Response, subject: str) -> HubError:
     status, said = response.status_code, _hub_said(response)
-    about, quoted = f" for {subject}" if subject else "", f": {said}." if said else "."
+    about = f" for {subject}" if subject else ""
+    quoted = f": {said}." if said else "."
     if response.headers.get("X-Error-Code") == "RevisionNotFound":
         return Outdated(f"The Hub's files{about} changed while they were being read.", advice="Try again.")
     if status == 401:

@@ -77,8 +77,11 @@ class Snapshot:
             try:
                 return cls.of(api, repo, repo_type)
             except errors.HfHubHTTPError as error:
-                unauthorised = error.response.status_code == 401
-                if api.token if unauthorised else not isinstance(error, errors.RepositoryNotFoundError):
+                if error.response.status_code == 401:
+                    is_missing = not api.token
+                else:
+                    is_missing = isinstance(error, errors.RepositoryNotFoundError)
+                if not is_missing:
                     raise
         return None
 
@@ -107,9 +110,8 @@ class Snapshot:
         with local.open("rb") as file:
             if entry.lfs:
                 return hashlib.file_digest(file, "sha256").hexdigest() == entry.lfs.sha256
-            return (
-                hashlib.file_digest(file, lambda: hashlib.sha1(b"blob %d\0" % entry.size)).hexdigest() == entry.blob_id
-            )
+            blob = hashlib.file_digest(file, lambda: hashlib.sha1(b"blob %d\0" % entry.size))
+            return blob.hexdigest() == entry.blob_id
 
     def refuse_if_public(self, advice: str, setting: str | None = None) -> None:
         """Asking for a private repo leaves one that exists as it is."""
@@ -121,7 +123,9 @@ def commit(
     api: HfApi, repo: str, repo_type: str, message: str, added: Mapping[str, Path | bytes], removed: Iterable[str] = ()
 ) -> None:
     removals: list[CommitOperation] = [*map(CommitOperationDelete, sorted(removed))]
-    for pause in (*BUSY_PAUSES_S, None) if added or removals else ():
+    if not (added or removals):
+        return
+    for pause in (*BUSY_PAUSES_S, None):
         try:
             changes = [*removals, *(CommitOperationAdd(*file) for file in added.items())]
             api.create_commit(repo, changes, repo_type=repo_type, commit_message=message)

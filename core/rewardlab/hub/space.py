@@ -12,14 +12,14 @@ from huggingface_hub import HfApi, SpaceHardware, errors
 from pydantic import ValidationError
 
 from rewardlab.addresses import is_address
-from rewardlab.envs.registry import env_factory
+from rewardlab.envs.registry import env_factory, file_named
 from rewardlab.errors import RewardLabError, Unconfirmed, unknown
 from rewardlab.hub import backup, packages, pausing
 from rewardlab.hub.client import expires, full_name, hub, require_token
 from rewardlab.hub.reach import SPACE_PORTS, require_reachable
 from rewardlab.hub.refusals import HubError
 from rewardlab.hub.repos import Snapshot, commit, repo_id
-from rewardlab.hub.user_code import file_named, needs_of
+from rewardlab.hub.user_code import needs_of
 from rewardlab.report.templating import render
 from rewardlab.store import folder as names
 from rewardlab.store.status import Status
@@ -77,7 +77,8 @@ def space_files(plan: SpacePlan) -> dict[str, bytes]:
     repo_id(plan.space)
     if plan.hardware and "zero" in plan.hardware:
         raise RewardLabError(ZERO_GPU)
-    if plan.hardware not in (None, *(offered := [each.value for each in SpaceHardware])):
+    offered = [each.value for each in SpaceHardware]
+    if plan.hardware not in (None, *offered):
         raise unknown("hardware", plan.hardware, offered)
     if plan.pause_when_done and not plan.share_token:
         raise RewardLabError("--pause-when-done needs --share-token: the Space saves its runs before it pauses.")
@@ -158,7 +159,9 @@ def deploy(plan: SpacePlan, files: dict[str, bytes], *, overwrite: bool = False)
                 "Your token comes from a sign-in and expires, and the Space would then stop saving its runs. "
                 "Make a write token at https://huggingface.co/settings/tokens, and set HF_TOKEN to it."
             )
-        if (space := Snapshot.find(api, name := full_name(api, name), ["space"])) is None:
+        name = full_name(api, name)
+        space = Snapshot.find(api, name, ["space"])
+        if space is None:
             _create(api, name, plan.public)
         elif space.is_public and not plan.public:
             space.refuse_if_public("Add --public to deploy to it all the same.")

@@ -138,9 +138,8 @@ class Sync(Uploader):
 def restore_runs(repo: str, root: Path) -> Iterator[str]:
     """Bring back every synced run that `root` lacks, and say so. The first failure is raised after the last run."""
     failures = []
-    for outcome in backup.restore(
-        repo, root, deleted={pending.prefix for pending in outbox.pending_uploads() if pending.run is None}
-    ):
+    deleted = {pending.prefix for pending in outbox.pending_uploads() if pending.run is None}
+    for outcome in backup.restore(repo, root, deleted):
         if isinstance(outcome, RunFolder):
             yield f"Restored {outcome.name} from {repo}."
         else:

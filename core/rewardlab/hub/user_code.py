@@ -98,7 +98,8 @@ def _named_data(tree: ast.Module, bases: list[Path]) -> Iterator[Path]:
                     yield path
                 elif path.is_dir() and not any((path / mark).exists() for mark in _NOT_DATA):
                     found = list(itertools.islice(files_below(path), MAX_NAMED_FOLDER_FILES + 1))
-                    yield from found if len(found) <= MAX_NAMED_FOLDER_FILES else ()
+                    if len(found) <= MAX_NAMED_FOLDER_FILES:
+                        yield from found
 
 
 def _search_folders(entry: Path) -> list[Path]:
@@ -175,7 +176,8 @@ def needs_of(setting: str, working_folder: Path) -> UserCode:
         reader.follow([module.rpartition("/")[2].replace("-", "_")], may_install=False)
     elif ":" in name and not is_address(name) and not reader.follow(module.split(".")) and not library:
         raise RewardLabError(f"Cannot find the module {module}. Name its file instead, as file.py:Name.")
-    reader.code.packages.update([library] if library else [])
+    if library:
+        reader.code.packages.add(library)
     if library == "gymnasium" and name.strip().startswith(("MiniGrid-", "BabyAI-")):
         reader.code.packages.add("minigrid")
     return reader.code

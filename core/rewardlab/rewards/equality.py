@@ -30,7 +30,8 @@ _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 def plain(text: str, case_matters: bool = False) -> str:
     """Give the text without what never matters. Capitals and a final full stop do only where they are the task."""
     words = " ".join(unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY).split())
-    words = letter[1] if (letter := _LETTER.fullmatch(words.removesuffix("."))) else words
+    if letter := _LETTER.fullmatch(words.removesuffix(".")):
+        words = letter[1]
     words = _SPACE_BESIDE_A_SIGN.sub(r"\1", words)
     return words if case_matters else _FINAL_STOP.sub("", words.casefold()) or words
 
@@ -70,7 +71,8 @@ def same_value(given: Any, answer: Any, case_matters: bool = False) -> bool:
     if isinstance(answer, bool):
         return _TRUTHS.get(plain(text)) is answer
     if isinstance(answer, int | float):
-        found, expected = None if re.match(r"0\d", text) else bare_number(text), only_number(answer)
+        found = None if re.match(r"0\d", text) else bare_number(text)
+        expected = only_number(answer)
         return bool(found and expected and found.equals(expected))
     return plain(text, case_matters) == plain(answer, case_matters)
 
@@ -78,7 +80,8 @@ def same_value(given: Any, answer: Any, case_matters: bool = False) -> bool:
 def is_exactly(reply: str, answer: Any, case_matters: bool = False) -> bool:
     if isinstance(answer, str):
         answer = said(answer).strip()
-        answer = boxed[1] if (boxed := _BOXED.fullmatch(answer)) else answer
+        if boxed := _BOXED.fullmatch(answer):
+            answer = boxed[1]
         if (data := data_in(answer)) is not None and is_exactly(reply, data, case_matters):
             return True
     if isinstance(answer, list | dict):

@@ -86,16 +86,17 @@ def _of_a_file(source: str, module: ModuleType) -> dict[str, Any]:
     rewards = {name: each for name, each in own.items() if looks_like_a_reward(name, each)}
     if not any(name in OF_TRL for each in rewards.values() for name in _parameters(each)):
         entries = (name for name in _ENTRY_POINTS if name in own)
-        if entry := next(
-            (name for name in entries if name != "grade" or _parameters(own[name])[:1] == ["sample"]), None
-        ):
+        fitting = (name for name in entries if name != "grade" or _parameters(own[name])[:1] == ["sample"])
+        if entry := next(fitting, None):
             return {entry: own[entry]}
     whole = {
         name: each for name, each in rewards.items() if not (is_factory(each) or _is_a_part(each, list(own.values())))
     }
     distinct = {id(each): name for name, each in reversed(whole.items())}.values()  # an alias counts once
-    if found := {name: each for name, each in whole.items() if name in distinct} or (own if len(own) == 1 else {}):
+    if found := {name: each for name, each in whole.items() if name in distinct}:
         return found
+    if len(own) == 1:
+        return own
     raise RewardLabError(f"Say which function of {source} is the reward, as {source}:{next(iter(own), 'NAME')}.")
 
 

@@ -74,8 +74,10 @@ def form_wanted(function: Function, task: RewardInput) -> Any:
         return as_chats(task)[0], _noting_chat(as_chats(task)[1], seen)
 
     def decide(outcome: object) -> Form | None:
+        if is_text and seen:
+            return "chat"
         if is_text:
-            return "chat" if seen else None if function.is_for_trl else "text"
+            return None if function.is_for_trl else "text"
         if seen:
             return None if "chat" in seen else "text"
         names = Mentions(function.function, with_attributes=True).names

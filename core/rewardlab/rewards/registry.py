@@ -37,8 +37,8 @@ class RewardOptions(StrictModel):
 
 
 def rubric_text(given: str | None) -> str | None:
-    is_a_file = given and "\n" not in given and given.lower().endswith((".txt", ".md"))
-    if not (given and is_a_file):
+    """Give the rubric itself, which is read from a file if `given` names one."""
+    if not given or "\n" in given or not given.lower().endswith((".txt", ".md")):
         return given
     if not (text := read_text(Path(given).expanduser(), MEGABYTE).strip()):
         raise RewardLabError(f"The rubric {given} is empty.")

@@ -92,7 +92,8 @@ class UnitTests(Reward):
             return [float(passes) for passes in threads.map(self._passes, group)]
 
     def _passes(self, task: RewardInput) -> bool:
-        (tests, cases), receipt = tests_in(task.row), secrets.token_hex(16)
+        tests, cases = tests_in(task.row)
+        receipt = secrets.token_hex(16)
         job = {"code": code_in(task.readings[-1], task.request), "tests": tests, "cases": cases, "receipt": receipt}
         job["entry_point"] = _cell(task.row, ["entry_point"])
         printed = run_sandboxed(_PROGRAM, json.dumps(job).encode(), self.seconds, self.megabytes * MEGABYTE)
@@ -101,11 +102,9 @@ class UnitTests(Reward):
     def own_reply(self, task: RewardInput) -> str | None:
         """An answer that is no code, such as a function's name or its result, is not one."""
         solution = _cell(task.row, _SOLUTIONS) or task.answer
-        return (
-            solution
-            if isinstance(solution, str) and re.search(r"\b(def|class|return|print|lambda)\b", solution)
-            else None
-        )
+        if isinstance(solution, str) and re.search(r"\b(def|class|return|print|lambda)\b", solution):
+            return solution
+        return None
 
     def fault(self, task: RewardInput) -> str | None:
         tests, cases = tests_in(task.row)

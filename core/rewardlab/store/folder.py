@@ -66,7 +66,6 @@ _EVIDENCE = (
 )
 _ADAPTER_FILE = re.compile(rf"{ADAPTER}/[A-Za-z][\w-]*\.(safetensors|json|jinja|txt)")
 _IN_A_TEST = re.compile(rf"^{TESTS}/\w[\w.-]*/")
-
 _IN_EARLIER = re.compile(rf"^{EARLIER}/step-\d+/")
 
 _secret_options: dict[tuple[Path, str], dict[str, str]] = defaultdict(dict)  # by run; only ever in memory

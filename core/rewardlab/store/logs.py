@@ -39,10 +39,10 @@ def append_rows(path: Path, rows: Sequence[LogRow]) -> None:
         return
     with naming(path), path.open("a+", encoding="utf-8", newline="") as file:
         file.seek(0)
-        text, header = io.StringIO(), next(csv.reader(file), None)
-        writer = csv.DictWriter(
-            text, list(map(_unguarded, header or rows[0])), lineterminator="\n", extrasaction="ignore"
-        )
+        header = next(csv.reader(file), None)
+        columns = list(map(_unguarded, header or rows[0]))
+        text = io.StringIO()
+        writer = csv.DictWriter(text, columns, lineterminator="\n", extrasaction="ignore")
         if header is None:
             writer.writerow({name: _cell(name) for name in writer.fieldnames})
         writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
@@ -94,7 +94,8 @@ def cut_back(folder: RunFolder, sizes: Mapping[str, int], step: int) -> None:
         log, size = folder / name, sizes.get(name, 0)
         if name == names.REWARD_COMPONENTS and log.exists():  # it may have gained columns since
             lines = log.read_bytes().splitlines(keepends=True)[: step + 1 if step else 0]
-            size, is_short = sum(map(len, lines)), 0 < step >= len(lines)
+            size = sum(map(len, lines))
+            is_short = step > 0 and len(lines) <= step  # a header, and a row for each step
         else:
             is_short = size > (log.stat().st_size if log.exists() else 0)
         if is_short:

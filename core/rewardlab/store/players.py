@@ -45,6 +45,8 @@ def named_rivals(names: Iterable[str]) -> dict[str, str]:
     rivals: dict[str, str] = {}
     numbered = (who for who in PLAYERS if who.startswith("rival_"))
     for name in dict.fromkeys(names):
-        if who := _RIVAL_WORDS[name.lower()] if name.lower() in _RIVAL_WORDS else next(numbered):
+        word = name.lower()
+        who = _RIVAL_WORDS[word] if word in _RIVAL_WORDS else next(numbered)
+        if who:
             rivals[who] = name
     return rivals

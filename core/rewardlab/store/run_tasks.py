@@ -67,7 +67,8 @@ def env_of(folder: RunFolder, config: Mapping[str, Any] | None = None) -> EnvFac
 
 
 def env_without(source: TaskConfig, too_long: Mapping[Split, list[int]]) -> EnvFactory:
-    tasks = tasks_of(make_env := env_for(source))
+    make_env = env_for(source)
+    tasks = tasks_of(make_env)
     return env_for(source, tasks.without(too_long)) if tasks and too_long else make_env
 
 
@@ -109,7 +110,8 @@ def split_problems(folder: RunFolder) -> Iterator[str]:
     lacks_cells_of_its_key = tasks.info.is_redacted and rule.with_other_columns
     for split, index in tasks.stored_places():
         task = tasks.at(split, index)
-        splits[key := task.key if lacks_cells_of_its_key else rule.key(task.row)].add(split)
+        key = task.key if lacks_cells_of_its_key else rule.key(task.row)
+        splits[key].add(split)
         if key != task.key:
             yield f"{names.TASKS}: {split} task {index} is not the one that its key names"
     yield from (

@@ -144,7 +144,11 @@ def read_status(folder: RunFolder) -> Status:
     if not status.active or status.is_away:
         return status
     worker = status.worker
-    if worker.process() if worker and worker.is_local else time.time() - status.heartbeat < SILENCE_S:
+    if worker and worker.is_local:
+        is_living = worker.process() is not None
+    else:
+        is_living = time.time() - status.heartbeat < SILENCE_S
+    if is_living:
         return status
     if (again := status_as_written(folder)) != status:  # it wrote its last word between the two looks
         return again

@@ -107,7 +107,8 @@ class CsvTail:
             if self._rows:
                 grown[: self._rows] = self._values[: self._rows]
             self._values = grown
-        self._values[self._rows : needed], self._rows = new, needed
+        self._values[self._rows : needed] = new
+        self._rows = needed
 
     def since(self, cursor: Any) -> dict[str, Any]:
         """The rows after `cursor`, which an earlier call returned; or, with `reset`, all of them, thinned."""

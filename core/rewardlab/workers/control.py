@@ -60,9 +60,9 @@ def start_worker(folder: RunFolder) -> None:
 
 def start_process(command: str, path: Path, runs: Sequence[RunFolder], stage: str) -> None:
     """The worker waits until this function closes its input, so its first status is never overwritten."""
-    variables = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"} | (
-        {"HF_TOKEN": lent} if (lent := lent_token(sync_repo())) else {}
-    )
+    variables = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    if lent := lent_token(sync_repo()):
+        variables["HF_TOKEN"] = lent
     variables |= as_variables(runs[0].config_with_secrets().get("options"))  # a sweep's runs share theirs
     with (path / names.WORKER_LOG).open("ab") as log:
         process = subprocess.Popen(
@@ -154,9 +154,10 @@ def deletion_question(folder: RunFolder) -> str:
     repos = [repo for repo in repos if not any(other.endswith(f"/{repo}") for other in repos)]  # its owner left out
     on_the_hub = f", and its copy on the Hub, in {' and '.join(repos)}" if repos else ""
     question = f"Delete {folder.name} and all its files{on_the_hub}? This cannot be undone."
-    if (sweep := sweep_of(folder)) and (winner := rank(sweep)["winner"]):
-        is_winning = folder.name in (run.run for run in winner["runs"])
-        question += " It is a run of the sweep's winner, which then cannot win, so another would." if is_winning else ""
+    sweep = sweep_of(folder)
+    winner = rank(sweep)["winner"] if sweep else None
+    if winner and folder.name in (run.run for run in winner["runs"]):
+        question += " It is a run of the sweep's winner, which then cannot win, so another would."
     return question
 
 
@@ -164,7 +165,8 @@ def delete_run(folder: RunFolder) -> RewardLabError | None:
     """Returns why its backup is still on the Hub, if it is. The outbox then sees to that later."""
     if read_status(folder).active:
         raise RewardLabError(f"Stop the run {folder.name} before deleting it.")
-    for removal in (removals := backups_of(sync_repo(), folder)):
+    removals = backups_of(sync_repo(), folder)
+    for removal in removals:
         removal.record()  # first, or a backup would come back as a run
     if folder.path.is_symlink():
         folder.path.unlink()

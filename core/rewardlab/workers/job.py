@@ -80,8 +80,10 @@ def do_job(folder: RunFolder, progress: Progress, *, queue: bool = False, sync_t
             ending.enter_context(progress.reporting())
             note_started(folder)
             if sync_to:
-                (starting := Sync(folder, sync_to, progress.report_sync)).start()
-                ending.callback((sync := starting).halt)
+                starting = Sync(folder, sync_to, progress.report_sync)
+                starting.start()
+                sync = starting  # only one that has started is wound up
+                ending.callback(starting.halt)
             if queue:
                 _wait_for_turn(folder, progress)
             progress.restart_clock()

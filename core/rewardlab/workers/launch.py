@@ -85,7 +85,8 @@ class Launch:
         rental = self.rental(gpu_memory_gb=gpu_memory_gb)
         self.require_named_code(config, rental)
         if rental:
-            self.follow(folders := self.send_jobs(config, rental, prepare, jobs))
+            folders = self.send_jobs(config, rental, prepare, jobs)
+            self.follow(folders)
             return folders
         sync_to, folders = self.sync_target(), []
         with time_limits():
@@ -121,7 +122,8 @@ class Launch:
         prepare = functools.partial(prepare_again, earlier, config, trusted_among(named))
         if rental := self.rental(job.hardware if job else None):
             self.require_named_code(config, rental)
-            self.follow(folders := self.send_jobs(config, rental.resuming(earlier), lambda: [prepare()], 1))
+            folders = self.send_jobs(config, rental.resuming(earlier), lambda: [prepare()], 1)
+            self.follow(folders)
             return folders[0]
         return self.start(config, lambda: [prepare()])[0]
 

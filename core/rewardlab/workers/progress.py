@@ -78,9 +78,8 @@ class Progress:
         self.advance(stage, 0)
         for count, item in enumerate(items, start=1):
             # Episodes are played in batches, so the first to end says little about the pace.
-            self.advance(
-                stage, count / total, timed=stage == IMITATING or count == total or not count % EPISODES_AT_ONCE
-            )
+            ends_a_batch = count == total or count % EPISODES_AT_ONCE == 0
+            self.advance(stage, count / total, timed=stage == IMITATING or ends_a_batch)
             yield item
 
     def log(self, text: str, *, show: bool = True) -> None:

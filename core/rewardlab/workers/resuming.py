@@ -86,7 +86,8 @@ def _from_its_file(folder: RunFolder, settings: RunConfig | CollectConfig) -> En
 
 def plan_resumption(folder: RunFolder, named: Mapping[str, Any], steps: int | None, *, here: bool) -> Resumption:
     """`named` says where its code and tasks now are. With `steps`, a finished run goes on to so many in all."""
-    record, state = found = folder.record(), read_status(folder).state
+    record, state = folder.record(), read_status(folder).state
+    found = (record, state)
     config = without_foreign_destinations(folder, with_named(folder.config_with_secrets(), named))
     config |= {name: named[name] for name in MACHINE_SETTINGS if name in named}
     if config.get("rollout_server") == "none":

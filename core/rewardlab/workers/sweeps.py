@@ -113,7 +113,9 @@ def revive_sweeps(root: Path) -> None:
 
 
 def begin_sweep(launch: Launch, grid: Grid, out: Path | None, gpu_memory_gb: int | None) -> Sweep:
-    launch.require_named_code(first := grid.configs[0].model_dump(), rental := launch.rental(None, gpu_memory_gb))
+    first = grid.configs[0].model_dump()
+    rental = launch.rental(None, gpu_memory_gb)
+    launch.require_named_code(first, rental)
     if rental:
         require_same_files(grid)
         sent = launch.send_jobs(first, rental, lambda: prepare_sweep(grid, out, here=False).runs(), grid.run_count)
@@ -128,10 +130,12 @@ def resume_sweep(launch: Launch, name: str, named: Mapping[str, Any]) -> Sweep:
     """`named` holds the code that the user trusts, and secret options."""
     if others := named.keys() - {*CODE_SETTINGS, "options"}:
         raise RewardLabError(f"A sweep resumes with its own settings. Leave out {flag(min(others))}.")
-    if foreign := untrusted_in(sweep := find_sweep(name), trusted_among(named)):
+    sweep = find_sweep(name)
+    if foreign := untrusted_in(sweep, trusted_among(named)):
         flags = f"{flag('env')}, {flag('reward')} or {flag('tools')}"
         raise RewardLabError(f"This sweep uses outside code. If you trust it, name it with {flags}: {foreign[0]}")
-    for run in (waiting := left_to_do(sweep)):
+    waiting = left_to_do(sweep)
+    for run in waiting:
         run.give_secrets(named.get("options", {}))
         revealed(run.config_with_secrets().get("options", {}))
     if not (rental := launch.rental()):

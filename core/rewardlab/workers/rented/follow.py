@@ -86,7 +86,8 @@ class Follower:
                 return api.inspect_job(job_id=job.id, namespace=job.namespace)
             for found in api.list_jobs(labels={LABEL: job.label}, namespace=job.namespace):
                 if (found.labels or {}).get(LABEL) == job.label:
-                    self._update(job=(job := job.model_copy(update={"id": found.id, "url": found.url})))
+                    job = job.model_copy(update={"id": found.id, "url": found.url})
+                    self._update(job=job)
                     self._job = job
                     return found
         except errors.HfHubHTTPError as error:
@@ -134,7 +135,10 @@ class Follower:
         receiver, job, count = relay.Receiver(self._folder, self._job.log_offset), self._job, 0
         for line in api.fetch_job_logs(job_id=str(job.id), namespace=job.namespace, follow=follow):
             with self._writing():
-                if (text := receiver.take(line)) and (count := count + 1) > self._lines_shown:
+                if not (text := receiver.take(line)):
+                    continue
+                count += 1
+                if count > self._lines_shown:
                     self._lines_shown = count
                     self._on_line(text)
         return receiver

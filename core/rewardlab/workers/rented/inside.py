@@ -122,7 +122,8 @@ def do_rented_job(home: Path, began: float) -> bool:
             print("Stopped.")
         except RewardLabError as error:
             expected = isinstance(error.__cause__, RewardLabError)
-            print(redact(f"{'' if expected else ''.join(traceback.format_exception(error.__cause__))}Error: {error}"))
+            trace = "" if expected else "".join(traceback.format_exception(error.__cause__))
+            print(redact(f"{trace}Error: {error}"))
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         uploader.halt()
         uploader.join()

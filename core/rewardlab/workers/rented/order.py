@@ -132,10 +132,10 @@ def quote(config: Mapping[str, Any], rental: Rental, token: str | None = None) -
     bundle = gather(config, rental.working_folder, rental.extra_files)
     requirements = packages.for_job(config, bundle.imported, rental.requirements)
     _secrets(rental)
-    offer = find_offer(rental.hardware, token := require_token(token, rental.repo or JOBS_REPO))
+    token = require_token(token, rental.repo or JOBS_REPO)
+    offer = find_offer(rental.hardware, token)
     if (device := config.get("device")) == "mps" or (device == "cuda" and not offer.gpu_memory_gb):
-        with for_setting("device"):
-            raise RewardLabError(f"{offer.name} has no {device} device. Leave the device to its default.")
+        raise RewardLabError(f"{offer.name} has no {device} device. Leave the device to its default.", setting="device")
     with hub("Jobs", token) as api:
         owner, repo = account(api)["name"], full_name(api, rental.repo or JOBS_REPO)
         payers = [owner, *(each["name"] for each in account(api).get("orgs") or ())]
@@ -214,13 +214,14 @@ def submit(folder: RunFolder, agreed: Quote, jobs: int = 1) -> RentedJob:
         list_copies(folder)
         lend_token(agreed.repo, agreed.token)
         job, asked = _new_job(folder, agreed), False
-        write_status(folder, status := Status(state="queued", stage="Sending the run", job=job))
+        status = Status(state="queued", stage="Sending the run", job=job)
+        write_status(folder, status)
         try:
             order = _send(folder, agreed, job, jobs)
-            job, asked = job.model_copy(update={"submitted_at": time.time()}), True
-            write_status(
-                folder, status := status.model_copy(update={"stage": f"Asking for {job.hardware}", "job": job})
-            )
+            job = job.model_copy(update={"submitted_at": time.time()})
+            asked = True
+            status = status.model_copy(update={"stage": f"Asking for {job.hardware}", "job": job})
+            write_status(folder, status)
             job = _run_job(agreed, job, order, secret_options)
         except (RewardLabError, OSError) as error:
             if asked and isinstance(error, HubError) and error.status in (None, 502, 504):

@@ -26,7 +26,9 @@ _SHOWN = ("state", "stage", "progress", "elapsed_s", "time_left_s", "sync")
 @contextlib.contextmanager
 def relaying(folder: RunFolder) -> Iterator[None]:
     """In the job: print what is new in the run's folder, while the body runs."""
-    over, tails, out = threading.Event(), {name: LineTail(folder / name) for name in RELAYED}, sys.stdout
+    over = threading.Event()
+    tails = {name: LineTail(folder / name) for name in RELAYED}
+    out = sys.stdout
 
     def send(**event: object) -> None:
         out.write(f"{_MARK}{json.dumps(event)}\n")
@@ -39,7 +41,10 @@ def relaying(folder: RunFolder) -> Iterator[None]:
                 for offset, chunk in tail.new_chunks():
                     for start in range(0, len(chunk), _LINE_BYTES):
                         send(file=name, at=offset + start, text=chunk[start : start + _LINE_BYTES].decode("latin-1"))
-            if last != (last := ((status := status_as_written(folder)).stage, status.progress, status.sync)):
+            status = status_as_written(folder)
+            news = (status.stage, status.progress, status.sync)
+            if news != last:
+                last = news
                 send(status=status.model_dump(include=set(_SHOWN)))
 
     threading.Thread(target=keep_up, daemon=True).start()
@@ -82,7 +87,8 @@ class Receiver:
                 self._apply(json.loads(event))
         if not text.strip():
             return None
-        content = f"{(text := redact(text))}\n".encode(errors="replace")
+        text = redact(text)
+        content = f"{text}\n".encode(errors="replace")
         _write_at(self._folder / names.WORKER_LOG, self._offset, content)
         self._offset += len(content)
         if text.startswith("Error: "):
