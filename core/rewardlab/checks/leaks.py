@@ -1,4 +1,4 @@
-"""Finding hidden truth that shows in a prompt before the agent has done anything to earn it."""
+"""Finding hidden state that shows in a prompt before the agent has done anything to earn it."""
 
 import json
 import re

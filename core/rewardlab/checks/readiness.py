@@ -188,7 +188,7 @@ def _reward_findings(episodes: Sequence[Episode], spec: EnvSpec) -> Iterator[Fin
 def _length_findings(rollouts: Sequence[Rollout], spec: EnvSpec) -> Iterator[Finding]:
     if not any(rollout.steps[-1].done for rollout in rollouts):
         message = (
-            f"No random episode ended by itself; each was cut at {spec.max_turns} turns. "
+            f"No random episode ended by itself; each was truncated at {spec.max_turns} turns. "
             f"If good play needs another number, set max_turns (with OpenEnv, {option('max_turns=N')})."
         )
         yield Finding("ending", message, "warning")
@@ -204,9 +204,10 @@ def _length_findings(rollouts: Sequence[Rollout], spec: EnvSpec) -> Iterator[Fin
         yield Finding("actions", message, "warning")
     advice = f"Show less: with OpenEnv, {option('fields=A,B')}; and history=no if the last observation says all."
     longest = [sum(len(m["content"]) for m in r.turn("turns").messages(list_actions=False)) for r in rollouts]
-    if cut := sum(rollout.episode.outcomes.get(CUT_OBSERVATIONS, 0) for rollout in rollouts):
+    if truncated := sum(rollout.episode.outcomes.get(CUT_OBSERVATIONS, 0) for rollout in rollouts):
         message = (
-            f"{cut} observations were too long, and lost their middle. Raise {option('max_characters=N')}. Or: {advice}"
+            f"{truncated} observations were too long, and lost their middle. "
+            f"Raise {option('max_characters=N')}. Or: {advice}"
         )
         yield Finding("observation", message, "warning")
     elif (typical := statistics.median(longest)) > LONG_PROMPT_CHARACTERS:

@@ -90,23 +90,25 @@ def upload(
         with hub(repo, require_token(token, repo)) as api:
             snapshot = found_or_created(api, full_name(api, repo), REPO_TYPE)
             snapshot.refuse_if_public(_USE_A_PRIVATE_ONE)
-            held = {path for path in snapshot.files if _owner(path) == prefix or path.startswith(prefix)}
-            stale = held - {prefix + name for name in (*copies, *spared)}
+            present = {path for path in snapshot.files if _owner(path) == prefix or path.startswith(prefix)}
+            stale = present - {prefix + name for name in (*copies, *spared)}
             stale = {path for path in stale if not path.startswith(prefix + IN_BACKUP)}  # a job has none of them
             sent = {prefix + name: copy for name, copy in copies.items()}
-            changed = {path: copy for path, copy in sent.items() if not (path in held and snapshot.holds(path, copy))}
+            changed = {
+                path: copy for path, copy in sent.items() if not (path in present and snapshot.holds(path, copy))
+            }
             list_copies(folder, snapshot.repo)
             commit(api, snapshot.repo, REPO_TYPE, f"Sync {folder.name}", changed, stale)
-    outdated = (stale | changed.keys()) & held
+    outdated = (stale | changed.keys()) & present
     bulky = any(path.endswith((".safetensors", ".jsonl", ".zip")) for path in outdated)
     remark = _drop_history(snapshot) if bulky or (outdated and not status.active) else ""
     return f"{SYNCED} {repo}{remark}"
 
 
 def remove(repo: str, prefix: str) -> None:
-    if (snapshot := find_backups(repo)) and (held := [path for path in snapshot.files if _owner(path) == prefix]):
+    if (snapshot := find_backups(repo)) and (present := [path for path in snapshot.files if _owner(path) == prefix]):
         with hub(repo, require_token(repo=repo)) as api:
-            commit(api, snapshot.repo, REPO_TYPE, f"Delete {prefix}", {}, held)
+            commit(api, snapshot.repo, REPO_TYPE, f"Delete {prefix}", {}, present)
         _drop_history(snapshot)
 
 

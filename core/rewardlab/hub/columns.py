@@ -36,15 +36,15 @@ def _use_by_code(record: RunRecord) -> ColumnUse:
         return ColumnUse(takes_any=True)
 
 
-def columns_to_send(about: TaskSetInfo, record: RunRecord, *, shared: bool) -> frozenset[str] | None:
+def columns_to_send(info: TaskSetInfo, record: RunRecord, *, shared: bool) -> frozenset[str] | None:
     """Others get the columns that were used, and a backup those that may be read. None stands for all."""
-    if about.used_columns is not None:
-        columns = about.used_columns if shared else about.kept_columns
+    if info.used_columns is not None:
+        columns = info.used_columns if shared else info.kept_columns
         return None if columns is None else frozenset(columns)
     use = _use_by_code(record)
-    if not shared and (use.takes_any or about.rule.with_other_columns):
+    if not shared and (use.takes_any or info.rule.with_other_columns):
         return None
-    return about.own_columns | use.used
+    return info.own_columns | use.used
 
 
 def _stored_rows(folder: RunFolder) -> Iterator[dict[str, dict[str, object]]]:
@@ -53,20 +53,20 @@ def _stored_rows(folder: RunFolder) -> Iterator[dict[str, dict[str, object]]]:
 
 def drop_columns(copy: RunFolder, record: RunRecord, *, shared: bool) -> None:
     """In a copy of a run, take the cells that may not leave out of its rows."""
-    about = stored_tasks(copy).info
-    columns = columns_to_send(about, record, shared=shared)
-    if columns is None or (about.used_columns is not None and not shared):
+    info = stored_tasks(copy).info
+    columns = columns_to_send(info, record, shared=shared)
+    if columns is None or (info.used_columns is not None and not shared):
         return
-    lines, present, is_redacted = [], set(about.own_columns), about.is_redacted
+    lines, present, is_redacted = [], set(info.own_columns), info.is_redacted
     for stored in _stored_rows(copy):
         row = only_columns(stored["row"], columns)
         is_redacted |= row != stored["row"]
         present |= columns.intersection(row)
         lines.append(compact_json(stored | {"row": row}) + "\n")
-    if is_redacted or about.columns.answer_doubt or about.used_columns is None:
+    if is_redacted or info.columns.answer_doubt or info.used_columns is None:
         write_atomically(copy / names.TASKS / ROWS, "".join(lines))
         changes = {"used_columns": sorted(present), "is_redacted": is_redacted}
-        write_json(copy / names.TASKS / ABOUT, about.to_store() | changes)
+        write_json(copy / names.TASKS / ABOUT, info.to_store() | changes)
 
 
 def rows_and_columns(folder: RunFolder) -> tuple[int, list[str]]:

@@ -22,8 +22,8 @@ def _tasks_to_send(file: Path, folder: RunFolder) -> Path | None:
 
     The first split rule reads every column, so a file with fewer would be refused as changed, and none is sent.
     """
-    about, record = stored_tasks(folder).info, folder.record()
-    if (columns := columns_to_send(about, record, shared=False)) is None:
+    info, record = stored_tasks(folder).info, folder.record()
+    if (columns := columns_to_send(info, record, shared=False)) is None:
         return file
     made = file.parent / f".{hashlib.sha256(repr(sorted(columns)).encode()).hexdigest()[:10]}"
     shorter = made / f"{file.name.partition('.')[0]}.jsonl"
@@ -36,7 +36,7 @@ def _tasks_to_send(file: Path, folder: RunFolder) -> Path | None:
                 draft.rename(made)
     if not shorter.exists():
         return file
-    return shorter if about.rule.version > 1 else None
+    return shorter if info.rule.version > 1 else None
 
 
 def uploads_to_send(folder: RunFolder) -> dict[str, Path]:

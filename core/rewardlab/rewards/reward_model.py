@@ -19,7 +19,7 @@ BATCH_TOKENS = 8192
 DECIMALS = 5  # later ones depend on what shares the batch
 
 
-class _Scorer:
+class _LoadedModel:
     def __init__(self, name: str, label: str | None, advice: str, texts: object) -> None:
         import torch
         import transformers
@@ -109,7 +109,7 @@ class RewardModel(Reward):
 
     def __post_init__(self) -> None:
         arguments = (self.model, self.label, option("label=NAME"))
-        self._pool = pool_for(_Scorer, arguments, [], f"the reward model {self.model}")
+        self._pool = pool_for(_LoadedModel, arguments, [], f"the reward model {self.model}")
         self._pool.most_workers = 1
         self.tolerance = self._pool.ask("tolerance")
 
