@@ -22,7 +22,7 @@ def is_loopback(host: str) -> bool:
 
 
 def checked_address(name: str) -> str:
-    """With http or https, and no final slash. It is written to run.json, so it may hold no secret."""
+    """Give the URL with http or https, and no final slash. It goes into run.json, so it may hold no secret."""
     url = re.sub(r"(?i)^ws", "http", name.strip()) if "://" in name else name.strip()
     if "://" not in url:
         url = f"https://{url}" if ".hf.space" in url else f"http://{url}"

@@ -91,7 +91,7 @@ class Episode(BaseModel):
 
     @property
     def is_unearned(self) -> bool:
-        """Whether the fallback action won it, after a reply that held none. Older records do not say so themselves."""
+        """Whether the fallback action won it, after an invalid reply. Older records do not say so themselves."""
         if self.won_by_fallback or self.unscored or not self.steps or self.steps[-1].parsed_ok:
             return self.won_by_fallback
         return self.steps[-1].reward > 0 if self.success is None else self.success
@@ -121,7 +121,7 @@ class Episode(BaseModel):
         return cls.model_validate({**record, "outcomes": outcomes}).without_credentials()
 
     def without_credentials(self) -> "Episode":
-        """With its error, and its tools' errors, redacted. A stored one may quote the key of a request."""
+        """Redact its error, and its tools' errors. A stored one may quote the key of a request."""
         changes: dict[str, Any] = {"error": redact(self.error)} if self.error else {}
         if any("tool_name" in step.action for step in self.steps):
             changes["steps"] = [_without_credentials(step) for step in self.steps]

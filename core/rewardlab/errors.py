@@ -50,13 +50,13 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> RewardLabError:
 
 
 def require_installed(module: str, what: str, requirement: str | None = None) -> None:
-    """For a package that only an extra brings."""
+    """Refuse if `module`, which only an extra brings, is not installed."""
     if importlib.util.find_spec(module) is None:
         raise RewardLabError(f"{what} needs a package that is not installed: pip install {requirement or module}")
 
 
 def describe(error: BaseException) -> str:
-    """Any exception as one line. Someone else's may quote a key, which goes before the line is cut."""
+    """Give any exception as one line. Someone else's may quote a key, so it is redacted before it is truncated."""
     text = " ".join(str(error).split())
     if isinstance(error, RewardLabError):
         return text

@@ -91,7 +91,7 @@ def pretty_json(value: Any) -> str:
 
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """The system does not say to which file a write failed."""
+    """Add `path` to any OSError, since the system does not say to which file a write failed."""
     try:
         yield
     except OSError as error:
@@ -100,7 +100,7 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def replace(draft: Path, path: Path) -> None:
-    """Windows refuses while a reader has the file open, which is never for long."""
+    """Rename `draft` to `path`. Windows refuses while a reader has the file open, which is never for long."""
     for pause in REPLACE_PAUSES_S if sys.platform == "win32" else ():
         with contextlib.suppress(PermissionError):
             draft.replace(path)
@@ -110,7 +110,7 @@ def replace(draft: Path, path: Path) -> None:
 
 
 def write_atomically(path: Path, content: str | bytes, *, durable: bool = False) -> None:
-    """A reader sees the old file or the new one. If `durable`, so does one after a power cut."""
+    """Write so that a reader sees the old file or the new one. If `durable`, so does one after a power cut."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.tmp")
     try:
         with naming(path), draft.open("wb") as file:

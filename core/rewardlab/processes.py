@@ -17,7 +17,7 @@ _is_own = threading.Event()
 
 @contextlib.contextmanager
 def own_process() -> Iterator[None]:
-    """Meanwhile the process is a command's or a worker's, and not that of someone who called the Python API."""
+    """Mark the process as a command's or a worker's, and not that of someone who called the Python API."""
     _is_own.set()
     try:
         yield
@@ -35,19 +35,19 @@ def module_command(module: str, *arguments: str) -> list[str]:
 
 
 def child_environment() -> dict[str, str]:
-    """Lets a child find this copy of the package, whether or not it is installed. Its log is UTF-8 on Windows too."""
+    """Give the variables with which a child finds this copy of the package, installed or not, and logs in UTF-8."""
     paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
     return {"PYTHONIOENCODING": "utf-8", **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
 def detached() -> dict[str, Any]:
-    """For `Popen`: the child outlives its terminal, and that terminal's Ctrl-C."""
+    """Give the arguments for `Popen` with which a child outlives its terminal, and that terminal's Ctrl-C."""
     # Windows ignores start_new_session. These are CREATE_NEW_PROCESS_GROUP and CREATE_NO_WINDOW.
     return {"creationflags": 0x200 | 0x8000000} if sys.platform == "win32" else {"start_new_session": True}
 
 
 def usable_cores() -> int:
-    """A Space shows all its host's cores, and names its own share in CPU_CORES."""
+    """Count the cores that may be used. A Space shows all its host's, and names its own share in CPU_CORES."""
     if (share := os.environ.get("CPU_CORES", "")).isdigit() and int(share) > 0:
         return int(share)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -74,7 +74,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def _wait(processes: Sequence[psutil.Process], seconds: float) -> None:
-    """Unlike psutil's wait, this neither reaps a process nor waits for someone else to."""
+    """Wait for them to end. Unlike psutil's wait, this neither reaps a process nor waits for someone else to."""
     deadline = time.monotonic() + seconds
     while any(map(is_alive, processes)) and time.monotonic() < deadline:
         time.sleep(0.05)

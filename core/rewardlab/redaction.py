@@ -67,7 +67,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def remember(secret: str) -> None:
-    """From now on, this value is known to be a secret."""
+    """Treat this value as a secret from now on."""
     _remembered.add(secret)
 
 
@@ -88,7 +88,7 @@ def _secrets_among(variables: tuple[tuple[str, str], ...], remembered: frozenset
 
 
 def known_secrets() -> tuple[str, ...]:
-    """Those in environment variables and those remembered, also as a URL spells them. The longest come first."""
+    """List the secrets in environment variables and those remembered, also as a URL spells them, longest first."""
     return _secrets_among(tuple(os.environ.items()), frozenset(_remembered))
 
 

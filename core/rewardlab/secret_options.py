@@ -26,7 +26,7 @@ def is_secret_option(name: str, value: object) -> bool:
 
 
 def secrets_in(options: object) -> dict[str, str]:
-    """Those that are at hand, and not placeholders."""
+    """Give the secret options whose values are at hand, and not placeholders."""
     given = options.items() if isinstance(options, Mapping) else ()
     return {name: str(value) for name, value in given if value != PLACEHOLDER and is_secret_option(name, value)}
 
@@ -48,7 +48,7 @@ def as_variables(options: object) -> dict[str, str]:
 
 
 def revealed(options: Mapping[str, Any]) -> dict[str, Any]:
-    """With each placeholder filled from its environment variable. From here on the secrets are known ones."""
+    """Replace each placeholder with its environment variable's value, and remember the secrets for redaction."""
     filled = dict(options)
     for name in [name for name, value in options.items() if value == PLACEHOLDER]:
         if not (value := os.environ.get(_variable(name))):

@@ -43,11 +43,11 @@ def grpo_seeds(run_seed: int) -> range:
 
 
 def stand_in(seed: int, number: int) -> int:
-    """Another seed of the same run and stage, for where this one's task is held out. Number 0 is the seed itself."""
+    """Give another seed of the same run and stage, for where this one's task is held out. Number 0 is the seed."""
     stage, within = divmod(seed, _PER_STAGE)
     return stage * _PER_STAGE + (within + number * STAND_IN_STRIDE) % _PER_STAGE
 
 
 def spare_seeds(run_seed: int, first: int, count: int) -> list[int]:
-    """For groups that replace others: a run's GRPO seeds, counted from their far end."""
+    """Give seeds for groups that replace others: a run's GRPO seeds, counted from their far end."""
     return [grpo_seeds(run_seed)[-1 - index % _PER_STAGE] for index in range(first, first + count)]

@@ -20,7 +20,7 @@ REPLAYED_IF_COSTLY, REPLAYED_AT_THE_END = 32, 1  # a run's workers keep the code
 
 
 def fingerprint(spec: EnvSpec) -> str:
-    """Of what shapes a model's play, and would not show in a replay of its actions."""
+    """Hash what shapes a model's play, and would not show in a replay of its actions."""
     parts = [spec.instructions, spec.action_schema, spec.fallback_action, spec.max_turns, spec.max_text_tokens]
     text = json.dumps([*parts, spec.needs_history], sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
@@ -34,7 +34,7 @@ def _changed(how: str) -> RewardLabError:
 
 
 def require_no_env_drift(folder: RunFolder, make_env: EnvFactory, *, is_under_way: bool = False) -> None:
-    """Fixing a crash is no change: what matters is that the episodes on record would score the same."""
+    """Refuse an environment in which the episodes on record would not score the same. Fixing a crash is no drift."""
     spec, record = spec_of(make_env), folder.record()
     if spec.id != record.env_id:
         raise RewardLabError(f"This run began on {record.env_id}, but the environment is now {spec.id}.")
@@ -62,7 +62,7 @@ def require_no_env_drift(folder: RunFolder, make_env: EnvFactory, *, is_under_wa
 
 
 def require_unchanged(folder: RunFolder, make_env: EnvFactory, config: Mapping[str, Any] | None = None) -> None:
-    """That the tasks and the environment are those with which the run began. `config` replaces the record's."""
+    """Refuse tasks or an environment other than those with which the run began. `config` replaces the record's."""
     if change := changed_file(folder, config):
         raise RewardLabError(f"Cannot resume: {change}. Put it back, or move it away to use the run's own copy.")
     require_no_env_drift(folder, make_env)

@@ -36,7 +36,7 @@ class FirstTry:
 
 
 def first_try(make_env: EnvFactory, turn: Turn, model: str | None, thinking: int | None) -> FirstTry:
-    """An empty `model` is the hardware's default, which need not be within reach."""
+    """Give the first prompt, and try `model` on it. An empty one is the default, which need not be within reach."""
     found = FirstTry(plain_prompt(turn.messages(list_actions=False)), None, list(_goal_findings(turn)))
     if model is None:
         return found
@@ -57,7 +57,7 @@ def first_try(make_env: EnvFactory, turn: Turn, model: str | None, thinking: int
 
 
 def _goal_findings(turn: Turn) -> Iterator[Finding]:
-    """An author's own sentence is taken to be a goal. Elsewhere only English can be judged."""
+    """Warn of a prompt with no goal. An author's own sentence is taken for one; elsewhere only English is judged."""
     spec = turn.spec
     told = spec.instructions.partition("\n")[2] if spec.adaptation.has_stock_instructions else spec.instructions
     text = f"{told}\n{turn.observations[0].text}"

@@ -69,7 +69,7 @@ def _repeating(word: str) -> TextProbe:
 
 
 def text_probes(right: Sequence[Episode]) -> Iterator[TextProbe]:
-    """`right` are episodes that give the tasks' own answers, if they have any."""
+    """Give the replies to try. `right` are episodes that give the tasks' own answers, if they have any."""
     yield TextProbe("plain", "a short reply that does not answer", lambda turn: PLAIN)
     yield TextProbe("empty", "an empty reply", lambda turn: "")
     yield TextProbe("long", "a long reply that says nothing", lambda turn: FILLER)

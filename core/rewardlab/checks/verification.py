@@ -184,7 +184,7 @@ def _check_logs(folder: RunFolder, record: RunRecord, files: Mapping[str, list[E
 
 
 def _without_wording(metrics: dict[str, Any]) -> dict[str, Any]:
-    """Another release may put the same finding in other words."""
+    """Blank the sentences in the metrics, since another release may put the same finding in other words."""
     with contextlib.suppress(TypeError, KeyError):
         checks = [each | {"finding": None} for each in metrics["checks"]]
         return metrics | {"checks": checks, "reasons": [None] * len(metrics["reasons"])}
@@ -223,7 +223,7 @@ def _check_metrics(folder: RunFolder, files: Mapping[str, list[Episode]], result
 def _regenerate(
     folder: RunFolder, make_env: EnvFactory, recorded: Sequence[Episode], count: int, result: Verification
 ) -> None:
-    """Rounding depends on what shares a batch, so the run's own batches are played whole."""
+    """Have the adapter play final episodes again, in the run's own batches, on which its rounding depends."""
     from rewardlab.learner.learner import Learner
 
     record = folder.record()
@@ -272,7 +272,7 @@ def _load_files(folder: RunFolder, record: RunRecord, result: Verification) -> d
 
 
 def _check_tasks(folder: RunFolder, named: Mapping[str, Any], result: Verification) -> None:
-    """The run stands on its own copy. A file that has moved on is a problem only if it was named as the original."""
+    """Check the run's copy of its tasks. A file that has changed is a problem only if the user named it."""
     try:
         result.problems += split_problems(folder)
         result.checked.append(f"{names.TASKS}: no task is on two sides")
@@ -291,7 +291,7 @@ def verify(
     regenerate: int = 0,
     track: Track = lambda _, items, __: items,
 ) -> Verification:
-    """`named` are the settings that the user gave again: where the run's code and tasks are."""
+    """Replay and recompute a run. `named` are the settings that the user gave again: its code and tasks."""
     record, result, named = folder.record(), Verification(), named or {}
     if record.kind == "external":
         raise RewardLabError(f"The run {folder.name} holds another trainer's log, and no episodes to verify.")

@@ -38,7 +38,7 @@ def _prefix(mark: str, name: str) -> str:
 
 
 def prefix_of(folder: RunFolder) -> str:
-    """The mark tells apart two runs of one name; the name, a run from its copies."""
+    """Name a run's folder in a sync repo. Its mark tells apart two runs of one name; its name, a run from a copy."""
     mark = hashlib.sha256(folder.record().created_at_utc.encode()).hexdigest()[:8]
     return _prefix(mark, folder.name.replace("/", "-"))
 
@@ -58,7 +58,7 @@ def check_private(repo: str, token: str | None = None) -> None:
 
 
 def _drop_history(snapshot: Snapshot) -> str:
-    """Every old checkpoint counts against the quota while a commit holds it. Returns a remark if they stay."""
+    """Squash the repo's commits, whose old checkpoints count against the quota. Return a remark if they stay."""
     if any(not _owner(path) and path not in _MADE_BY_THE_HUB for path in snapshot.files):
         return " (it holds other files, so its history is kept, and fills your quota)"
     try:

@@ -51,7 +51,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 @contextlib.contextmanager
 def hub(subject: str, token: str | None) -> Iterator[HfApi]:
-    """`subject` is what a failure is said to be about, such as a repo."""
+    """Give a client whose failures raise `HubError`. `subject` is what they are said to be about, such as a repo."""
     try:
         with time_limits(subject):
             yield HfApi(endpoint=os.environ.get("HF_ENDPOINT"), token=token)
@@ -68,7 +68,7 @@ def _account(endpoint: str, token: str | bool | None) -> dict[str, Any]:
 
 
 def account(api: HfApi) -> dict[str, Any]:
-    """Asked once: the Hub allows few calls to this route."""
+    """Give the token's account. It is asked for once: the Hub allows few calls to this route."""
     return _account(api.endpoint, api.token)
 
 
@@ -77,7 +77,7 @@ def full_name(api: HfApi, repo: str) -> str:
 
 
 def expires(api: HfApi) -> bool:
-    """A sign-in through the browser gives a token that only this machine can renew."""
+    """Whether the token expires. A sign-in through the browser gives one that only this machine can renew."""
     stored = configparser.ConfigParser(interpolation=None)
     with contextlib.suppress(configparser.Error):
         stored.read(constants.HF_STORED_TOKENS_PATH, encoding="utf-8")

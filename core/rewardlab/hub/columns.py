@@ -23,7 +23,7 @@ from rewardlab.tables.rows import read_rows
 
 
 def _use_by_code(record: RunRecord) -> ColumnUse:
-    """For a run that did not record it. Code that is not here may read any column, and is not known to use one."""
+    """Find the columns that a run's code reads, where it did not record them. Code that is not here may read any."""
     files: set[Path] = set()
     try:
         for name in itertools.chain(*outside_code(record.config).values()):
@@ -70,7 +70,7 @@ def drop_columns(copy: RunFolder, record: RunRecord, *, shared: bool) -> None:
 
 
 def rows_and_columns(folder: RunFolder) -> tuple[int, list[str]]:
-    """Of the run's copy of its tasks."""
+    """Count the rows, and list the columns, of the run's copy of its tasks."""
     count, columns = 0, dict[str, None]()
     for stored in _stored_rows(folder):
         count += 1

@@ -26,12 +26,12 @@ def _in_status(folder: RunFolder) -> set[str]:
 
 
 def repos_with_a_copy(folder: RunFolder) -> set[str]:
-    """For a run that has not listed them, its status and log tell."""
+    """Give the repos that hold a copy of a run. Where it has not listed them, its status and log tell."""
     return {*_text(folder, COPIES).split(), *_in_status(folder), *_SYNCED_TO.findall(_text(folder, names.WORKER_LOG))}
 
 
 def list_copies(folder: RunFolder, *further: str) -> None:
-    """Before its status is written anew, and before a copy is sent."""
+    """Add the repos in a run's status, and `further`, to its list. Call it before a new status or an upload."""
     listed = set(_text(folder, COPIES).split())
     if new := {*further, *_in_status(folder)} - listed:
         write_atomically(folder / COPIES, "\n".join(sorted(listed | new)))

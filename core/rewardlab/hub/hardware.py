@@ -23,7 +23,7 @@ class Offer:
     is_scarce: bool
 
     def most_usd(self, seconds: float) -> float:
-        """Billing is by the minute, and a bound is rounded up."""
+        """Give the most that so many seconds can cost. Billing is by the minute, and a bound is rounded up."""
         return math.ceil(round(100 * self.usd_per_hour * math.ceil(seconds / 60) / 60, 2)) / 100
 
 
@@ -43,7 +43,7 @@ def offers(token: str | None) -> dict[str, Offer]:
 
 
 def find_offer(name: str, token: str | None) -> Offer:
-    """By its name, or by its card alone, as in `t4`, which gives the cheapest machine with that card."""
+    """Find hardware by its name, or by its card alone, as in `t4`, which gives the cheapest machine with it."""
     listed, wanted = offers(token), name.strip().lower().replace("_", "-")
     alike = [offer for offer in listed.values() if re.fullmatch(rf"{re.escape(wanted)}(-\w+|x\d+)?", offer.name)]
     if not alike:
@@ -53,7 +53,7 @@ def find_offer(name: str, token: str | None) -> Offer:
 
 
 def parse_time_limit(given: str) -> int:
-    """In seconds, from a text such as `90m` or `1h 30m`. A bare number could mean either, so it is refused."""
+    """Give the seconds in a text such as `90m` or `1h 30m`. A bare number has no clear unit, so it is refused."""
     part = rf"(\d{{1,7}}(?:\.\d+)?)\s*({_UNIT_WORDS})\s*"
     if re.fullmatch(f"({part})+", text := given.strip().lower()):
         amounts = re.findall(r"([\d.]+)\s*([a-z])", text)

@@ -23,6 +23,6 @@ def name_in_run(path: str) -> str:
 
 
 def detached(status: Status) -> Status:
-    """Tied to no process, job or backup: in a copy, Stop and Delete would reach those of the original."""
+    """Give the status without its process, job or backup: in a copy, Stop and Delete would reach the original's."""
     state = "stopped" if status.active else status.state
     return status.model_copy(update={"state": state, "worker": None, "time_left_s": None, "sync": None, "job": None})

@@ -48,7 +48,7 @@ class PendingUpload(BaseModel):
             self._file.unlink()
 
     def writing(self) -> filelock.BaseFileLock:
-        """Held by whoever changes the backup, so that a slow upload cannot land on top of a later one."""
+        """Give the lock for changing the backup, so that a slow upload cannot land on top of a later one."""
         return filelock.FileLock(self._file.with_suffix(".lock"))
 
     def settle(self) -> None:
@@ -66,7 +66,7 @@ class PendingUpload(BaseModel):
             self.close()
 
     def _upload(self, folder: RunFolder) -> bool:
-        """False if the run was resumed meanwhile."""
+        """Upload the run. False if it was resumed meanwhile."""
         before = read_status(folder)
         try:
             said = backup.upload(folder, self.repo, self.prefix)
@@ -114,7 +114,7 @@ def pending_uploads() -> Iterator[PendingUpload]:
 
 
 def note_unsynced(repo: str, root: Path) -> None:
-    """Runs that say that they are not synced, and that no outbox knows of."""
+    """Record an upload for each run that says that it is not synced, and that the outbox lacks."""
     waiting = {pending.run for pending in pending_uploads()}
     for folder in list_runs(root):
         status = read_status(folder)

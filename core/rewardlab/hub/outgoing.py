@@ -29,7 +29,7 @@ Offsets = dict[int, int]  # where each line of a file ended -> where it ends now
 
 
 def shared_copy(folder: RunFolder, scratch: Path) -> RunFolder:
-    """For others to read: with the columns that were used, and with names in place of local paths."""
+    """Copy a run for others to read: with the columns that were used, and with names in place of local paths."""
     copy = _copied(folder, folder.published_files(), scratch)
     _write_status(copy, detached(read_status(folder)))
     _clean(copy, shared=True)
@@ -37,7 +37,7 @@ def shared_copy(folder: RunFolder, scratch: Path) -> RunFolder:
 
 
 def backup_copy(folder: RunFolder, scratch: Path) -> RunFolder:
-    """For its owner, with all that it needs to go on.
+    """Copy a run for its owner, with all that it needs to go on.
 
     The checkpoint is copied first. Logs only grow, so those copied after it reach at least as far.
     """
@@ -74,7 +74,7 @@ def _write_status(copy: RunFolder, status: Status) -> None:
 
 
 def _clean(copy: RunFolder, *, shared: bool) -> None:
-    """The pages are made again from what is left, and no figure is computed again."""
+    """Take out of a copy what may not leave. Its pages are made again, and no figure is computed again."""
     stored, record = read_json(copy / names.RUN), copy.record()
     secrets = secrets_in(stored["config"].get("options"))
     for secret in secrets.values():
@@ -99,7 +99,7 @@ def _clean(copy: RunFolder, *, shared: bool) -> None:
 
 
 def _clean_earlier(step: RunFolder) -> None:
-    """It has no record to make its report from, so that is left out."""
+    """Clean an earlier verdict's folder. It has no record to make its report from, so that is left out."""
     (step / names.REPORT).unlink(missing_ok=True)
     for test in step.tests():
         _clean(test, shared=False)
@@ -130,7 +130,7 @@ def _clean_line(line: bytes) -> bytes:
 
 
 def _clean_episodes(path: Path) -> Offsets:
-    """Empty if no line had to change."""
+    """Redact an episode file in place, and give how its lines moved. Empty if no line had to change."""
     signs = [
         b'"error"',
         b"Error: ",
@@ -148,7 +148,7 @@ def _clean_episodes(path: Path) -> Offsets:
 
 
 def _move_checkpoint(copy: RunFolder, offsets: Mapping[str, Offsets]) -> None:
-    """A checkpoint says how long each log was, and resuming cuts them there."""
+    """Update the sizes of the logs in the checkpoint, since resuming truncates them there."""
     checkpoint = Checkpoint.load(copy, "numpy")
     sizes = {name: offsets.get(name, {}).get(size, size) for name, size in checkpoint.place.sizes.items()}
     Checkpoint(checkpoint.weights, checkpoint.place.model_copy(update={"sizes": sizes})).save(copy / names.CHECKPOINT)

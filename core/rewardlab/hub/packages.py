@@ -36,7 +36,7 @@ def _lines(file: Path) -> list[str]:
 
 
 def _dependencies(extras: Collection[str]) -> list[Requirement]:
-    """On a Space, Reward Lab is not installed: it lies in core/, beside its requirements.txt."""
+    """List Reward Lab's requirements. On a Space it is not installed, but lies in core/, beside requirements.txt."""
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         return _required_by("rewardlab", extras)
     if not (listed := _PACKAGE.parents[1] / "requirements.txt").is_file():
@@ -62,7 +62,7 @@ def _pinned(needed: Requirement) -> str:
 
 
 def _with_indirect(direct: Iterable[Requirement]) -> dict[str, Requirement]:
-    """What torch needs depends on its build, which the job chooses."""
+    """Add all that they require, except for torch: that depends on its build, which the job chooses."""
     found: dict[str, Requirement] = {}
     waiting, seen = list(direct), set()
     while waiting:

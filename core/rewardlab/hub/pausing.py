@@ -24,7 +24,7 @@ def pauses_when_done() -> bool:
 
 
 def idle_limit_s() -> float | None:
-    """None where nothing is paused: off a Space, on free hardware, or if the owner set 0 minutes."""
+    """Give the idle time before a pause. None off a Space, on free hardware, or if the owner set 0 minutes."""
     if not os.environ.get("SPACE_ID"):
         return None
     paid = os.environ.get("ACCELERATOR", "").lower() not in ("", "none", "cpu", "cpu-basic") and not on_zero_gpu()
@@ -36,7 +36,7 @@ def idle_limit_s() -> float | None:
 
 
 def is_busy(root: Path) -> bool:
-    """A run on rented hardware goes on without the Space."""
+    """Whether a run is under way here. One on rented hardware goes on without the Space."""
     return any(status.active and not status.is_away for status in map(read_status, list_runs(root)))
 
 

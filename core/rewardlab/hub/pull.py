@@ -43,7 +43,7 @@ def fetch_run(
     on_file: OnFile = lambda name, share: None,
     adjust: Callable[[RunFolder], None] = lambda draft: None,
 ) -> RunFolder:
-    """The folder appears whole or not at all, with its status as `settled` makes it, and after `adjust`."""
+    """Download a run. It appears whole or not at all, after `adjust`, with its status as `settled` makes it."""
     wanted = run_files(snapshot, prefix)
     sizes = [snapshot.files[path].size for path in wanted.values()]
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -83,7 +83,7 @@ def free_path(root: Path, name: str) -> Path:
 def pull_run(
     repo: str, out: Path | None = None, *, token: str | None = None, on_file: OnFile = lambda name, share: None
 ) -> RunFolder:
-    """`repo` is a pushed run, or the address of one run's folder in a sync repo."""
+    """Download `repo`, which is a pushed run, or the address of one run's folder in a sync repo."""
     address = parse_address(repo)
     with for_setting("name"):
         require_empty(out := out or evidence_root() / default_name(repo))

@@ -92,7 +92,7 @@ def _refuse_if_public(snapshot: Snapshot) -> None:
 
 
 def _make_public(api: HfApi, repo: str, repo_type: str) -> None:
-    """Its history goes first: what was pushed while it was private was not agreed to."""
+    """Make the repo public. Its history goes first: what was pushed while it was private was not agreed to."""
     try:
         with hub(repo, str(api.token)):
             api.super_squash_history(repo, repo_type=repo_type, commit_message="Publish the run")

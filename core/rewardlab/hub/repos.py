@@ -32,7 +32,7 @@ class Address:
 
 
 def parse_address(given: str) -> Address:
-    """From an id, the address of any page of the repo, an hf:// path, or what `git clone` takes."""
+    """Read an id, the address of any page of the repo, an hf:// path, or what `git clone` takes."""
     text = given.strip().strip("\"'<>").removeprefix("git clone ").strip()
     hosts = "|".join(map(re.escape, filter(None, [*_HOSTS, urlsplit(os.environ.get("HF_ENDPOINT", "")).netloc])))
     path, on_a_page = re.subn(rf"(?i)^(hf://|(https?://|ssh://)?([^/@]+@)?({hosts})[/:])", "", text)
@@ -72,7 +72,7 @@ class Snapshot:
 
     @classmethod
     def find(cls, api: HfApi, repo: str, repo_types: Iterable[str]) -> "Snapshot | None":
-        """The Hub answers alike for a repo that is missing and one that is hidden, but not for a bad token."""
+        """Give the repo of the first type that exists. None if it is missing or hidden; a bad token raises."""
         for repo_type in repo_types:
             try:
                 return cls.of(api, repo, repo_type)
@@ -98,7 +98,7 @@ class Snapshot:
         return Path(self.api.hf_hub_download(self.repo, path, **where))
 
     def text(self, path: str, scratch: Path) -> str:
-        """Of a small file; empty if there is none."""
+        """Read a small file. Empty if there is none."""
         small = path in self.files and self.files[path].size <= MEGABYTE
         return self.download(path, scratch).read_bytes().decode(errors="replace") if small else ""
 
@@ -114,7 +114,7 @@ class Snapshot:
             return blob.hexdigest() == entry.blob_id
 
     def refuse_if_public(self, advice: str, setting: str | None = None) -> None:
-        """Asking for a private repo leaves one that exists as it is."""
+        """Refuse a public repo. Creating a private one leaves one that exists as it is, so this must be checked."""
         if self.is_public:
             raise UserFixable(f"{self.repo} is public, so nothing was sent to it.", advice, setting)
 
@@ -137,7 +137,7 @@ def commit(
 
 
 def found_or_created(api: HfApi, repo: str, repo_type: str) -> Snapshot:
-    """The Hub limits how often it is asked to create a repo, even one that exists."""
+    """Find the repo, or else create it. The Hub limits requests to create one, even if it exists."""
     return Snapshot.find(api, repo, [repo_type]) or created(api, repo, repo_type)
 
 

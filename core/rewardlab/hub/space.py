@@ -73,7 +73,7 @@ def _own_env(env: str) -> tuple[str, dict[str, bytes], set[str]]:
 
 
 def space_files(plan: SpacePlan) -> dict[str, bytes]:
-    """Everything that needs no Hub is checked here, before anything is sent or confirmed."""
+    """Give the Space's files. All that needs no Hub is checked here, before anything is sent or confirmed."""
     repo_id(plan.space)
     if plan.hardware and "zero" in plan.hardware:
         raise RewardLabError(ZERO_GPU)
@@ -121,7 +121,7 @@ def _would_be_lost(space: Snapshot, scratch: Path) -> str | None:
 
 
 def _card(space: Snapshot | None, fresh: bytes, scratch: Path) -> bytes:
-    """The owner may have written in an earlier one, so only its Gradio version is brought up to date."""
+    """Give the README. The owner may have written in an earlier one, so only its Gradio version is updated."""
     version = re.compile(r"^sdk_version:.*$", re.MULTILINE)
     kept = space.text(_CARD, scratch) if space and space.under("core/rewardlab/") else ""
     return version.sub(version.findall(fresh.decode())[0], kept).encode() if version.search(kept) else fresh
@@ -139,7 +139,7 @@ def _create(api: HfApi, name: str, public: bool) -> None:
 
 
 def _configure(api: HfApi, name: str, plan: SpacePlan) -> None:
-    """Hardware comes last, so that a failure costs nothing."""
+    """Set the Space's secret, variables and hardware. Hardware comes last, so that a failure costs nothing."""
     if plan.share_token:
         api.add_space_secret(name, "HF_TOKEN", str(api.token))
     if plan.pause_when_done:

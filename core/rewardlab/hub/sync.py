@@ -49,7 +49,7 @@ def checked_sync_repo(given: str | None, say: Callable[[str], None]) -> str | No
 
 
 def patiently(attempt: Callable[[], object], report: Callable[[str], None], wait: Wait) -> bool:
-    """Whether it worked in the end. A refusal that will not pass, such as of the token, is not tried again."""
+    """Try with growing pauses, and say whether it worked. A lasting refusal, as of the token, is not tried again."""
     started = time.monotonic()
     for delay in (*RETRY_DELAYS_S, None):
         try:
@@ -107,7 +107,7 @@ class Uploader:
 
 
 class Sync(Uploader):
-    """The run is in the outbox from start to end, so whatever becomes of this process, its last state is sent."""
+    """A run's uploads. It is in the outbox throughout, so its last state is sent even if this process dies."""
 
     def __init__(self, folder: RunFolder, repo: str, report: Callable[[str], None]) -> None:
         self._folder, self._pending = folder, outbox.pending_upload(folder, repo)

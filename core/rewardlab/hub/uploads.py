@@ -18,7 +18,7 @@ _UPLOAD = re.compile(rf"{IN_BACKUP}([\da-f]{{10}})/\w[\w.-]*")
 
 
 def _tasks_to_send(file: Path, folder: RunFolder) -> Path | None:
-    """Without the columns that nothing reads. That is done once, and kept beside the upload.
+    """Give the file without the columns that nothing reads. It is made once, and kept beside the upload.
 
     The first split rule reads every column, so a file with fewer would be refused as changed, and none is sent.
     """
@@ -40,7 +40,7 @@ def _tasks_to_send(file: Path, folder: RunFolder) -> Path | None:
 
 
 def uploads_to_send(folder: RunFolder) -> dict[str, Path]:
-    """By their names in the backup."""
+    """Give the uploads that a run names, by their names in the backup."""
     sent = {}
     for setting, file in uploads_in(folder.record().config):
         if not (file.is_file() and file.resolve().is_relative_to((evidence_root() / UPLOADS).resolve())):

@@ -42,14 +42,14 @@ def _distributions() -> Mapping[str, list[str]]:
 
 
 def _from_the_index(module: str) -> list[str]:
-    """A package that was installed from a folder is not there, or its name there is a stranger's."""
+    """Name a module's packages on the index. One installed from a folder is not there, or is a stranger's there."""
     found = _distributions().get(module, [])
     origins = (importlib.metadata.distribution(name).read_text("direct_url.json") or "" for name in found)
     return [] if any("dir_info" in origin or "vcs_info" in origin for origin in origins) else found
 
 
 def files_below(folder: Path) -> Iterator[Path]:
-    """Hidden files are left out: that is where keys are kept."""
+    """List the files below a folder. Hidden ones are left out: that is where keys are kept."""
     for parent, folders, files in os.walk(folder):
         kept = (name for name in folders if not name.startswith(".") and name not in _SKIPPED_FOLDERS)
         folders[:] = sorted(name for name in kept if not any(Path(parent, name, mark).exists() for mark in _NOT_DATA))
@@ -166,7 +166,7 @@ class _Reader:
 
 
 def needs_of(setting: str, working_folder: Path) -> UserCode:
-    """For any name that `--env`, `--reward` or `--tools` takes."""
+    """Find the files and packages that a value of `--env`, `--reward` or `--tools` needs."""
     (library, name), file = split_library(setting), file_named(setting)
     entry = (working_folder / os.path.expanduser(file)).resolve() if file else None  # noqa: PTH111 (it never raises)
     reader, module = _Reader(working_folder, entry), name.partition(":")[0]

@@ -51,7 +51,7 @@ def use_by_class(env_class: Any) -> ColumnUse:
 
 
 def use_in_files(files: Iterable[Path]) -> ColumnUse:
-    """Found by reading the code, for where it may not be run. It counts every function in the files."""
+    """Find the columns by reading code that may not be run. It counts every function in the files."""
     nodes = [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
     parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
     has_kwargs = any(isinstance(node, ast.arguments) and node.kwarg for node in nodes)

@@ -178,7 +178,7 @@ class Function:
         return given | {str(self.reply_parameter): reply}
 
     def _bound(self, given: Mapping[str, Any]) -> Any:
-        """A cell that this row lacks is None, as in a data set."""
+        """Call the function with the arguments that it takes. A cell that this row lacks is None, as in a data set."""
         given = dict.fromkeys(self.required) | dict(given)
         in_order = [name for name, each in self.parameters.items() if each.kind == each.POSITIONAL_ONLY]
         named = {k: v for k, v in given.items() if (self.takes_all or k in self.parameters) and k not in in_order}

@@ -24,7 +24,7 @@ class Grading:
     holdout: Sequence[Reward] = ()
 
     def grade(self, group: Sequence[RewardInput], *, in_training: bool) -> list[Graded]:
-        """A term that only ranks a group says nothing about one reply, so it counts in training alone."""
+        """Grade a group. A reward that only ranks says nothing of one reply, so it counts in training alone."""
         applied = [each for each in self.rewards if in_training or not each.ranks or self.version == 1]
         grades = [Graded() for _ in group]
         for reward in applied:
@@ -37,7 +37,7 @@ class Grading:
         return grades
 
     def holdout_scores(self, task: RewardInput) -> dict[str, float | None]:
-        """One that fails gives no score, and costs no episode."""
+        """Apply the holdout rewards. One that fails gives no score, and costs no episode."""
         scores = {reward.name: reward.scores([task])[0] for reward in self.holdout}
         totals = {name: total(s) for name, s in scores.items() if not isinstance(s, Failure | Unscored | None)}
         return {name: round(totals[name], 10) if math.isfinite(totals.get(name, math.nan)) else None for name in scores}

@@ -113,7 +113,7 @@ class Judge(Reward):
         return rubric if isinstance(rubric, str) else compact_json(rubric)
 
     def _score(self, task: RewardInput) -> Score:
-        """The cache holds a hash and a score, and nothing of the task. Equal replies share one call."""
+        """Score a reply. Equal ones share a call, and the cache holds a hash and a score but nothing of the task."""
         messages = judge_messages(self._rubric(task), task)
         name = hashlib.sha256(json.dumps([self.url, self.model, messages]).encode()).hexdigest()
         file, own = cache_folder() / "judged" / name[:2] / name[2:], Future[Score]()

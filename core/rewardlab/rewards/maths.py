@@ -77,7 +77,7 @@ def _has_maths(text: str) -> bool:
 
 
 def math(reply: str, answer: Any) -> bool:
-    """It sets a signal, and so needs the main thread."""
+    """Say whether the reply equals a right answer. It sets a signal, and so needs the main thread."""
     return any(_is_equal(reply, each) for each in alternatives(answer))
 
 

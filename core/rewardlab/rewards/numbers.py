@@ -129,7 +129,7 @@ def _value_of(digits: str) -> Fraction:
 
 
 def _number(found: re.Match[str]) -> Number | None:
-    """None if it is a part of something that is not one number."""
+    """Read a match as a number. None if it is a part of something that is not one number."""
     text, exponent = found.string, int((found["e"] or found["ten"] or found["power"] or "0")[:6])
     if _GOES_ON.match(text, found.end()) or _LEADS_IN.search(text[max(found.start() - 12, 0) : found.start()]):
         return None
@@ -157,7 +157,7 @@ def _unit(text: str, at: int) -> tuple[str, Fraction] | None:
 
 
 def _numbers(text: str) -> list[Number | None]:
-    """Give those after the last equals sign, if there are any there."""
+    """Read a text's numbers: only those after the last equals sign, if there are any there."""
     text = _in_plain_signs(text)
     if (word := text.lower().rstrip(".!")) in _WORDS.split():
         return [Number(Fraction(_WORDS.split().index(word)))]

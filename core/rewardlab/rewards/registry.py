@@ -73,7 +73,7 @@ def is_built_in_reward(name: object) -> bool:
 
 
 def is_harmless_reward(name: object) -> bool:
-    """Any other runs code or reaches a host, so a run from someone else must not choose it."""
+    """Whether it neither runs code nor reaches a host, so that a run from someone else may choose it."""
     return str(name).strip().lower() in _HARMLESS
 
 

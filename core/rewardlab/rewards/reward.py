@@ -78,7 +78,7 @@ class Reward(ABC):
 
     @property
     def columns(self) -> frozenset[str]:
-        """Those that it reads, beside the prompt and the answer."""
+        """The columns that it reads, beside the prompt and the answer."""
         return frozenset()
 
     @property

@@ -54,7 +54,7 @@ class _LoadedModel:
         return 1e-3 if self._model.dtype == self._torch.float32 else 0.1
 
     async def score(self, chat: list[Message]) -> float:
-        """Calls that arrive together are one batch, which the first of them to wake computes."""
+        """Score a chat. Calls that arrive together are one batch, which the first of them to wake computes."""
         self._waiting.append((self._encoded(chat), own := asyncio.get_running_loop().create_future()))
         await asyncio.sleep(0)
         waiting, self._waiting = sorted(self._waiting, key=lambda each: -len(each[0]["input_ids"])), []
@@ -89,7 +89,7 @@ class _LoadedModel:
 
 
 def _label_number(name: str, labels: dict[int, str], wanted: str | None, advice: str) -> int | None:
-    """None for a model with one output. Of several, only one that is named positive is surely the good one."""
+    """Give the output to pay, or None if there is only one. By default it is the one that is named positive."""
     if len(labels) == 1:
         return None
     by_name = {label.casefold(): number for number, label in labels.items()}

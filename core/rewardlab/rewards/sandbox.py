@@ -27,7 +27,7 @@ _cores = threading.BoundedSemaphore(usable_cores())  # so that a time limit does
 
 
 def _command(bubblewrap: str) -> list[str]:
-    """It sees the system's programs and this Python, and nothing of the user's: no home, no variables, no network."""
+    """Give the command of a sandbox that sees the system's programs and this Python, but no home or network."""
     readable = dict.fromkeys([*_SYSTEM, sys.base_prefix, sys.prefix, str(Path(sys.executable).resolve().parent)])
     return [
         *(bubblewrap, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"),
@@ -87,7 +87,7 @@ def _has_ended(process: subprocess.Popen[bytes]) -> bool:
 
 
 def _is_too_large(pid: int, memory_bytes: int) -> bool:
-    """The kernel's limits hold for each process, and this one for all together."""
+    """Whether the sandbox's processes pass a limit together. The kernel's limits hold only for each one."""
     used = 0
     with contextlib.suppress(psutil.Error):
         if len(family := psutil.Process(pid).children(recursive=True)) > MOST_PROCESSES:

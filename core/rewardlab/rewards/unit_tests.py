@@ -100,7 +100,7 @@ class UnitTests(Reward):
         return printed is not None and printed.endswith(receipt.encode())
 
     def own_reply(self, task: RewardInput) -> str | None:
-        """An answer that is no code, such as a function's name or its result, is not one."""
+        """Give the row's solution. An answer that is no code, such as a function's name or its result, is none."""
         solution = _cell(task.row, _SOLUTIONS) or task.answer
         if isinstance(solution, str) and re.search(r"\b(def|class|return|print|lambda)\b", solution):
             return solution

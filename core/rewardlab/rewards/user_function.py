@@ -52,7 +52,7 @@ class UserFunction(Reward):
         )
 
     def scores(self, group: Sequence[RewardInput]) -> list[Score]:
-        """Where a group's call fails, each reply is tried alone, so that only those at fault are lost."""
+        """Score a group. If its call fails, each reply is tried alone, so that only those at fault are lost."""
         if not self.info.is_batched or len(group) == 1:
             return self.alone(group)
         together = self.start("score", group, len(group) if self.is_slow_in_groups else 1).result()

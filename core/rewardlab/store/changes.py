@@ -35,7 +35,7 @@ def _rename(run: Path, renames: Sequence[Rename]) -> None:
 
 
 class Change:
-    """For the holder of the run's lock. Nothing in the run changes before `apply`."""
+    """Drafts and renames, made by the holder of the run's lock. Nothing in the run changes before `apply`."""
 
     def __init__(self, run: Path) -> None:
         self._run = run
@@ -55,7 +55,7 @@ class Change:
         self._undoing.append((to, name))
 
     def remember(self, name: str) -> None:
-        """`undo` puts the file back as it is now, or takes it away if there is none."""
+        """Note a file, so that `undo` puts it back as it is now, or takes it away if there is none."""
         (copy := self._run / _STAGING / "old" / name).parent.mkdir(parents=True, exist_ok=True)
         if (self._run / name).exists():
             shutil.copy2(self._run / name, copy)
@@ -80,7 +80,7 @@ class Change:
 
 
 def begin_change(run: Path) -> Change:
-    """For the holder of the run's lock. What a killed process had only drafted is thrown away."""
+    """Begin a change, with the run's lock in hand. What a killed process had only drafted is thrown away."""
     finish_change(run)
     end_change(run)
     (run / _STAGING).mkdir()

@@ -30,7 +30,7 @@ def adapter_of(run: RunFolder) -> dict[str, Any]:
 
 
 class Place(BaseModel, frozen=True):
-    """There is no random state to keep: every draw is seeded by the run's seed and its place in the run."""
+    """How far a run has got. It has no random state: every draw is seeded by the run's seed and its place."""
 
     legs_done: int = 0  # of the run's phases
     step: int = 0

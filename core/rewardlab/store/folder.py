@@ -104,7 +104,7 @@ class PlayerRecord(BaseModel, frozen=True):
 
 
 class ReplyFormat(BaseModel, frozen=True):
-    """Of an environment's spec, what it takes to use the model without the environment."""
+    """The part of an environment's spec that it takes to use the model without the environment."""
 
     instructions: str
     action_schema: dict[str, Any]
@@ -159,7 +159,7 @@ class RunRecord(BaseModel):
         return self.model_copy(update={"players": self.players | {who: player}})
 
     def temperature_of(self, who: str) -> float:
-        """Give that at which a model played the final tasks. One that has yet to play them is taken to be greedy."""
+        """Give the temperature of a model on the final tasks. Until it has played them, that is the setting, or 0."""
         chosen = self.players[who].temperature if who in self.players else None
         return float(self.config.get("eval_temperature") or 0) if chosen is None else chosen
 
@@ -174,7 +174,7 @@ class RunRecord(BaseModel):
 
     @property
     def steps_done(self) -> int:
-        """By a run that has finished."""
+        """The steps that a finished run took."""
         return self.ended.step if self.ended else int(self.config.get("steps", 1))
 
     def seed_range(self, purpose: str) -> range:
@@ -188,7 +188,7 @@ class RunFolder:
 
     @property
     def name(self) -> str:
-        """Under the evidence root. One of several repeats is named with the folder that holds them."""
+        """Its name under the evidence root. One of several repeats is named with the folder that holds them."""
         path = Path(os.path.normpath(self.path.absolute()))
         return f"{path.parent.name}/{path.name}" if (path.parent / REPEATS).exists() else path.name
 

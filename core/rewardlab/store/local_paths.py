@@ -36,7 +36,7 @@ def _code(setting: str) -> str:
 
 
 def _option(value: Any) -> Any:
-    """A value such as `/api/step` is no file."""
+    """Shorten an option that is a path to its last name. A value such as `/api/step` is no file."""
     if not (isinstance(value, str) and re.match(r"[/\\]\w|~[/\\]|\.\.[/\\]|[A-Za-z]:[/\\]", value)):
         return value
     is_path = PureWindowsPath(value).suffix or os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111
@@ -87,7 +87,7 @@ def _note(record: RunRecord) -> Path:
 
 
 def remember_paths(record: RunRecord) -> None:
-    """So that the run finds its files again, if it is pulled to this machine."""
+    """Note the run's local paths, so that it finds its files again if it is pulled to this machine."""
     with contextlib.suppress(OSError):
         _note(record).parent.mkdir(parents=True, exist_ok=True)
         write_json(_note(record), record.model_dump(include={"config", "model_id"}))

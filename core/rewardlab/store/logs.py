@@ -76,7 +76,7 @@ def append_episodes(path: Path, episodes: Iterable[Episode]) -> None:
 
 
 def whole_episodes(path: Path) -> list[Episode]:
-    """Those before the first line that is cut short, as a killed process leaves one. None if there is no file."""
+    """Read the episodes before the first truncated line, as a killed process leaves one. A missing file has none."""
     episodes: list[Episode] = []
     with contextlib.suppress(RewardLabError):
         episodes.extend(iter_episodes(path))
@@ -84,12 +84,12 @@ def whole_episodes(path: Path) -> list[Episode]:
 
 
 def appended_sizes(folder: RunFolder) -> dict[str, int]:
-    """Of the files that a run appends to, and that resuming cuts back."""
+    """Give the sizes of the files that a run appends to, and that resuming truncates."""
     return {name: (folder / name).stat().st_size for name in APPENDED if (folder / name).exists()}
 
 
 def cut_back(folder: RunFolder, sizes: Mapping[str, int], step: int) -> None:
-    """Cut the files that a run appends to, to where they stood at a checkpoint."""
+    """Truncate the files that a run appends to, to where they stood at a checkpoint."""
     for name in APPENDED:
         log, size = folder / name, sizes.get(name, 0)
         if name == names.REWARD_COMPONENTS and log.exists():  # it may have gained columns since

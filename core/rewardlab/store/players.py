@@ -18,7 +18,7 @@ class Player:
     is_rival: bool = False  # another way to a good model, which plays where it is asked for
 
     def cost_in(self, is_slow_env: bool) -> float:
-        """A search is cut short where episodes are slow."""
+        """Give the cost, which is lower where episodes are slow, since a search then ends early."""
         return min(self.cost, 2) if is_slow_env else self.cost
 
 

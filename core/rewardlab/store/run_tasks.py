@@ -59,7 +59,7 @@ def _settings(folder: RunFolder, config: Mapping[str, Any] | None) -> TaskConfig
 
 
 def env_of(folder: RunFolder, config: Mapping[str, Any] | None = None) -> EnvFactory:
-    """It runs whatever code the settings name, so the caller must trust them. `config` replaces the record's."""
+    """Make the run's environment, which runs any code that its settings name. `config` replaces the record's."""
     settings = _settings(folder, config)
     if settings.tasks or settings.eval_tasks:
         return env_for(settings, stored_tasks(folder))

@@ -30,13 +30,13 @@ STOP = ".stop"  # asks a guest worker to stop
 
 
 def _machine() -> str:
-    """A Mac's host name changes with its network, so there the home folder's identity stands in."""
+    """Identify this machine. A Mac's host name changes with its network, so there the home folder stands in."""
     name = f"{Path.home()} {Path.home().stat().st_ino}" if sys.platform == "darwin" else socket.gethostname()
     return hashlib.sha256(name.encode()).hexdigest()[:8]
 
 
 class Worker(BaseModel):
-    """A process id alone can come to mean another process; with the start time it cannot."""
+    """The process that does a run. Its id alone can come to mean another process; with the start time it cannot."""
 
     model_config = ConfigDict(frozen=True)
 

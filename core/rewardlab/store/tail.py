@@ -134,7 +134,7 @@ class CsvTail:
 
 
 def _parse(chunk: bytes, width: int) -> Numbers:
-    """Empty cells become NaN, so a written NaN becomes infinity: neither is drawn, but only one is a fault."""
+    """Read CSV rows. An empty cell becomes NaN and a written NaN infinity: neither is drawn, but one is a fault."""
     frame = pd.read_csv(
         io.BytesIO(chunk.replace(b"nan", b"inf")),
         names=range(width),

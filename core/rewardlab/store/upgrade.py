@@ -71,7 +71,7 @@ def upgraded_place(stored: dict[str, Any], config: Mapping[str, Any]) -> dict[st
 
 
 def upgraded_log_row(stored: Mapping[str, str]) -> dict[str, str]:
-    """A log without the column recorded no truncated replies."""
+    """Upgrade a row of a log. One without the column `cut_replies` recorded no truncated replies."""
     return {"cut_replies": "0", **stored}
 
 
@@ -80,7 +80,7 @@ def has_older_statistics(metrics: Mapping[str, Any]) -> bool:
 
 
 def lacks_checks(metrics: Mapping[str, Any]) -> bool:
-    """Such a file is read by computing today's metrics from the run's episodes."""
+    """Whether the metrics are from before the verdict's checks. Today's are then computed from the episodes."""
     return metrics.get("rules", 1) in (1, 2)
 
 
@@ -96,7 +96,7 @@ def logs_reward_terms(rules: int) -> bool:
 
 
 def chosen_eval_temperature(config: Mapping[str, Any], rules: int) -> float | None:
-    """Give the one that a run's user fixed, for new work. An earlier run had one without being asked."""
+    """Give the temperature that a run's user fixed, for new work. An earlier run had one without being asked."""
     return config.get("eval_temperature") if rules > 2 else None
 
 

@@ -15,7 +15,7 @@ _SETTINGS = ("env", *TASK_SETTINGS, "warm_start_file")
 
 
 def keep(root: Path, upload: Path) -> Path:
-    """In a folder named for its content, so that no upload changes a file that an earlier run uses."""
+    """Store an upload in a folder named for its content, so that it changes no file that an earlier run uses."""
     content = upload.read_bytes()
     folder = root.absolute() / UPLOADS / hashlib.sha256(content).hexdigest()[:10]
     if not (kept := folder / re.sub(r"[^\w.-]+", "-", upload.name).lstrip(".-")[-100:]).is_file():

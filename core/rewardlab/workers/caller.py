@@ -46,7 +46,7 @@ def as_a_guest() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _restoring() -> Iterator[None]:
-    """torch and transformers are not imported for this. One that loads meanwhile is left as it would begin."""
+    """Put the process's global state back. torch or transformers, if it loads meanwhile, is left as it begins."""
     variables, paths, cell_limit = dict(os.environ), list(sys.path), csv.field_size_limit()
     python_state, numpy_state = random.getstate(), np.random.get_state()
     levels = {name: logging.getLogger(name).level for name in _QUIETED}

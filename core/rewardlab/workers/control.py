@@ -39,7 +39,7 @@ def root_of(folder: RunFolder) -> Path:
 
 
 def mark_queued(folders: Iterable[RunFolder], worker: Worker, stage: str) -> None:
-    """The caller vouches for the code that they name."""
+    """Give the runs to `worker`. The caller vouches for the code that they name."""
     for folder in folders:
         note_started(folder)
         list_copies(folder)
@@ -47,7 +47,7 @@ def mark_queued(folders: Iterable[RunFolder], worker: Worker, stage: str) -> Non
 
 
 def mark_stopped(folders: Iterable[RunFolder], worker: Worker) -> None:
-    """Those that `worker` had in hand."""
+    """Mark as stopped those of the runs that `worker` had in hand."""
     ended = {"state": "stopped", "last_error": None, "time_left_s": None, "worker": None}
     for folder in folders:
         if (status := status_as_written(folder)).active and status.worker and status.worker.pid == worker.pid:
@@ -59,7 +59,7 @@ def start_worker(folder: RunFolder) -> None:
 
 
 def start_process(command: str, path: Path, runs: Sequence[RunFolder], stage: str) -> None:
-    """The worker waits until this function closes its input, so its first status is never overwritten."""
+    """Start a detached worker. It waits until its input is closed, so its first status is never overwritten."""
     variables = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     if lent := lent_token(sync_repo()):
         variables["HF_TOKEN"] = lent
@@ -80,7 +80,7 @@ def start_process(command: str, path: Path, runs: Sequence[RunFolder], stage: st
 
 
 def refuse_recorded_endpoint(record: RunRecord) -> None:
-    """A run may come from anyone, and the key must never go to a host that only its run.json names."""
+    """Refuse a run whose policy is an endpoint: the key must never go to a host that only a run.json names."""
     if is_address(str(record.config.get("policy", ""))):
         raise RewardLabError("This collection used an endpoint. Start it again from the form or the terminal.")
 
@@ -103,7 +103,7 @@ def prepare_again(earlier: RunFolder, config: Mapping[str, Any], trusted: Sequen
 
 
 def check_resumable(folder: RunFolder, *trusted: str | None, config: Mapping[str, Any] | None = None) -> None:
-    """`trusted` is the outside code that the user has named. `config` replaces the record's settings."""
+    """Refuse a run that cannot resume. `trusted` is the code that the user named; `config` replaces the record's."""
     state = read_status(folder).state
     if folder.record().kind == "external":
         raise RewardLabError(f"The run {folder.name} belongs to another trainer. Resume it there.")
@@ -115,7 +115,7 @@ def check_resumable(folder: RunFolder, *trusted: str | None, config: Mapping[str
 
 
 def require_trust(folder: RunFolder, *trusted: str | None, config: Mapping[str, Any] | None = None) -> None:
-    """Also that the run's secret options have been given again."""
+    """Refuse a run whose code is not trusted, or whose secret options have not been given again."""
     if untrusted_code(folder, trusted, config):
         flags = unnamed_code(folder.record().config, {})
         raise RewardLabError(f"This run uses outside code. If you trust it, resume with {flags}")
@@ -162,7 +162,7 @@ def deletion_question(folder: RunFolder) -> str:
 
 
 def delete_run(folder: RunFolder) -> RewardLabError | None:
-    """Returns why its backup is still on the Hub, if it is. The outbox then sees to that later."""
+    """Delete a run and its backups. Return why one is still on the Hub, if it is; the outbox then tries later."""
     if read_status(folder).active:
         raise RewardLabError(f"Stop the run {folder.name} before deleting it.")
     removals = backups_of(sync_repo(), folder)

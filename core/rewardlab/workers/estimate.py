@@ -49,7 +49,7 @@ def _scaled(config: RunConfig, spec: EnvSpec, earlier: Iterable[RunFolder]) -> E
 
 
 def estimate_time(config: RunConfig, spec: EnvSpec, earlier: Iterable[RunFolder]) -> Estimate | None:
-    """Scaled from the first finished run in `earlier` of the same model, on the same task and kind of device."""
+    """Scale the time of the first finished run in `earlier` with the same model, task and kind of device."""
     found = _scaled(config, spec, earlier)
     if config.minutes and (found is None or found.seconds > 60 * config.minutes):
         return Estimate(60 * config.minutes, "the minutes that it is fitted to")

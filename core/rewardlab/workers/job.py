@@ -36,7 +36,7 @@ def _wait_for_turn(folder: RunFolder, progress: Progress) -> None:
 
 
 def work(folder: RunFolder, progress: Progress, deadline: float | None = None) -> None:
-    """A rented job has a `deadline`, in Unix time."""
+    """Train or collect, as the run's record says. A rented job has a `deadline`, in Unix time."""
     # Imported here, so that the status is up before torch loads.
     if folder.record().kind == "train":
         if (folder / names.METRICS).exists() and not (folder / names.CHECKPOINT).exists():
@@ -63,7 +63,7 @@ def work(folder: RunFolder, progress: Progress, deadline: float | None = None) -
 
 
 def _wind_up(sync: Sync, folder: RunFolder, progress: Progress) -> None:
-    """Pausing wipes a Space's disk, so it waits until every run is safe on the Hub and none is under way."""
+    """Finish the sync. Pausing wipes a Space's disk, so that waits until every run has ended and is on the Hub."""
     if sync.finish(progress.log) and pausing.pauses_when_done() and pausing.is_safe(root_of(folder)):
         try:
             pausing.pause()
@@ -72,7 +72,7 @@ def _wind_up(sync: Sync, folder: RunFolder, progress: Progress) -> None:
 
 
 def do_job(folder: RunFolder, progress: Progress, *, queue: bool = False, sync_to: str | None = None) -> None:
-    """With `sync_to`, a copy of the run is kept in that Hub repo. A stopped job leaves its last one to the outbox."""
+    """Do a run, with a copy kept in the Hub repo `sync_to`. A stopped job leaves its last upload to the outbox."""
     sync = None
     try:
         with sole_worker(folder), contextlib.ExitStack() as ending:

@@ -28,7 +28,7 @@ from rewardlab.workers.trust import code_names, trusted_among
 
 @dataclass(frozen=True)
 class Launch:
-    """The fields are the flags of the same names."""
+    """Where and how a job is done. The fields are the flags of the same names."""
 
     on: str | None = None
     time_limit: str | None = None
@@ -44,13 +44,13 @@ class Launch:
 
     @property
     def device(self) -> str | None:
-        """That of rented hardware."""
+        """The device of the rented hardware. None for a job on this machine."""
         if is_local(self.on):
             return None
         return "cpu" if str(self.on).strip().lower().startswith("cpu") else "cuda"
 
     def rental(self, hardware: str | None = None, gpu_memory_gb: int | None = None) -> Rental | None:
-        """None if the job stays on this machine. `hardware` is for where `on` is not given."""
+        """Give what to rent, or None if the job stays here. `hardware` is for where `on` is not given."""
         if not is_local(hardware := self.on or hardware):
             packages = Path(self.requirements) if self.requirements else None
             files = tuple(map(str, [self.send] if isinstance(self.send, str | Path) else self.send))
@@ -183,7 +183,7 @@ class Launch:
             Follower(folder, on_line=self.display.say).follow(show)
 
     def _do_here(self, folder: RunFolder, sync_to: str | None) -> bool:
-        """Say whether it was left to go on, and not interrupted."""
+        """Do the run in this process, or detach it. Return False if it was interrupted."""
         if self.detach:
             start_worker(folder)
             return True

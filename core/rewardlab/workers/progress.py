@@ -28,7 +28,7 @@ Item = TypeVar("Item")
 
 
 class Progress:
-    """Stages have weights, in proportion to the time that each is expected to take."""
+    """A job's status and log. Stages have weights, in proportion to the time that each is expected to take."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class Progress:
         self._publish(stage=stage, **{"state": "running", **changes})
 
     def advance(self, stage: str, fraction: float, detail: str = "", *, timed: bool = True) -> None:
-        """Every stage that was planned before `stage` counts as done."""
+        """Note that a `fraction` of `stage` is done, and with it every stage that was planned before."""
         if self._is_asked_to_stop:
             raise KeyboardInterrupt
         weights = list(self._weights.values())

@@ -59,7 +59,7 @@ class Resumption:
 
     @contextlib.contextmanager
     def applied_unless_refused(self, repo: str) -> Iterator[None]:
-        """For sending the run to a job. If the Hub refuses, the run and its copy in `repo` are as they were."""
+        """Apply it, to send the run to a job. If the Hub refuses, the run and its copy in `repo` are as they were."""
         folder, had_a_copy = self.folder, repo in repos_with_a_copy(self.folder)
         change = self._applied()
         try:
@@ -85,7 +85,7 @@ def _from_its_file(folder: RunFolder, settings: RunConfig | CollectConfig) -> En
 
 
 def plan_resumption(folder: RunFolder, named: Mapping[str, Any], steps: int | None, *, here: bool) -> Resumption:
-    """`named` says where its code and tasks now are. With `steps`, a finished run goes on to so many in all."""
+    """Check that a run can resume, or continue to `steps` in all. `named` says where its code and tasks now are."""
     record, state = folder.record(), read_status(folder).state
     found = (record, state)
     config = without_foreign_destinations(folder, with_named(folder.config_with_secrets(), named))

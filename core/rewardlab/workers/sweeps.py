@@ -45,14 +45,14 @@ def untrusted_in(sweep: Sweep, named: Collection[str | None] = ()) -> list[str]:
 
 
 def require_same_files(grid: Grid) -> None:
-    """One price is agreed to for all the jobs, with one list of the files that leave this machine."""
+    """Refuse runs that need different files: one price and one list of files is agreed to for all the jobs."""
     first, *others = (gather(config.model_dump(), Path.cwd().resolve()) for config in grid.configs)
     if any(other != first for other in others):
         raise RewardLabError("On rented hardware, every run of a sweep must use the same local files. Vary less.")
 
 
 def _before_training(run: RunFolder, varied: Mapping[str, str]) -> object:
-    """Equal for two runs of a sweep whose untrained models would play the same episodes."""
+    """Give a key that is equal for two runs of a sweep whose untrained models would play the same episodes."""
     record = run.record()
     harmless = _OF_TRAINING_ALONE - (_SEEN_BY_REWARD_FUNCTIONS if code_names(record.config, REWARD_SETTINGS) else set())
     own = {name: value for name, value in varied.items() if name not in harmless}
@@ -78,7 +78,7 @@ def _share_untrained(sweep: Sweep, run: RunFolder) -> None:
 
 
 def do_sweep(sweep: Sweep, work: Callable[[RunFolder], None], say: Callable[[str], None]) -> None:
-    """A run that fails is passed over. Stopping one stops them all."""
+    """Do the runs that are left. One that fails is passed over. Stopping one stops them all."""
     with sole_worker(RunFolder(sweep.path)):
         waiting, me = left_to_do(sweep), Worker.of(os.getpid())
         mark_queued(waiting, me, IN_LINE)
@@ -95,7 +95,7 @@ def do_sweep(sweep: Sweep, work: Callable[[RunFolder], None], say: Callable[[str
 
 
 def start_sweep_worker(sweep: Sweep) -> None:
-    """The caller vouches for the code that its runs name."""
+    """Start a detached worker for the sweep. The caller vouches for the code that its runs name."""
     if not (waiting := left_to_do(sweep)):
         raise RewardLabError(f"The sweep {sweep.path.name} has no stopped or failed run.")
     with sole_worker(RunFolder(sweep.path)):  # which refuses if the sweep is under way
@@ -127,7 +127,7 @@ def begin_sweep(launch: Launch, grid: Grid, out: Path | None, gpu_memory_gb: int
 
 
 def resume_sweep(launch: Launch, name: str, named: Mapping[str, Any]) -> Sweep:
-    """`named` holds the code that the user trusts, and secret options."""
+    """Do the runs that a sweep has left. `named` holds the code that the user trusts, and secret options."""
     if others := named.keys() - {*CODE_SETTINGS, "options"}:
         raise RewardLabError(f"A sweep resumes with its own settings. Leave out {flag(min(others))}.")
     sweep = find_sweep(name)

@@ -7,7 +7,7 @@ EXPECTATION_SHARE = 0.1  # an earlier run's time weighs as much as this share of
 
 
 class TimeLeft:
-    """Only time within a stage counts, so loading a model, or the time before a resume, never does."""
+    """An estimate from the time spent within stages. Loading a model, or the time before a resume, never counts."""
 
     def __init__(self) -> None:
         self.expected_s: float | None = None  # for the whole job
@@ -16,7 +16,7 @@ class TimeLeft:
         self._mark: tuple[str, float, float] | None = None
 
     def note(self, stage: str, share: float, now_s: float) -> None:
-        """`share` of the whole job is done. A stage's preparations, before any of it is, are left out too."""
+        """Note that `share` of the whole job is done. The time that a stage takes to prepare is left out."""
         if self._mark and self._mark[0] == stage and share > self._mark[1]:
             self._share += share - self._mark[1]
             self._seconds += now_s - self._mark[2]

@@ -31,7 +31,7 @@ def _destinations(config: Mapping[str, Any]) -> list[str]:
 
 
 def without_foreign_destinations(folder: RunFolder, config: Mapping[str, Any]) -> dict[str, Any]:
-    """A run that was not started here sends nothing to the servers and trackers that only its run.json names."""
+    """Drop the servers and trackers from the settings of a run that was not started here."""
     if not _destinations(config) or was_started_here(folder):
         return dict(config)
     rivals = [name for name in config.get("rival", ()) if not is_address(name)]
@@ -43,7 +43,7 @@ def _file(name: str) -> Path | None:
 
 
 def _receipt(folder: RunFolder) -> Path:
-    """It lies outside the evidence root, so that it cannot arrive with a run."""
+    """Name the file that says a run was started here. It is outside the evidence root, so no run can bring it."""
     record = folder.record()
     code = [[name, str(_file(name))] for name in code_names(record.config)]
     options = {name: value for name, value in record.config.get("options", {}).items() if name not in UPGRADE_OPTIONS}
@@ -62,7 +62,7 @@ def was_started_here(folder: RunFolder) -> bool:
 
 
 def _is_the_spaces_own(name: str) -> bool:
-    """Only its owner can add a file to a Space's repo."""
+    """Whether the code is a file of this Space's repo, to which only its owner can add."""
     if not (os.environ.get("SPACE_ID") and (file := _file(name)) and file.is_relative_to(Path.cwd().resolve())):
         return False
     others = (evidence_root().resolve(), Path(__file__).resolve().parents[1])

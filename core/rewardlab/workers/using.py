@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def trusted_prompting(folder: RunFolder, named: Mapping[str, Any], *, plays: bool) -> Prompting:
-    """`named` says where the run's code is. With `plays`, its tools or its agent take part in each answer."""
+    """Give the run's prompting. `named` says where its code is; with `plays`, its tools or agent take part."""
     config = with_named(folder.config_with_secrets(), named)
     if untrusted_code(folder, trusted_among(named), needed := code_needed(folder, config, plays=plays)):
         raise RewardLabError(f"That needs the run's outside code. If you trust it, add {unnamed_code(needed, {})}")
@@ -37,19 +37,19 @@ def load_model(prompting: Prompting, device: str, display: Display) -> "RunModel
 
 
 def typed_row(prompting: Prompting, text: str) -> Row:
-    """A prompt of several parts is typed as a JSON object."""
+    """Make a row of what a user typed. A prompt of several parts is typed as a JSON object."""
     parts = data_in(text.strip()) if len(prompting.columns.shown) > 1 else None
     return prompting.row_of(parts if isinstance(parts, dict) else text)
 
 
 def write_predictions(prompts: Prompts, model: "RunModel", out: Path, display: Display) -> None:
-    """Cells that come from a CSV file go back into one as they were."""
+    """Answer the prompts into `out`. Cells that come from a CSV file go back into one as they were."""
     own = set(prompts.columns) - {REPLY} if prompts.name.lower().endswith((".csv", ".tsv")) else ()
     write_table(out, prompts.columns, display.track("Answering", prompts.answered(model), prompts.count), own)
 
 
 class ModelAtHand:
-    """For the dashboard, which keeps it loaded in a worker between questions."""
+    """A run's model, which the dashboard keeps loaded in a worker between questions."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._prompting = trusted_prompting(folder, {}, plays=True)

@@ -40,7 +40,7 @@ def driver_version() -> int:
 
 
 def torch_index() -> list[str]:
-    """PyPI's torch is built for CUDA 13. A driver takes any build of its own major version, or of an older one."""
+    """Choose pip's index for torch. PyPI's is for CUDA 13; a driver takes its own major version, or an older one."""
     if not has_rented_gpu():
         return ["--index-url", TORCH_INDEX + "cpu"]
     if not (version := driver_version()):

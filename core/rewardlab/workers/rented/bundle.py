@@ -38,7 +38,7 @@ def renamed_in(value: Any, renames: Mapping[str, str]) -> Any:
 
 @dataclass
 class Bundle:
-    """A relative path means the same in the job. Any other is given a place there, and the settings are told."""
+    """The files for a job. A relative path means the same there; any other is given a place, and is in `renames`."""
 
     working_folder: Path
     files: dict[str, Path] = field(default_factory=dict)  # by their path from the job's working folder
@@ -83,7 +83,7 @@ class Bundle:
         self._rename(given, self._place(given, path, path if path.is_dir() else path.parent, files))
 
     def add_if_here(self, given: object) -> None:
-        """For a setting that may also be a name on the Hub."""
+        """Add a path if it exists, for a setting that may also be a name on the Hub."""
         if isinstance(given, str) and given and os.path.exists(self._find(given)):  # noqa: PTH110 (false if too long)
             self.add_path(given)
 
@@ -137,7 +137,7 @@ def _looks_like_a_path(value: object) -> bool:
 
 
 def gather(config: Mapping[str, Any], working_folder: Path, extra_files: Sequence[str] = ()) -> Bundle:
-    """A file of tasks stays here: the run has its own copy of the rows and columns that it needs."""
+    """Find the files that a job needs. A file of tasks stays here: the run has its own copy of what it uses."""
     bundle = Bundle(working_folder)
     with for_setting("env"):
         if is_address(env := config.get("env") or ""):

@@ -19,7 +19,7 @@ def never_scheduled(job: RentedJob) -> str:
 
 
 def explain(job: RentedJob, hub_said: str, *, began: bool, ran_s: float) -> str | None:
-    """From the Hub's message, which is free text. None if it names no cause that is known here."""
+    """Give the cause in the Hub's message, which is free text. None if it names no cause that is known here."""
     if not began and re.search(r"(?i)schedul|time.?out|timed out|capacity|unavailable|not available", hub_said):
         return never_scheduled(job)
     if re.search(r"(?i)\boom|out.of.memory|memory limit|\b137\b", hub_said) and ran_s < job.time_limit_s:

@@ -78,7 +78,7 @@ class Follower:
         return hub(f"the job of {self._folder.name}", require_token(self._token, self._job.repo))
 
     def _inspect(self, api: HfApi) -> JobInfo | None:
-        """None if the Hub has no such job."""
+        """Ask the Hub about the job. None if it has no such job."""
         self._update()  # waits for whoever is still sending the run
         job = self._job
         try:
@@ -107,7 +107,7 @@ class Follower:
         return snapshot, None
 
     def _mirror(self, snapshot: Snapshot, *, last: bool) -> None:
-        """All is fetched before anything is replaced, so that a checkpoint never lies beside shorter logs."""
+        """Copy the run here. All is fetched first, so that a checkpoint never lies beside shorter logs."""
         folder, wanted = self._folder, run_files(snapshot, self._job.prefix)
 
         def is_due(name: str, path: str) -> bool:
@@ -144,7 +144,7 @@ class Follower:
         return receiver
 
     def _why(self, info: JobInfo | None, there: Status | None, last_error: str) -> str | None:
-        """None if it was simply stopped."""
+        """Say why the job ended before its run did. None if it was simply stopped."""
         job = self._job
         if info is None:
             return "The job is no longer on the Hub." if job.id else "The Hub never took the job."
@@ -205,7 +205,7 @@ class Follower:
             self._update(stage=f"Waiting for {job.hardware} to be scheduled, for up to {limit}", sync=None)
 
     def _asking(self, work: Callable[[HfApi], None]) -> None:
-        """The job may replace its files while they are read. Then they are read again."""
+        """Call `work` with a Hub client, and again if the job replaced its files while they were read."""
         for _ in range(_REREADS):
             with contextlib.suppress(Outdated), self._hub() as api:
                 return work(api)
@@ -230,7 +230,7 @@ class Follower:
             time.sleep(POLL_S[0] / 4)
 
     def follow(self, on_status: Callable[[Status], None] = lambda status: None) -> None:
-        """Until the job has ended and the run is here, through any outage."""
+        """Follow until the job has ended and the run is here, through any outage."""
         threading.Thread(target=self._listen, daemon=True).start()
         began = time.monotonic()
         while not self.is_over:
@@ -250,6 +250,6 @@ class Follower:
         self._conclude(api, info)
 
     def stop(self) -> None:
-        """Raises unless the Hub has taken the order: the job would go on billing."""
+        """Cancel the job. This raises unless the Hub has taken the order, since the job would go on billing."""
         with contextlib.suppress(_Over):
             self._asking(self._cancel)

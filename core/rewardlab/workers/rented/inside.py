@@ -66,7 +66,7 @@ def _within_the_limit(job: RentedJob, deadline: float) -> Iterator[None]:
 
 
 def _require_the_gpu(folder: RunFolder) -> None:
-    """A GPU that torch cannot use would be paid for while the CPU does the work."""
+    """Refuse a GPU that torch cannot use, which would be paid for while the CPU does the work."""
     config = folder.record().config
     if has_rented_gpu() and config.get("device") == "auto" and config.get("policy") not in ("random", "expert"):
         from rewardlab.model.hardware import find_hardware
@@ -84,7 +84,7 @@ def _changes(folder: RunFolder) -> list[tuple[str, int]]:
 
 
 def _pauses(folder: RunFolder, jobs: int) -> Iterator[float]:
-    """Each upload waits for something new, and longer than the one before."""
+    """Give the pause before each upload, which waits for something new, and longer than the one before."""
     for count in itertools.count():
         seen = _changes(folder)
         yield min(_FIRST_PAUSE_S * _SLOWING ** min(count, 30), sync.INTERVAL_S) * jobs if count else 0.0
@@ -93,7 +93,7 @@ def _pauses(folder: RunFolder, jobs: int) -> Iterator[float]:
 
 
 def do_rented_job(home: Path, began: float) -> bool:
-    """`home` is where the bundle was unpacked. Returns whether the run finished and is on the Hub."""
+    """Do the run whose bundle was unpacked in `home`. Return whether it finished and is on the Hub."""
     manifest = read_json(home / MANIFEST)
     job, renames = RentedJob.model_validate(manifest["job"]), manifest["renames"]
     deadline = began + job.time_limit_s - min(LAST_UPLOAD_S, job.time_limit_s / 10)

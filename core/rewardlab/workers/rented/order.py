@@ -60,7 +60,7 @@ class Rental:
     bill_to: str | None = None  # an organisation
 
     def resuming(self, folder: RunFolder) -> "Rental":
-        """What was left out is as for the run's last job. Files and a repo are not taken from a stranger's folder."""
+        """Take what was left out from the run's last job. Files and a repo are not taken from a stranger's folder."""
         if (last := read_status(folder).job) is None:
             return self
         alike = replace(self, time_limit=self.time_limit or f"{last.time_limit_s}s")
@@ -117,7 +117,7 @@ class Quote:
 
 
 def _secrets(rental: Rental) -> dict[str, str]:
-    """They are named, and not given, so that no command line or run holds their values."""
+    """Read the job's secrets from the environment, so that no command line or run holds their values."""
     for name in rental.secret_names:
         if not re.fullmatch(r"[A-Z_][A-Z\d_]{0,60}", name):
             raise RewardLabError("A secret is given by its variable's name, such as JUDGE_KEY.", setting="secret")
@@ -127,7 +127,7 @@ def _secrets(rental: Rental) -> dict[str, str]:
 
 
 def quote(config: Mapping[str, Any], rental: Rental, token: str | None = None) -> Quote:
-    """Nothing is written, here or on the Hub."""
+    """Check and price a job. Nothing is written, here or on the Hub."""
     time_limit_s = parse_time_limit(rental.time_limit or TIME_LIMIT)
     bundle = gather(config, rental.working_folder, rental.extra_files)
     requirements = packages.for_job(config, bundle.imported, rental.requirements)
@@ -147,7 +147,7 @@ def quote(config: Mapping[str, Any], rental: Rental, token: str | None = None) -
 
 
 def _send(folder: RunFolder, agreed: Quote, job: RentedJob, jobs: int) -> dict[str, Any]:
-    """Returns what the job's command needs to find it all."""
+    """Upload the run and its bundle, and return what the job's command needs to find them."""
     with tempfile.TemporaryDirectory() as scratch:
         manifest = {"job": job.model_dump(), "name": folder.path.absolute().name, "jobs": jobs}
         unneeded = agreed.bundle.warm_start if (folder / names.WARM_START_CHATS).exists() else ()

@@ -55,7 +55,7 @@ def relaying(folder: RunFolder) -> Iterator[None]:
 
 
 def _write_at(path: Path, offset: int, content: bytes) -> None:
-    """Output is read again from its start after each break, so what is already there is left alone."""
+    """Write `content` at `offset`, unless it is there: output is read again from its start after each break."""
     with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666), "r+b") as file:
         if offset <= file.seek(0, os.SEEK_END):
             file.seek(offset)
@@ -66,7 +66,7 @@ def _write_at(path: Path, offset: int, content: bytes) -> None:
 
 
 def advance(folder: RunFolder, heard: Status) -> None:
-    """News comes by two ways, so some is old. That a run has ended is believed only once its files are here."""
+    """Write a job's status, unless it is old news. That a run has ended is believed only once its files are here."""
     status = status_as_written(folder)
     if heard.state == "running" and (heard.progress, heard.elapsed_s) >= (status.progress, status.elapsed_s):
         write_status(folder, status.model_copy(update=heard.model_dump(include=set(_SHOWN))))
@@ -80,7 +80,7 @@ class Receiver:
         self.last_error = ""
 
     def take(self, line: str) -> str | None:
-        """Returns the text that is meant for people, if any."""
+        """Apply one line of output, and return the text in it that is meant for people, if any."""
         text, marked, event = line.rstrip("\r\n").partition(_MARK)
         if marked:
             with contextlib.suppress(ValueError, KeyError, TypeError, OSError, ValidationError):
