@@ -16,10 +16,8 @@ Action = dict[str, Any]
 Outcomes = dict[str, Any]
 
 RENAMED = "outcome_"  # in a file, goes before an outcome that is named like a field of the record
-HOLDOUT, SLICE = (
-    "holdout/",
-    "slice/",
-)  # go before the outcomes that hold such a reward's score, or such a column's value
+HOLDOUT = "holdout/"  # goes before an outcome that is a holdout reward's score
+SLICE = "slice/"  # goes before an outcome that is a slice column's value
 AGENT_REPLY = "agent_reply"  # in the last observation's data
 _TOOL_ERROR = re.compile(r"\bError: .*")
 _WHERE_SET = ("task_declared", "won_by_fallback", "unscored", "error", "step", "group", "advantage")
@@ -42,7 +40,7 @@ class Step(BaseModel):
     reward_terms: dict[str, float] = Field(default_factory=dict)
     # Training episodes only: each token's text and probability, which is None if the grammar forced it.
     tokens: list[tuple[str, float | None]] | None = None
-    cut: bool = False  # the reply reached the limit on its length; written only where it did
+    cut: bool = False  # the reply was truncated at the limit on its length; written only where it was
 
 
 class Episode(BaseModel):
@@ -93,7 +91,7 @@ class Episode(BaseModel):
 
     @property
     def is_unearned(self) -> bool:
-        """Whether the fallback action won it, after a reply that held none. Older records do not say so themselves."""
+        """Whether the fallback action won it, after an invalid reply. Older records do not say so themselves."""
         if self.won_by_fallback or self.unscored or not self.steps or self.steps[-1].parsed_ok:
             return self.won_by_fallback
         return self.steps[-1].reward > 0 if self.success is None else self.success
@@ -123,7 +121,7 @@ class Episode(BaseModel):
         return cls.model_validate({**record, "outcomes": outcomes}).without_credentials()
 
     def without_credentials(self) -> "Episode":
-        """With its error, and its tools' errors, redacted. A stored one may quote the key of a request."""
+        """Redact its error, and its tools' errors. A stored one may quote the key of a request."""
         changes: dict[str, Any] = {"error": redact(self.error)} if self.error else {}
         if any("tool_name" in step.action for step in self.steps):
             changes["steps"] = [_without_credentials(step) for step in self.steps]

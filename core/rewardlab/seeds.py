@@ -22,10 +22,14 @@ def split_of(seed: int) -> Split:
 
 def place_among(seed: int, count: int) -> int:
     """Which of `count` tasks in a row a seed stands for. Neighbours differ, and each split starts somewhere else."""
-    if (split := split_of(seed)) != "training":
-        return (seed - FINAL.start if split == "final" else seed - CHECKPOINT.start + count // 4) % count
+    split = split_of(seed)
+    if split == "final":
+        return (seed - FINAL.start) % count
+    if split == "checkpoint":
+        return (seed - CHECKPOINT.start + count // 4) % count
     stage, within = divmod(seed, _PER_STAGE)
-    return (within + (count // 3 + 1_000_003 * stage if stage else 0)) % count
+    offset = count // 3 + 1_000_003 * stage if stage else 0
+    return (within + offset) % count
 
 
 def warm_start_seeds(run_seed: int) -> range:
@@ -38,18 +42,12 @@ def grpo_seeds(run_seed: int) -> range:
     return range(start, start + _PER_STAGE)
 
 
-def grpo_task_number(seed: int) -> int | None:
-    """How many of its run's GRPO tasks come before this one. None for any other seed."""
-    stage, within = divmod(seed, _PER_STAGE)
-    return within if stage and not stage % 2 else None
-
-
 def stand_in(seed: int, number: int) -> int:
-    """Another seed of the same run and stage, for where this one's task is held out. Number 0 is the seed itself."""
+    """Give another seed of the same run and stage, for where this one's task is held out. Number 0 is the seed."""
     stage, within = divmod(seed, _PER_STAGE)
     return stage * _PER_STAGE + (within + number * STAND_IN_STRIDE) % _PER_STAGE
 
 
 def spare_seeds(run_seed: int, first: int, count: int) -> list[int]:
-    """For groups that replace others: a run's GRPO seeds, counted from their far end."""
+    """Give seeds for groups that replace others: a run's GRPO seeds, counted from their far end."""
     return [grpo_seeds(run_seed)[-1 - index % _PER_STAGE] for index in range(first, first + count)]

@@ -38,7 +38,7 @@ def _prefix(mark: str, name: str) -> str:
 
 
 def prefix_of(folder: RunFolder) -> str:
-    """The mark tells apart two runs of one name; the name, a run from its copies."""
+    """Name a run's folder in a sync repo. Its mark tells apart two runs of one name; its name, a run from a copy."""
     mark = hashlib.sha256(folder.record().created_at_utc.encode()).hexdigest()[:8]
     return _prefix(mark, folder.name.replace("/", "-"))
 
@@ -58,7 +58,7 @@ def check_private(repo: str, token: str | None = None) -> None:
 
 
 def _drop_history(snapshot: Snapshot) -> str:
-    """Every old checkpoint counts against the quota while a commit holds it. Returns a remark if they stay."""
+    """Squash the repo's commits, whose old checkpoints count against the quota. Return a remark if they stay."""
     if any(not _owner(path) and path not in _MADE_BY_THE_HUB for path in snapshot.files):
         return " (it holds other files, so its history is kept, and fills your quota)"
     try:
@@ -80,7 +80,8 @@ def upload(
 ) -> str:
     """Make the backup equal to the folder, in one commit, and say so."""
     with tempfile.TemporaryDirectory() as scratch:
-        copies = files_in(cleaned := backup_copy(folder, Path(scratch)))
+        cleaned = backup_copy(folder, Path(scratch))
+        copies = files_in(cleaned)
         for name, copy in copies.items():
             edit(name, copy)
         copies |= uploads_to_send(folder) | dict(beside or {})
@@ -89,22 +90,25 @@ def upload(
         with hub(repo, require_token(token, repo)) as api:
             snapshot = found_or_created(api, full_name(api, repo), REPO_TYPE)
             snapshot.refuse_if_public(_USE_A_PRIVATE_ONE)
-            held = {path for path in snapshot.files if _owner(path) == prefix or path.startswith(prefix)}
-            stale = held - {prefix + name for name in (*copies, *spared)}
+            present = {path for path in snapshot.files if _owner(path) == prefix or path.startswith(prefix)}
+            stale = present - {prefix + name for name in (*copies, *spared)}
             stale = {path for path in stale if not path.startswith(prefix + IN_BACKUP)}  # a job has none of them
             sent = {prefix + name: copy for name, copy in copies.items()}
-            changed = {path: copy for path, copy in sent.items() if not (path in held and snapshot.holds(path, copy))}
+            changed = {
+                path: copy for path, copy in sent.items() if not (path in present and snapshot.holds(path, copy))
+            }
             list_copies(folder, snapshot.repo)
             commit(api, snapshot.repo, REPO_TYPE, f"Sync {folder.name}", changed, stale)
-    outdated = (stale | changed.keys()) & held
+    outdated = (stale | changed.keys()) & present
     bulky = any(path.endswith((".safetensors", ".jsonl", ".zip")) for path in outdated)
-    return f"{SYNCED} {repo}{_drop_history(snapshot) if bulky or (outdated and not status.active) else ''}"
+    remark = _drop_history(snapshot) if bulky or (outdated and not status.active) else ""
+    return f"{SYNCED} {repo}{remark}"
 
 
 def remove(repo: str, prefix: str) -> None:
-    if (snapshot := find_backups(repo)) and (held := [path for path in snapshot.files if _owner(path) == prefix]):
+    if (snapshot := find_backups(repo)) and (present := [path for path in snapshot.files if _owner(path) == prefix]):
         with hub(repo, require_token(repo=repo)) as api:
-            commit(api, snapshot.repo, REPO_TYPE, f"Delete {prefix}", {}, held)
+            commit(api, snapshot.repo, REPO_TYPE, f"Delete {prefix}", {}, present)
         _drop_history(snapshot)
 
 

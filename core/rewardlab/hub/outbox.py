@@ -32,9 +32,8 @@ class PendingUpload(BaseModel):
 
     @property
     def _file(self) -> Path:
-        return (
-            evidence_root() / _FOLDER / f"{hashlib.sha256(f'{self.repo} {self.prefix}'.encode()).hexdigest()[:16]}.json"
-        )
+        digest = hashlib.sha256(f"{self.repo} {self.prefix}".encode()).hexdigest()[:16]
+        return evidence_root() / _FOLDER / f"{digest}.json"
 
     def record(self) -> None:
         self._file.parent.mkdir(parents=True, exist_ok=True)
@@ -49,7 +48,7 @@ class PendingUpload(BaseModel):
             self._file.unlink()
 
     def writing(self) -> filelock.BaseFileLock:
-        """Held by whoever changes the backup, so that a slow upload cannot land on top of a later one."""
+        """Give the lock for changing the backup, so that a slow upload cannot land on top of a later one."""
         return filelock.FileLock(self._file.with_suffix(".lock"))
 
     def settle(self) -> None:
@@ -67,7 +66,7 @@ class PendingUpload(BaseModel):
             self.close()
 
     def _upload(self, folder: RunFolder) -> bool:
-        """False if the run was resumed meanwhile."""
+        """Upload the run. False if it was resumed meanwhile."""
         before = read_status(folder)
         try:
             said = backup.upload(folder, self.repo, self.prefix)
@@ -115,7 +114,7 @@ def pending_uploads() -> Iterator[PendingUpload]:
 
 
 def note_unsynced(repo: str, root: Path) -> None:
-    """Runs that say that they are not synced, and that no outbox knows of."""
+    """Record an upload for each run that says that it is not synced, and that the outbox lacks."""
     waiting = {pending.run for pending in pending_uploads()}
     for folder in list_runs(root):
         status = read_status(folder)

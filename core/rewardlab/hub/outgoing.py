@@ -29,7 +29,7 @@ Offsets = dict[int, int]  # where each line of a file ended -> where it ends now
 
 
 def shared_copy(folder: RunFolder, scratch: Path) -> RunFolder:
-    """For others to read: with the columns that were used, and with names in place of local paths."""
+    """Copy a run for others to read: with the columns that were used, and with names in place of local paths."""
     copy = _copied(folder, folder.published_files(), scratch)
     _write_status(copy, detached(read_status(folder)))
     _clean(copy, shared=True)
@@ -37,7 +37,7 @@ def shared_copy(folder: RunFolder, scratch: Path) -> RunFolder:
 
 
 def backup_copy(folder: RunFolder, scratch: Path) -> RunFolder:
-    """For its owner, with all that it needs to go on.
+    """Copy a run for its owner, with all that it needs to go on.
 
     The checkpoint is copied first. Logs only grow, so those copied after it reach at least as far.
     """
@@ -74,7 +74,7 @@ def _write_status(copy: RunFolder, status: Status) -> None:
 
 
 def _clean(copy: RunFolder, *, shared: bool) -> None:
-    """The pages are made again from what is left, and no figure is computed again."""
+    """Take out of a copy what may not leave. Its pages are made again, and no figure is computed again."""
     stored, record = read_json(copy / names.RUN), copy.record()
     secrets = secrets_in(stored["config"].get("options"))
     for secret in secrets.values():
@@ -85,7 +85,8 @@ def _clean(copy: RunFolder, *, shared: bool) -> None:
         drop_columns(copy, record, shared=shared)
     if shared:
         name_the_base_model(copy, with_file_names(record).model_id)
-    if (sent := with_file_names(record) if shared else record) != record or secrets:
+    sent = with_file_names(record) if shared else record
+    if sent != record or secrets:
         copy.write_record(sent)
     offsets = {path.name: moved for path in _episode_files(copy) if (moved := _clean_episodes(path))}
     if offsets and (copy / names.CHECKPOINT).exists():
@@ -98,7 +99,7 @@ def _clean(copy: RunFolder, *, shared: bool) -> None:
 
 
 def _clean_earlier(step: RunFolder) -> None:
-    """It has no record to make its report from, so that is left out."""
+    """Clean an earlier verdict's folder. It has no record to make its report from, so that is left out."""
     (step / names.REPORT).unlink(missing_ok=True)
     for test in step.tests():
         _clean(test, shared=False)
@@ -108,9 +109,9 @@ def _clean_earlier(step: RunFolder) -> None:
 
 def name_the_base_model(copy: RunFolder, model_id: str | None) -> None:
     for name, field in (("adapter_config.json", "base_model_name_or_path"), ("tokenizer_config.json", "name_or_path")):
-        if (path := copy / names.ADAPTER / name).exists() and (config := read_json(path)).get(
-            field, model_id
-        ) != model_id:
+        path = copy / names.ADAPTER / name
+        config = read_json(path) if path.exists() else {}
+        if config.get(field, model_id) != model_id:
             write_json(path, config | {field: model_id})
 
 
@@ -124,13 +125,12 @@ def _clean_line(line: bytes) -> bytes:
     except ValueError:  # it is still being written
         return redact(line.decode(errors="replace")).encode()
     cleaned = episode_line(episode.model_copy(update={"error": episode.error and without_folders(episode.error)}))
-    return (
-        line if json.loads(cleaned) == json.loads(line.decode(errors="replace")) else cleaned.encode(errors="replace")
-    )
+    is_unchanged = json.loads(cleaned) == json.loads(line.decode(errors="replace"))
+    return line if is_unchanged else cleaned.encode(errors="replace")
 
 
 def _clean_episodes(path: Path) -> Offsets:
-    """Empty if no line had to change."""
+    """Redact an episode file in place, and give how its lines moved. Empty if no line had to change."""
     signs = [
         b'"error"',
         b"Error: ",
@@ -148,7 +148,7 @@ def _clean_episodes(path: Path) -> Offsets:
 
 
 def _move_checkpoint(copy: RunFolder, offsets: Mapping[str, Offsets]) -> None:
-    """A checkpoint says how long each log was, and resuming cuts them there."""
+    """Update the sizes of the logs in the checkpoint, since resuming truncates them there."""
     checkpoint = Checkpoint.load(copy, "numpy")
     sizes = {name: offsets.get(name, {}).get(size, size) for name, size in checkpoint.place.sizes.items()}
     Checkpoint(checkpoint.weights, checkpoint.place.model_copy(update={"sizes": sizes})).save(copy / names.CHECKPOINT)

@@ -18,12 +18,12 @@ _UPLOAD = re.compile(rf"{IN_BACKUP}([\da-f]{{10}})/\w[\w.-]*")
 
 
 def _tasks_to_send(file: Path, folder: RunFolder) -> Path | None:
-    """Without the columns that nothing reads. That is done once, and kept beside the upload.
+    """Give the file without the columns that nothing reads. It is made once, and kept beside the upload.
 
     The first split rule reads every column, so a file with fewer would be refused as changed, and none is sent.
     """
-    about, record = stored_tasks(folder).info, folder.record()
-    if (columns := columns_to_send(about, record, shared=False)) is None:
+    info, record = stored_tasks(folder).info, folder.record()
+    if (columns := columns_to_send(info, record, shared=False)) is None:
         return file
     made = file.parent / f".{hashlib.sha256(repr(sorted(columns)).encode()).hexdigest()[:10]}"
     shorter = made / f"{file.name.partition('.')[0]}.jsonl"
@@ -36,11 +36,11 @@ def _tasks_to_send(file: Path, folder: RunFolder) -> Path | None:
                 draft.rename(made)
     if not shorter.exists():
         return file
-    return shorter if about.rule.version > 1 else None
+    return shorter if info.rule.version > 1 else None
 
 
 def uploads_to_send(folder: RunFolder) -> dict[str, Path]:
-    """By their names in the backup."""
+    """Give the uploads that a run names, by their names in the backup."""
     sent = {}
     for setting, file in uploads_in(folder.record().config):
         if not (file.is_file() and file.resolve().is_relative_to((evidence_root() / UPLOADS).resolve())):

@@ -18,7 +18,7 @@ class Player:
     is_rival: bool = False  # another way to a good model, which plays where it is asked for
 
     def cost_in(self, is_slow_env: bool) -> float:
-        """A search is cut short where episodes are slow."""
+        """Give the cost, which is lower where episodes are slow, since a search then ends early."""
         return min(self.cost, 2) if is_slow_env else self.cost
 
 
@@ -45,6 +45,8 @@ def named_rivals(names: Iterable[str]) -> dict[str, str]:
     rivals: dict[str, str] = {}
     numbered = (who for who in PLAYERS if who.startswith("rival_"))
     for name in dict.fromkeys(names):
-        if who := _RIVAL_WORDS[name.lower()] if name.lower() in _RIVAL_WORDS else next(numbered):
+        word = name.lower()
+        who = _RIVAL_WORDS[word] if word in _RIVAL_WORDS else next(numbered)
+        if who:
             rivals[who] = name
     return rivals

@@ -107,7 +107,8 @@ class CsvTail:
             if self._rows:
                 grown[: self._rows] = self._values[: self._rows]
             self._values = grown
-        self._values[self._rows : needed], self._rows = new, needed
+        self._values[self._rows : needed] = new
+        self._rows = needed
 
     def since(self, cursor: Any) -> dict[str, Any]:
         """The rows after `cursor`, which an earlier call returned; or, with `reset`, all of them, thinned."""
@@ -133,7 +134,7 @@ class CsvTail:
 
 
 def _parse(chunk: bytes, width: int) -> Numbers:
-    """Empty cells become NaN, so a written NaN becomes infinity: neither is drawn, but only one is a fault."""
+    """Read CSV rows. An empty cell becomes NaN and a written NaN infinity: neither is drawn, but one is a fault."""
     frame = pd.read_csv(
         io.BytesIO(chunk.replace(b"nan", b"inf")),
         names=range(width),

@@ -28,7 +28,7 @@ from rewardlab.workers.trust import code_names, trusted_among
 
 @dataclass(frozen=True)
 class Launch:
-    """The fields are the flags of the same names."""
+    """Where and how a job is done. The fields are the flags of the same names."""
 
     on: str | None = None
     time_limit: str | None = None
@@ -44,13 +44,13 @@ class Launch:
 
     @property
     def device(self) -> str | None:
-        """That of rented hardware."""
+        """The device of the rented hardware. None for a job on this machine."""
         if is_local(self.on):
             return None
         return "cpu" if str(self.on).strip().lower().startswith("cpu") else "cuda"
 
     def rental(self, hardware: str | None = None, gpu_memory_gb: int | None = None) -> Rental | None:
-        """None if the job stays on this machine. `hardware` is for where `on` is not given."""
+        """Give what to rent, or None if the job stays here. `hardware` is for where `on` is not given."""
         if not is_local(hardware := self.on or hardware):
             packages = Path(self.requirements) if self.requirements else None
             files = tuple(map(str, [self.send] if isinstance(self.send, str | Path) else self.send))
@@ -85,7 +85,8 @@ class Launch:
         rental = self.rental(gpu_memory_gb=gpu_memory_gb)
         self.require_named_code(config, rental)
         if rental:
-            self.follow(folders := self.send_jobs(config, rental, prepare, jobs))
+            folders = self.send_jobs(config, rental, prepare, jobs)
+            self.follow(folders)
             return folders
         sync_to, folders = self.sync_target(), []
         with time_limits():
@@ -121,7 +122,8 @@ class Launch:
         prepare = functools.partial(prepare_again, earlier, config, trusted_among(named))
         if rental := self.rental(job.hardware if job else None):
             self.require_named_code(config, rental)
-            self.follow(folders := self.send_jobs(config, rental.resuming(earlier), lambda: [prepare()], 1))
+            folders = self.send_jobs(config, rental.resuming(earlier), lambda: [prepare()], 1)
+            self.follow(folders)
             return folders[0]
         return self.start(config, lambda: [prepare()])[0]
 
@@ -181,7 +183,7 @@ class Launch:
             Follower(folder, on_line=self.display.say).follow(show)
 
     def _do_here(self, folder: RunFolder, sync_to: str | None) -> bool:
-        """Say whether it was left to go on, and not interrupted."""
+        """Do the run in this process, or detach it. Return False if it was interrupted."""
         if self.detach:
             start_worker(folder)
             return True

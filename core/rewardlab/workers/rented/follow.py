@@ -78,7 +78,7 @@ class Follower:
         return hub(f"the job of {self._folder.name}", require_token(self._token, self._job.repo))
 
     def _inspect(self, api: HfApi) -> JobInfo | None:
-        """None if the Hub has no such job."""
+        """Ask the Hub about the job. None if it has no such job."""
         self._update()  # waits for whoever is still sending the run
         job = self._job
         try:
@@ -86,7 +86,8 @@ class Follower:
                 return api.inspect_job(job_id=job.id, namespace=job.namespace)
             for found in api.list_jobs(labels={LABEL: job.label}, namespace=job.namespace):
                 if (found.labels or {}).get(LABEL) == job.label:
-                    self._update(job=(job := job.model_copy(update={"id": found.id, "url": found.url})))
+                    job = job.model_copy(update={"id": found.id, "url": found.url})
+                    self._update(job=job)
                     self._job = job
                     return found
         except errors.HfHubHTTPError as error:
@@ -106,7 +107,7 @@ class Follower:
         return snapshot, None
 
     def _mirror(self, snapshot: Snapshot, *, last: bool) -> None:
-        """All is fetched before anything is replaced, so that a checkpoint never lies beside shorter logs."""
+        """Copy the run here. All is fetched first, so that a checkpoint never lies beside shorter logs."""
         folder, wanted = self._folder, run_files(snapshot, self._job.prefix)
 
         def is_due(name: str, path: str) -> bool:
@@ -134,13 +135,16 @@ class Follower:
         receiver, job, count = relay.Receiver(self._folder, self._job.log_offset), self._job, 0
         for line in api.fetch_job_logs(job_id=str(job.id), namespace=job.namespace, follow=follow):
             with self._writing():
-                if (text := receiver.take(line)) and (count := count + 1) > self._lines_shown:
+                if not (text := receiver.take(line)):
+                    continue
+                count += 1
+                if count > self._lines_shown:
                     self._lines_shown = count
                     self._on_line(text)
         return receiver
 
     def _why(self, info: JobInfo | None, there: Status | None, last_error: str) -> str | None:
-        """None if it was simply stopped."""
+        """Say why the job ended before its run did. None if it was simply stopped."""
         job = self._job
         if info is None:
             return "The job is no longer on the Hub." if job.id else "The Hub never took the job."
@@ -201,7 +205,7 @@ class Follower:
             self._update(stage=f"Waiting for {job.hardware} to be scheduled, for up to {limit}", sync=None)
 
     def _asking(self, work: Callable[[HfApi], None]) -> None:
-        """The job may replace its files while they are read. Then they are read again."""
+        """Call `work` with a Hub client, and again if the job replaced its files while they were read."""
         for _ in range(_REREADS):
             with contextlib.suppress(Outdated), self._hub() as api:
                 return work(api)
@@ -226,7 +230,7 @@ class Follower:
             time.sleep(POLL_S[0] / 4)
 
     def follow(self, on_status: Callable[[Status], None] = lambda status: None) -> None:
-        """Until the job has ended and the run is here, through any outage."""
+        """Follow until the job has ended and the run is here, through any outage."""
         threading.Thread(target=self._listen, daemon=True).start()
         began = time.monotonic()
         while not self.is_over:
@@ -246,6 +250,6 @@ class Follower:
         self._conclude(api, info)
 
     def stop(self) -> None:
-        """Raises unless the Hub has taken the order: the job would go on billing."""
+        """Cancel the job. This raises unless the Hub has taken the order, since the job would go on billing."""
         with contextlib.suppress(_Over):
             self._asking(self._cancel)

@@ -26,7 +26,9 @@ _SHOWN = ("state", "stage", "progress", "elapsed_s", "time_left_s", "sync")
 @contextlib.contextmanager
 def relaying(folder: RunFolder) -> Iterator[None]:
     """In the job: print what is new in the run's folder, while the body runs."""
-    over, tails, out = threading.Event(), {name: LineTail(folder / name) for name in RELAYED}, sys.stdout
+    over = threading.Event()
+    tails = {name: LineTail(folder / name) for name in RELAYED}
+    out = sys.stdout
 
     def send(**event: object) -> None:
         out.write(f"{_MARK}{json.dumps(event)}\n")
@@ -39,7 +41,10 @@ def relaying(folder: RunFolder) -> Iterator[None]:
                 for offset, chunk in tail.new_chunks():
                     for start in range(0, len(chunk), _LINE_BYTES):
                         send(file=name, at=offset + start, text=chunk[start : start + _LINE_BYTES].decode("latin-1"))
-            if last != (last := ((status := status_as_written(folder)).stage, status.progress, status.sync)):
+            status = status_as_written(folder)
+            news = (status.stage, status.progress, status.sync)
+            if news != last:
+                last = news
                 send(status=status.model_dump(include=set(_SHOWN)))
 
     threading.Thread(target=keep_up, daemon=True).start()
@@ -50,7 +55,7 @@ def relaying(folder: RunFolder) -> Iterator[None]:
 
 
 def _write_at(path: Path, offset: int, content: bytes) -> None:
-    """Output is read again from its start after each break, so what is already there is left alone."""
+    """Write `content` at `offset`, unless it is there: output is read again from its start after each break."""
     with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666), "r+b") as file:
         if offset <= file.seek(0, os.SEEK_END):
             file.seek(offset)
@@ -61,7 +66,7 @@ def _write_at(path: Path, offset: int, content: bytes) -> None:
 
 
 def advance(folder: RunFolder, heard: Status) -> None:
-    """News comes by two ways, so some is old. That a run has ended is believed only once its files are here."""
+    """Write a job's status, unless it is old news. That a run has ended is believed only once its files are here."""
     status = status_as_written(folder)
     if heard.state == "running" and (heard.progress, heard.elapsed_s) >= (status.progress, status.elapsed_s):
         write_status(folder, status.model_copy(update=heard.model_dump(include=set(_SHOWN))))
@@ -75,14 +80,15 @@ class Receiver:
         self.last_error = ""
 
     def take(self, line: str) -> str | None:
-        """Returns the text that is meant for people, if any."""
+        """Apply one line of output, and return the text in it that is meant for people, if any."""
         text, marked, event = line.rstrip("\r\n").partition(_MARK)
         if marked:
             with contextlib.suppress(ValueError, KeyError, TypeError, OSError, ValidationError):
                 self._apply(json.loads(event))
         if not text.strip():
             return None
-        content = f"{(text := redact(text))}\n".encode(errors="replace")
+        text = redact(text)
+        content = f"{text}\n".encode(errors="replace")
         _write_at(self._folder / names.WORKER_LOG, self._offset, content)
         self._offset += len(content)
         if text.startswith("Error: "):
