@@ -159,7 +159,9 @@ class Run:
             named = {name: value for name, value in given.items() if name in own or name in flags}
             return Run(measure_elsewhere(self._folder, named, options, episodes, Display(progress).track).path)
 
-    def push(self, repo: str, *, public: bool = False, yes: bool = False, token: str | None = None) -> push.Pushed:
+    def push(
+        self, repo: str, *, public: bool = False, yes: bool | str = False, token: str | None = None
+    ) -> push.Pushed:
         """Upload the adapter and the evidence. Publishing or replacing raises an error with its terms, unless `yes`."""
         with as_a_guest():
             return push.push_run(self._folder, repo, public=public, token=token, agreed=yes)
@@ -181,6 +183,8 @@ class Run:
             if isinstance(rows, str | os.PathLike):
                 prompts = Prompts.in_file(Path(rows).expanduser(), prompting, sheet)
             elif not (given := [prompting.row_of(each) for each in objects.rows_of(rows)]):
+                if target:
+                    raise RewardLabError(f"There are no rows to answer, so {target} was not written.")
                 return []
             else:
                 prompts = Prompts("The list", lambda: ((f"row {n}", r) for n, r in enumerate(given, 1)), prompting)

@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 
 from rewardlab import play_episode
 from rewardlab.chat.replies import ReplyReader
+from rewardlab.chat.tool_actions import described_tool, read_tool_action
 from rewardlab.envs.builtin.stellarator.env import SPEC
+from rewardlab.envs.contract import Adaptation
 from rewardlab.envs.registry import env_factory, spec_of
 from support.toys import Doors, Echo
 
@@ -89,3 +91,9 @@ def test_free_text_reaches_the_environment_as_it_was_written(reply):
 def test_of_several_actions_the_last_outside_the_reasoning_counts():
     reply = 'Not {"move": "look"} but {"move": "left"}. <think>Or {"move": "right"}</think> {"sure": true}'
     assert play_episode(lambda prompt: reply, env=Doors).steps[0].action == {"move": "left"}
+
+
+def test_a_number_too_large_for_a_float_stays_text_in_a_call():
+    tool = described_tool("t", None, {"properties": {"a": {"type": "number"}}})
+    action = read_tool_action(Adaptation((tool,)), '{"tool_name": "t", "arguments": {"a": 1e999}}')
+    assert action["arguments"] == {"a": "1e999"}

@@ -8,6 +8,7 @@ import random
 import uuid
 from typing import Annotated, Literal
 
+import jsonschema
 import numpy as np
 import pydantic
 import pytest
@@ -138,3 +139,25 @@ def test_numpys_values_and_nan_are_stored_as_json():
 def test_a_menu_that_is_built_anew_for_each_turn_is_worked_out_once():
     menu = {"type": "object", "properties": {"move": {"enum": ["up", "down"]}}, "required": ["move"]}
     assert plain(menu) is plain(json.loads(json.dumps(menu)))
+
+
+A, B = {"a": {"enum": [1, 2]}}, {"b": {"type": "boolean"}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"allOf": [{"properties": A, "required": ["a"]}, {"properties": B, "required": ["b"]}]},
+        {"type": "object", "properties": A | B, "anyOf": [{"required": ["a"]}, {"required": ["b"]}]},
+        {"type": "object", "properties": A, "required": ["a"], "anyOf": [False, {"properties": {"a": {"const": 2}}}]},
+        {"type": "object", "properties": {"a": {"anyOf": [False, {"const": 1}]}}, "required": ["a"]},
+    ],
+)
+def test_values_fit_a_schema_that_is_made_of_parts(schema):
+    for seed in range(20):
+        jsonschema.validate(sample_value(plain(schema), random.Random(seed)), schema)
+
+
+def test_a_step_of_zero_is_refused():
+    with pytest.raises(RewardLabError, match="multipleOf"):
+        plain({"type": "integer", "multipleOf": 0})

@@ -67,6 +67,8 @@ def test_new_writes_an_environment_that_passes_and_overwrites_nothing(cli, tmp_p
     )
     assert "already exists" in cli("new", tmp_path / "my café-env.py").refusal
     assert "begin with a letter" in cli("new", tmp_path / "2048").refusal
+    named_like_an_import = cli("new", tmp_path / "result", "--json").json["env"]
+    assert cli("check", "--env", named_like_an_import, "--model", "none", "--json").json["ok"]
 
 
 def test_most_episodes_breaking_is_an_error():

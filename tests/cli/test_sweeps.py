@@ -10,6 +10,7 @@ from rewardlab.experiment.sweeps.grid import make_grid
 from rewardlab.experiment.sweeps.ranking import rank
 from rewardlab.store.logs import write_rows
 from rewardlab.store.status import Status, read_status, write_status
+from rewardlab.workers.launch import Launch
 from rewardlab.workers.sweeps import revive_sweeps
 from support import TOYS
 from support.hub import TOKEN
@@ -87,6 +88,18 @@ def test_a_sweep_from_elsewhere_runs_no_code_until_it_is_named(cli, small, home,
     revive_sweeps(home)
     assert {read_status(run).state for run in sweep.runs()} == {"failed"}
     assert "outside code" in cli("sweep", "--resume", sweep.path.name).refusal
+
+
+def test_a_sweep_from_elsewhere_sends_nothing_to_the_hosts_that_it_names(cli, small, tmp_path, monkeypatch):
+    sweep = prepare_sweep(make_grid(small | {"env": "collider"}, ["kl=0,1"], repeats=1), None)
+    for run in sweep.runs():
+        run.update_record(config=run.record().config | {"rival": ["http://127.0.0.1:9/v1"], "report_to": ["wandb"]})
+        write_status(run, Status(state="stopped"))
+    monkeypatch.setenv("REWARDLAB_CACHE", str(tmp_path / "another machine"))
+    begun = []
+    monkeypatch.setattr(Launch, "work", lambda launch, run, *given, **named: begun.append(run.record().config))
+    cli("sweep", "--resume", sweep.path.name)
+    assert [(config["rival"], config["report_to"]) for config in begun] == [([], [])] * 2
 
 
 @pytest.mark.long

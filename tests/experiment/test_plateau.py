@@ -2,9 +2,11 @@ import random
 
 import pytest
 
+from rewardlab import load_episodes, save_episodes
 from rewardlab.experiment.early_stopping import Pace
-from rewardlab.experiment.plateau import still_improves
+from rewardlab.experiment.plateau import still_improves, why_done
 from rewardlab.recipe import usual_config
+from rewardlab.store.logs import write_rows
 
 
 def steps_taken(curve, seed):
@@ -38,3 +40,13 @@ def test_the_rate_falls_over_the_last_stretch_also_at_the_limit():
         assert pace.cooled(step) == 0
         pace.note_checkpoint(step, None, config)
     assert [pace.cooled(step) for step in (20, 21, 24)] == [0, 0.2, 0.8] and "its limit" in pace.last.reason
+
+
+@pytest.mark.parametrize(("rewards", "reason"), [((1, 1), "it solved the checkpoint tasks"), ((1, 1.2), None)])
+def test_a_run_goes_on_past_success_while_some_successes_earn_less(run, rewards, reason):
+    rows = [{"step": step, "mean_reward": share, "success_rate": share} for step, share in ((0, 0), (2, 1))]
+    write_rows(run / "checkpoint_evals.csv", rows)
+    episode = load_episodes(run / "checkpoint_episodes.jsonl")[-1]
+    played = [episode.model_copy(update={"success": True, "total_reward": reward}) for reward in rewards]
+    save_episodes(played, run / "checkpoint_episodes.jsonl")
+    assert why_done(run) == reason

@@ -6,6 +6,8 @@ import datasets
 import pytest
 from huggingface_hub import ModelCard
 
+import rewardlab
+from rewardlab.errors import Unconfirmed
 from rewardlab.hub import transport
 from support.hub import TOKEN
 from support.running import run_apart
@@ -136,3 +138,11 @@ def test_the_hubs_own_reason_is_told_and_no_call_hangs(cli, signed_in, run, monk
     monkeypatch.setattr(transport, "ANSWER_LIMIT_S", 1.0)
     signed_in.troubles[route] = trouble
     assert told in cli("push", run.name, "--repo", "lab").refusal
+
+
+def test_a_text_agrees_to_its_own_terms_and_to_no_others(signed_in, run):
+    with pytest.raises(Unconfirmed) as asked:
+        rewardlab.load(run.path).push("lab", public=True, yes="other terms")
+    assert not signed_in.commits
+    rewardlab.load(run.path).push("lab", public=True, yes=asked.value.terms)
+    assert signed_in.commits == 1

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 from rewardlab import RewardLabError
 from rewardlab.importers.curve import inspect_log
+from rewardlab.importers.follow import FollowedLog
+from rewardlab.importers.reader import read_table
 from support import shared
 
 CLEAN = "step,kl_coef,reward_std,reward\n1,0.1,0.2,0.5\n2,0.1,0.2,-1.25\n3,0.1,0.2,1500.5\n"
@@ -136,3 +138,19 @@ def test_a_workbook_reads_as_its_csv_does(tmp_path):
     ours, plain = (inspect_log(tmp_path / name) for name in ("log.xlsx", "log.csv"))
     for name in ("step_column", "reward_column", "points", "first_reward", "last_reward", "mean_reward"):
         assert ours[name] == plain[name]
+
+
+def test_lists_that_share_a_name_are_all_read(tmp_path):
+    groups = [{"model": name, "episodes": [{"reward": 1}, {"reward": 0}]} for name in "aab"]
+    (path := tmp_path / "log.json").write_text(json.dumps(groups))
+    assert len(read_table(path, None).rows) == 6
+    path.write_text(json.dumps({"train": {"rewards": [1, 2]}, "eval": {"rewards": [3, 4]}}))
+    assert list(read_table(path, None).columns) == ["train.rewards", "eval.rewards"]
+
+
+def test_a_long_log_names_a_missing_column_at_every_poll(tmp_path):
+    (path := tmp_path / "log.csv").write_text("step,reward\n" + "".join(f"{n},0.5\n" for n in range(30_000)))
+    log = FollowedLog(path, reward_column="bonus")
+    for _ in range(3):
+        with pytest.raises(RewardLabError, match="bonus"):
+            log.since(None)

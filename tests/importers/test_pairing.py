@@ -194,3 +194,10 @@ def test_repeats_are_compared_across_their_training_seeds(cli, run, home, gains,
     found = cli("compare", "a", "b", "--json").json
     assert (found["comparison"]["verdict"], found["comparison"]["mean_difference"]) == (verdict, pytest.approx(1))
     assert found["training_seeds"] == [3, 3] and not found["warnings"]
+
+
+def test_an_empty_choice_of_columns_does_not_make_unrelated_files_comparable(cli, tmp_path):
+    for level in ("easy", "hard"):
+        rows = [{"difficulty": level, "prompt": f"{level} {n}", "reward": n} for n in range(9)]
+        (tmp_path / level).write_text("\n".join(map(json.dumps, rows)))
+    assert "difficulty" in cli("compare", tmp_path / "easy", tmp_path / "hard", "--pair-on", "").refusal

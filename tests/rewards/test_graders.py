@@ -211,3 +211,7 @@ def test_math_grades_in_a_worker_and_scores_what_it_cannot_compute_as_wrong(save
     monkeypatch.setattr("rewardlab.rewards.maths.LIMIT_S", 3)
     played = [say(make_env, reply) for reply in (r"2\sqrt2", r"\boxed{9^{9^{9^{9^9}}}}")]
     assert [(each.success, each.error) for each in played] == [(True, None), (False, None)]
+
+
+def test_nan_and_infinity_are_no_numbers():
+    assert [only_number(float(each)) for each in ("nan", "inf")] == [None, None]

@@ -31,8 +31,9 @@ TASK = {"prompt": "Write add(a, b).", "tests": "assert add(2, 3) == 5"}
             "tests": "import unittest as u\nclass A(u.TestCase):\n"
             " def test(self): self.assertEqual(add(2, 3), 5)\nu.main()"
         },
+        {"tests": "async def test_sum():\n    assert add(2, 3) == 5"},
     ],
-    ids=["list", "in a cell", "nested", "HumanEval", "pytest", "parametrized", "unittest"],
+    ids=["list", "in a cell", "nested", "HumanEval", "pytest", "parametrized", "unittest", "async"],
 )
 def test_tests_run_in_each_usual_form(saved, make, group, row):
     make_env = make(saved([{"prompt": "Write add(a, b).", **row}]), "code")

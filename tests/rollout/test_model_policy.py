@@ -137,7 +137,7 @@ def test_the_model_reasons_freely_within_its_budget_and_the_grammar_holds_the_ac
 
 
 def test_a_model_that_always_thinks_does_so_without_the_flag(tmp_path, monkeypatch):
-    monkeypatch.setattr("rewardlab.rollout.policies.model.ALWAYS_THINKING_TOKENS", 5)
+    monkeypatch.setattr("rewardlab.sampling.chat.ALWAYS_THINKING_TOKENS", 5)
     policy = tiny_policy(save_tiny_model(tmp_path, chat_template=CHAT.replace("assistant\n", "assistant\n<think>\n")))
     (step,) = next(play(Doors, policy, [0], max_steps=[1])).steps
     thought, _, action = step.completion.partition("\n</think>\n\n")

@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 import rewardlab
+from rewardlab import RewardLabError
 from rewardlab.serving import answering
+from rewardlab.tables.writing import write_table
 from support.labels import QUICK, label_rows, train_labels
 from support.running import run_apart
 
@@ -127,3 +129,11 @@ def test_a_frame_keeps_both_its_earlier_columns_of_replies(labelled):
     frame = pandas.DataFrame({"prompt": ["1 peak"], "reply": ["second"], "original_reply": ["first"]})
     found = labelled.predict(frame, progress=False)
     assert found.columns.is_unique and (found["original_reply"][0], found["original_reply_"][0]) == ("first", "second")
+
+
+def test_nothing_is_cut_or_left_unwritten_in_silence(labelled, tmp_path):
+    with pytest.raises(RewardLabError, match="no rows"):
+        labelled.predict([], out=tmp_path / "out.csv")
+    with pytest.raises(RewardLabError, match="32,767"):
+        write_table(tmp_path / "out.xlsx", ["reply"], [{"reply": "x" * 40_000}])
+    assert not list(tmp_path.glob("out.*"))

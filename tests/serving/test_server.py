@@ -10,8 +10,9 @@ import httpx2
 import openai
 import pytest
 
+from rewardlab.chat.calls import ChatCall, without_reasoning
 from rewardlab.processes import free_port
-from rewardlab.serving.engine import Engine
+from rewardlab.serving.engine import Engine, _Job
 from rewardlab.serving.server import api_app
 from rewardlab.store.folder import RunFolder
 from rewardlab.workers.display import Display
@@ -169,3 +170,14 @@ def test_the_readme_goes_from_a_csv_to_a_served_model(tmp_path, monkeypatch):
     finally:
         server.kill()
         server.wait()
+
+
+@pytest.mark.parametrize(
+    "reply", ["<reasoning>Hm.</reasoning>Paris", " [THINK]Hm.[/THINK] Paris", "Hi <think>.</think>x"]
+)
+def test_what_was_streamed_is_never_taken_back(reply):
+    streamed = []
+    job = _Job(ChatCall([]), None, "0", streamed.append)
+    for length in range(1, len(reply) + 1):
+        job.watch(reply[:length])
+    assert streamed[-1] == without_reasoning(reply) and all(map(streamed[-1].startswith, streamed))

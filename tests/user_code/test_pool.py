@@ -18,6 +18,7 @@ from rewardlab.rollout.policies.scripted import ScriptedPolicy
 from rewardlab.rollout.policy import Reply
 from rewardlab.user_code import pool, watchdog
 from rewardlab.user_code.pool import close_pools
+from rewardlab.user_code.watchdog import time_limit
 from support.running import wait_for
 
 TASK = [{"question": "Say?", "answer": 7}]
@@ -213,3 +214,10 @@ def test_code_that_keeps_something_between_calls_stays_in_one_worker(saved, make
     source = "import time\nseen = set()\ndef f(reply): return seen.add(reply) or time.sleep(0.1) or len(seen)"
     rewards = [each.total_reward for each in group(make(saved(TASK), saved(source, "f.py")), *"abcdefghijklmnopqrst")]
     assert rewards == [rewards[0] + count for count in range(20)]
+
+
+@pytest.mark.parametrize("seconds", ["nan", "-1", "soon"])
+def test_a_time_limit_that_is_no_time_is_refused(monkeypatch, seconds):
+    monkeypatch.setenv("REWARDLAB_STEP_TIMEOUT", seconds)
+    with pytest.raises(RewardLabError, match="REWARDLAB_STEP_TIMEOUT"):
+        time_limit()

@@ -39,7 +39,7 @@ def _bracketed(text: str, opener: str) -> list[tuple[int, int]]:
     return spans
 
 
-def _finite(text: str) -> float | str:
+def finite_float(text: str) -> float | str:
     """Parse a float. NaN and infinity stay text, so that they spoil one action and not the whole plan."""
     return number if math.isfinite(number := float(text)) else text
 
@@ -61,7 +61,7 @@ def json_values(text: str, opener: str, *, last_first: bool = False) -> Iterator
                 continue
             for spelling in _spellings(source[start:end]):
                 try:
-                    yield json.loads(spelling, parse_float=_finite, parse_constant=_finite)
+                    yield json.loads(spelling, parse_float=finite_float, parse_constant=finite_float)
                     break
                 except (ValueError, RecursionError):
                     continue

@@ -20,7 +20,8 @@ MARKS = (
 )
 
 _TAGS = "think|thinking|thought|reasoning|analysis|scratchpad"
-_OPENS = rf"<(?:{_TAGS})>|\[THINK\]|<\|channel>thought|<\|channel\|>analysis<\|message\|>"
+OPENERS = (*(f"<{tag}>" for tag in _TAGS.split("|")), *(marks.opener for marks in MARKS))
+_OPENS = "|".join(map(re.escape, OPENERS))
 _FINAL = r"<\|channel\|>final<\|message\|>"
 _CLOSES = rf"</(?:{_TAGS})>|\[/THINK\]|<channel\|>|<\|end\|><\|start\|>assistant|{_FINAL}"
 _MARK = re.compile(f"{_OPENS}|({_CLOSES})", re.IGNORECASE)

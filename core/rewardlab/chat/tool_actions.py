@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rewardlab.chat.call_syntax import Call, call_in_json, calls_in
+from rewardlab.chat.json_in_text import finite_float
 from rewardlab.chat.reasoning import strip_reasoning
 from rewardlab.chat.schemas.fitting import conform
 from rewardlab.chat.schemas.parts import only
@@ -87,7 +88,7 @@ def _with_unknown_kept(arguments: dict[str, Any], tool: Tool) -> dict[str, Any]:
 def _recorded(text: str) -> tuple[list[Call], str] | None:
     """An action as it stands in a record, which is how a replay says it."""
     with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
-        action = json.loads(text, parse_constant=str)
+        action = json.loads(text, parse_float=finite_float, parse_constant=str)
         if isinstance(action, dict) and isinstance(action["tool_name"], str):
             return [call for each in calls_of(action) for call in call_in_json(each)], str(action.get("text", ""))
     return None

@@ -187,6 +187,9 @@ def _remembered(
     key = json.dumps([name, dict(options)], sort_keys=True, default=str)
     if key not in _inferred or time.monotonic() > _inferred[key][0]:
         factory = infer_spec(options)
+        for other, (expiry, _) in list(_inferred.items()):
+            if time.monotonic() > expiry:
+                _inferred.pop(other, None)
         _inferred[key] = time.monotonic() + INFERRED_LASTS_S, factory
     return _inferred[key][1]
 

@@ -16,6 +16,8 @@ def write_starter(name: str) -> str:
     class_name = "".join(word[0].upper() + word[1:] for word in words)
     if not class_name.isidentifier() or keyword.iskeyword(class_name):
         raise RewardLabError(f"A name should begin with a letter, such as guess or my-env, but is {name!r}.")
+    if class_name in ("Env", "EnvSpec", "Observation", "Result", "Transition"):  # which the file imports
+        class_name = f"My{class_name}"
     template = jinja2.Template(Path(__file__).with_suffix(".py.jinja").read_text(), keep_trailing_newline=True)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -107,11 +107,11 @@ def push_run(
     *,
     public: bool = False,
     token: str | None = None,
-    agreed: bool = False,
+    agreed: bool | str = False,
 ) -> Pushed:
     """Upload adapter, evidence and card in one commit.
 
-    Publishing, or replacing what is there, raises `Unconfirmed` unless it is `agreed`.
+    Publishing, or replacing what is there, raises `Unconfirmed` unless `agreed` is true or those very terms.
     """
     repo, kind = repo_id(repo), folder.record().kind
     if kind == "external":
@@ -132,7 +132,7 @@ def push_run(
                 # What an earlier run left in the repo would be read as part of this one.
                 stale = sorted(path for path in snapshot.files.keys() - files.keys() if is_published(name_in_run(path)))
                 terms += _terms_of_replacing(snapshot, folder, {*files, *stale}, public)
-            if terms and not agreed:
+            if terms and agreed not in (True, " ".join(terms)):
                 raise Unconfirmed(" ".join(terms), "Publish" if public else "Replace it")
             snapshot = created(api, repo, repo_type, public=public)
             if not public:

@@ -78,7 +78,11 @@ class FollowedLog:
             return False
         followed = self._begin_following() if LONG_BYTES < size <= MAX_BYTES else None
         table = followed or read_table(self._path, self._path.name)
-        curve = find_curve(table, self._step_column, self._reward_column)
+        try:
+            curve = find_curve(table, self._step_column, self._reward_column)
+        except RewardLabError:
+            self._lines = None  # there is no curve yet for new lines to go on from
+            raise
         self._numeric = [name for name in table.columns if table.has_numbers(name)]
         others = (name for name in self._numeric if name not in ("step", "reward"))
         self._names = ["step", "reward", *itertools.islice(others, MAX_CHARTED_COLUMNS)]

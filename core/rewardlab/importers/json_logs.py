@@ -4,6 +4,7 @@ import ast
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,12 +37,23 @@ def cells(value: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, A
         yield prefix, "\n".join(str(message.get("content")) for message in asked)
 
 
-def _lists(value: dict[str, Any], depth: int = 0) -> Iterator[tuple[str, list[Any]]]:
+def _paths(value: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
     for name, item in value.items():
         if isinstance(item, list):
-            yield name, item
-        elif isinstance(item, dict) and depth < MAX_NESTING:
-            yield from _lists(item, depth + 1)
+            yield (*above, str(name)), item
+        elif isinstance(item, dict) and len(above) < MAX_NESTING:
+            yield from _paths(item, (*above, str(name)))
+
+
+def _lists(document: dict[str, Any]) -> dict[str, list[Any]]:
+    """Find the lists in a document, by name. Columns of one name, as in train.rewards and eval.rewards, go by path."""
+    found = dict(_paths(document))
+    counts = Counter(path[-1] for path in found)
+    lists = {}
+    for path, items in found.items():
+        is_a_column = not all(isinstance(item, dict) for item in items)
+        lists[".".join(path) if is_a_column and counts[path[-1]] > 1 else path[-1]] = items
+    return lists
 
 
 def _scenarios(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, list[Any]]]:
@@ -51,7 +63,9 @@ def _scenarios(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str
             if any(map(reward_rank, value[0])):
                 yield name, value
             return
-        labels = (next((v for v in item.values() if isinstance(v, str)), at) for at, item in enumerate(value))
+        labels = [next((v for v in item.values() if isinstance(v, str)), at) for at, item in enumerate(value)]
+        if len(set(labels)) < len(labels):
+            labels = [f"{label} {at}" for at, label in enumerate(labels, start=1)]
         value = {label: item["episodes"] for label, item in zip(labels, value, strict=True)}
     if not isinstance(value, dict) or depth >= MAX_NESTING:
         return
@@ -73,7 +87,7 @@ def _items(document: Any) -> list[Any]:
     """The rows of a JSON document."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
-    lists = dict(_lists(document))
+    lists = _lists(document)
     scored = any(reward_rank(name) is not None and not isinstance(v, list | dict) for name, v in document.items())
     tables = {
         name: items

@@ -146,6 +146,7 @@ def compare_files(
     Each of `pair_on` may list several columns, separated by commas. `labels` name the two files in messages.
     """
     paths = (pre, post)
+    pair_on = [columns for columns in pair_on if columns.strip()]
     files = Files([read_table(path, label) for path, label in itertools.zip_longest(paths, labels)])
     own = [_own_episodes(table, path) for table, path in zip(files.tables, paths, strict=True)]
     columns, keys = _keys(files, own, pair_on)

@@ -61,7 +61,7 @@ def _run_tests(code: str, tests: str, entry_point: str | None) -> None:
     exec(compile(ast.fix_missing_locations(_HonestComparisons().visit(ast.parse(tests))), "tests.py", "exec"), names)
     own = {name: each for name, each in names.items() if each is not of_the_reply.get(name)}
     if entry_point and "check" in own:  # HumanEval's form
-        own["check"](eval(entry_point, names))
+        _finish(own["check"](eval(entry_point, names)))
     for name, each in own.items():
         if inspect.isclass(each) and issubclass(each, unittest.TestCase):
             unittest.defaultTestLoader.loadTestsFromTestCase(each).run(result := unittest.TestResult())
@@ -71,6 +71,14 @@ def _run_tests(code: str, tests: str, entry_point: str | None) -> None:
                 _call(getattr(each(), method))
         elif inspect.isfunction(each) and name.startswith("test"):
             _call(each)
+
+
+def _finish(result: Any) -> None:
+    """Run an async test to its end."""
+    if inspect.iscoroutine(result):
+        import asyncio
+
+        asyncio.run(result)
 
 
 def _call(test: Any, marks: list[Any] | None = None, **given: Any) -> None:
@@ -83,7 +91,7 @@ def _call(test: Any, marks: list[Any] | None = None, **given: Any) -> None:
             values = row.values if hasattr(row, "marks") else row if len(names) > 1 else [row]
             _call(test, marks[1:], **given, **dict(zip(names, values, strict=True)))
     elif all(p.default is not p.empty or p.name in given for p in inspect.signature(test).parameters.values()):
-        test(**given)
+        _finish(test(**given))
 
 
 def _run_cases(code: str, cases: list[list[str]]) -> None:

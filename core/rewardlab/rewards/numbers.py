@@ -1,5 +1,6 @@
 """Reading the one number that a text gives, as a careful person would."""
 
+import math
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -184,7 +185,7 @@ def final_number(reply: str) -> Number | None:
 def only_number(answer: Any) -> Number | None:
     """Read an answer, which must leave no doubt about which number it is."""
     if isinstance(answer, int | float) and not isinstance(answer, bool):
-        return Number(Fraction(repr(answer)))
+        return Number(Fraction(repr(answer))) if isinstance(answer, int) or math.isfinite(answer) else None
     if not isinstance(answer, str):
         return None
     text = said(answer)[-READ_CHARACTERS:]

@@ -13,6 +13,7 @@ from rewardlab.envs.contract import Message, Tool
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.sampling.template import MARK, REFUSALS, CallFrame, Template
 
+ALWAYS_THINKING_TOKENS = 512
 MOST_RESERVED_TOKENS = 1024  # of the context, kept free of history for the reply
 
 
@@ -96,6 +97,12 @@ class ChatFormat:
         """Decode a reply as it was written, special tokens and all, less the one that ends the turn."""
         words = reply[:-1] if reply and reply[-1] in self.stop_tokens else reply
         return str(self._tokenizer.decode(words, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+    def thinking_tokens(self, given: int | None) -> int:
+        """Give the budget for reasoning, where the setting `thinking` may be left out."""
+        if given is not None:
+            return given
+        return ALWAYS_THINKING_TOKENS if self.always_thinks else 0
 
     def tokens(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False))

@@ -12,6 +12,7 @@ from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field, replace
 
 from rewardlab.chat.calls import Answer, ApiError, CallObservation, ChatCall, without_reasoning
+from rewardlab.chat.reasoning import OPENERS
 from rewardlab.envs.contract import EnvSpec
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.rollout.policy import Reply, Turn
@@ -47,11 +48,15 @@ class _Job:
 
 def _settled(text: str, call: ChatCall) -> str:
     """Leave out an ending that may turn out to be a part of a character, a stop sequence or the mark of reasoning."""
-    text = "" if "<think>".startswith(text.lstrip()) else text.rstrip("\ufffd")
-    begun = (
-        size for stop in call.stop for size in range(1, min(len(stop), len(text) + 1)) if text.endswith(stop[:size])
-    )
-    return text[: len(text) - max(begun, default=0)]
+    text = text.rstrip("\ufffd")
+    begun = [
+        size
+        for mark in (*call.stop, *OPENERS)
+        for size in range(1, min(len(mark), len(text) + 1))
+        if text[-size:].lower() == mark[:size].lower()
+    ]
+    text = text[: len(text) - max(begun, default=0)]
+    return text if text.strip() else ""
 
 
 def _answer(call: ChatCall, reply: Reply) -> Answer | ApiError:

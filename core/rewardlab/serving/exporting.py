@@ -109,7 +109,7 @@ def export_model(folder: RunFolder, weights: RunWeights, prompting: Prompting | 
     _set_template(tokenizer, system, thinks=bool(config.thinking))
     system = system or _templates_own_system_prompt(tokenizer)
     usual_tokens = prompting.spec.max_text_tokens if prompting and prompting.spec.text_field else FREE_REPLY_TOKENS
-    max_tokens = (config.max_tokens or usual_tokens) + (config.thinking or 0)
+    max_tokens = (config.max_tokens or usual_tokens) + chat.thinking_tokens(config.thinking)
     sampling = {"do_sample": True, "top_k": 0, "top_p": 1.0} if temperature >= COLDEST else {"do_sample": False}
     model.generation_config = transformers.GenerationConfig(
         **sampling,

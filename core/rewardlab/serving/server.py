@@ -28,7 +28,7 @@ from rewardlab.serving.engine import Engine
 from rewardlab.store.folder import RunFolder
 
 MOST_BODY_BYTES = 10 * MEGABYTE
-KEPT_CONVERSATIONS = 1000
+KEPT_CONVERSATIONS, KEPT_CHARACTERS = 1000, 200_000_000
 
 Handler = Callable[[Request], Awaitable[HttpResponse]]
 
@@ -95,11 +95,15 @@ async def _streamed(engine: Engine, exchange: Exchange) -> HttpResponse:
     return StreamingResponse(events(), media_type="text/event-stream")
 
 
+def _room_taken(conversation: Any) -> int:
+    return min(max(len(str(conversation)), KEPT_CHARACTERS // KEPT_CONVERSATIONS), KEPT_CHARACTERS)
+
+
 def api_app(engine: Engine, run: RunFolder, key: str | None) -> Starlette:
     """Make the HTTP app. The run's model answers, whichever a request names."""
     created = int(datetime.fromisoformat(run.record().created_at_utc).timestamp())
     model = {"id": run.name, "object": "model", "created": created, "owned_by": "rewardlab"}
-    conversations: cachetools.LRUCache[str, Any] = cachetools.LRUCache(KEPT_CONVERSATIONS)
+    conversations: cachetools.LRUCache[str, Any] = cachetools.LRUCache(KEPT_CHARACTERS, _room_taken)
 
     async def models(request: Request) -> HttpResponse:
         _require_access(request, key)

@@ -18,7 +18,9 @@ def keep(root: Path, upload: Path) -> Path:
     """Store an upload in a folder named for its content, so that it changes no file that an earlier run uses."""
     content = upload.read_bytes()
     folder = root.absolute() / UPLOADS / hashlib.sha256(content).hexdigest()[:10]
-    if not (kept := folder / re.sub(r"[^\w.-]+", "-", upload.name).lstrip(".-")[-100:]).is_file():
+    stem, dot, suffixes = re.sub(r"[^\w.-]+", "-", upload.name).lstrip(".").partition(".")
+    kept = folder / f"{stem.lstrip('-') or 'upload'}{dot}{suffixes}"[-100:]
+    if not kept.is_file():
         folder.mkdir(parents=True, exist_ok=True)
         write_atomically(kept, content, durable=True)
     return kept

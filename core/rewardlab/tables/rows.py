@@ -76,7 +76,8 @@ def _is_json(path: Path) -> bool:
 
 def _json_rows(path: Path) -> Iterator[Placed]:
     head = [line for _, line in itertools.islice(_lines(path), 2)]
-    if len(head) == 2 and head[0].endswith(("}", "},", "]", '"')) and len(head[0]) < MEGABYTE - 2:
+    ends = ("]",) if head and head[0].startswith("[") else ("}", "},", "]", '"')
+    if len(head) == 2 and head[0].endswith(ends) and len(head[0]) < MEGABYTE - 2:
         values: Iterable[tuple[str, Any]] = _json_lines(path)
     else:
         items = _small_document(path) if _is_small(path) else _large_document(path, head[0] if head else "")

@@ -12,6 +12,8 @@ from rewardlab.errors import RewardLabError
 from rewardlab.files import compact_json, naming, replace
 from rewardlab.tables.rows import Row
 
+MOST_IN_A_CELL = 32_767  # characters, in Excel
+
 FORMULA = re.compile(r"'*[=+@\t\r-]")
 
 
@@ -76,13 +78,19 @@ def _workbook(path: Path, columns: Sequence[str], rows: Iterable[Row], as_they_a
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
             return value
+        if len(value) > MOST_IN_A_CELL:
+            raise RewardLabError(f"Excel's cells hold at most {MOST_IN_A_CELL:,} characters. Write .jsonl or .csv.")
         text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
         text.data_type = "s"  # and never a formula
         return text
 
-    sheet.append(list(map(cell, columns)))
-    for row in rows:
-        sheet.append([cell(_flat(row.get(name))) for name in columns])
+    try:
+        sheet.append(list(map(cell, columns)))
+        for row in rows:
+            sheet.append([cell(_flat(row.get(name))) for name in columns])
+    except BaseException:
+        sheet.close()  # or openpyxl prints a traceback as the sheet is collected
+        raise
     book.save(path)
 
 

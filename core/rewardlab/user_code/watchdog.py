@@ -15,6 +15,7 @@ from rewardlab.errors import RewardLabError
 LIMIT_S, SLOW_LIMIT_S, WATCH_S = 60.0, 600.0, 0.5
 LEAST_LOADING_S = 30.0
 VARIABLE = "REWARDLAB_STEP_TIMEOUT"
+LONGEST_LIMIT_S = 86_400.0  # ten times this, in milliseconds, still fits the timers of every system
 
 _under_way: dict[int, tuple[float, float, str]] = {}  # by thread: the deadline, the limit, and the work's name
 
@@ -22,9 +23,12 @@ _under_way: dict[int, tuple[float, float, str]] = {}  # by thread: the deadline,
 def time_limit(*, is_slow: bool = False) -> float:
     """Give the seconds that one call to a user's code may take."""
     try:
-        return float(os.environ.get(VARIABLE) or (SLOW_LIMIT_S if is_slow else LIMIT_S))
-    except ValueError as error:
-        raise RewardLabError(f"{VARIABLE} should be a number of seconds, but is {os.environ[VARIABLE]!r}.") from error
+        seconds = float(os.environ.get(VARIABLE) or (SLOW_LIMIT_S if is_slow else LIMIT_S))
+    except ValueError:
+        seconds = 0
+    if not seconds > 0:
+        raise RewardLabError(f"{VARIABLE} should be a number of seconds above 0, but is {os.environ[VARIABLE]!r}.")
+    return min(seconds, LONGEST_LIMIT_S)
 
 
 def loading_limit() -> float:

@@ -20,7 +20,13 @@ from rewardlab.store.status import Worker, read_status, sole_worker, status_as_w
 from rewardlab.workers.control import mark_queued, mark_stopped, start_process
 from rewardlab.workers.launch import Launch
 from rewardlab.workers.rented.bundle import gather
-from rewardlab.workers.trust import code_names, trusted_among, untrusted_code, was_started_here
+from rewardlab.workers.trust import (
+    code_names,
+    trusted_among,
+    untrusted_code,
+    was_started_here,
+    without_foreign_destinations,
+)
 
 IN_LINE = "Waiting for its turn in the sweep"
 _OF_EVALUATION = {"model", "eval_episodes", "checkpoint_episodes", "eval_temperature"}
@@ -138,6 +144,10 @@ def resume_sweep(launch: Launch, name: str, named: Mapping[str, Any]) -> Sweep:
     for run in waiting:
         run.give_secrets(named.get("options", {}))
         revealed(run.config_with_secrets().get("options", {}))
+    for run in waiting:
+        stored = run.record().config
+        if (config := without_foreign_destinations(run, stored)) != stored:
+            run.update_record(config=config)
     if not (rental := launch.rental()):
         return _done_here(launch, sweep, launch.sync_target())
     if waiting:

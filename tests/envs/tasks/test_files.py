@@ -4,6 +4,7 @@ import io
 import json
 import random
 import tracemalloc
+from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
@@ -192,3 +193,30 @@ def test_few_answers_become_the_choices_but_only_those_of_the_training_rows(save
 def test_a_column_that_may_be_part_of_the_prompt_is_pointed_out(saved, make):
     (caution,) = make(saved([{"question": "Q", "text": "T", "answer": "a"}])).spec.adaptation.cautions
     assert "--option prompt=text,question" in caution
+
+
+def test_final_tasks_keep_their_system_prompt_under_another_name_and_stay_out_of_training(saved, make, sums):
+    tasks = saved([row | {"system": "Be brief."} for row in sums])
+    final = saved([row | {"system_prompt": "Be brief."} for row in sums[:25]], "final.jsonl")
+    found = splits(make_env := make(tasks, eval_tasks=final))
+    assert min(row["answer"] for row in found["training"] + found["checkpoint"]) == 50
+    assert "Be brief." in first_observation(make_env, seeds.FINAL.start).text
+
+
+@pytest.mark.parametrize("having", [0, 1])
+def test_a_system_prompt_in_only_one_of_the_two_files_is_refused(saved, make, sums, having):
+    files = [sums, sums[:25]]
+    files[having] = [row | {"system": "Be brief."} for row in files[having]]
+    with pytest.raises(RewardLabError, match="Only one of the two files of tasks has the column system"):
+        make(saved(files[0]), eval_tasks=saved(files[1], "final.jsonl"))
+
+
+def test_an_array_that_begins_on_the_line_of_its_first_row_is_json(saved):
+    path = Path(saved('[{"prompt": "a"},\n{"prompt": "b"}]', "tasks.json"))
+    assert [row for _, row in reading.read_rows(path, ["prompt"])] == [{"prompt": "a"}, {"prompt": "b"}]
+
+
+@pytest.mark.parametrize("condition", ["reward=>1", "reward>=high", "reward=<1", "reward===1"])
+def test_a_mistyped_condition_of_success_is_refused(saved, make, sums, condition):
+    with pytest.raises(RewardLabError, match="The option success"):
+        make(saved(sums), options={"success": condition})

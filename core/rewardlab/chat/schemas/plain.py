@@ -84,7 +84,12 @@ class _Unroller:
             return {name: schema[name] for name in ("type", "const", "enum") if name in schema}
         if len(schema.get("allOf", ())) == 1:
             return self.schema(schema["allOf"][0] | {k: v for k, v in schema.items() if k != "allOf"}, above[:-1])
-        if alternatives := branches(schema):
+        if parts := schema.get("allOf"):
+            return self.schema(_merged([_without(schema, "allOf"), *parts]), above)
+        if (alternatives := branches(schema)) and "properties" in schema:
+            shared = _without(schema, "anyOf", "oneOf")
+            return self._either([_merged([shared, each]) for each in alternatives], above)
+        if alternatives:
             return self._either(_without_decimal_text(alternatives), above)
         if isinstance(kind, list):
             return self._either([schema | {"type": each} for each in kind], above[:-1])
@@ -96,6 +101,8 @@ class _Unroller:
             case "string":
                 return plain_string(schema)
             case "integer" | "number":
+                if schema.get("multipleOf", 1) <= 0:
+                    raise ValueError("multipleOf should be above 0")
                 return closed_range(schema)
         return {"type": kind} if kind else _ANYTHING
 
@@ -145,9 +152,33 @@ class _Unroller:
         return {"type": "array", "items": item, **limits}
 
 
+def _without(schema: Schema, *keywords: str) -> Schema:
+    return {name: value for name, value in schema.items() if name not in keywords}
+
+
+def _merged(parts: list[Any]) -> Schema | bool:
+    """Join schemas that must all hold. Fields and `required` add up; of any other keyword, the last counts."""
+    if any(part is False for part in parts):
+        return False
+    whole: Schema = {}
+    for part in (part for part in parts if isinstance(part, dict)):
+        if "allOf" in part:
+            part = part | {"allOf": [*whole.get("allOf", ()), *part["allOf"]]}
+        fields = dict(whole.get("properties", {}))
+        for name, field in part.get("properties", {}).items():
+            fields[name] = {"allOf": [fields[name], field]} if name in fields else field
+        required = [*whole.get("required", ()), *part.get("required", ())]
+        whole |= part
+        if fields:
+            whole["properties"] = fields
+        if required:
+            whole["required"] = required
+    return whole
+
+
 def _without_decimal_text(alternatives: list[Any]) -> list[Any]:
     """A Decimal is a number or a text. Only the text's pattern tells its digits, and no grammar can follow that."""
-    text = next((each for each in alternatives if each is not True and _DECIMAL in each.get("pattern", "")), None)
+    text = next((each for each in alternatives if isinstance(each, dict) and _DECIMAL in each.get("pattern", "")), None)
     if text is None:
         return alternatives
     digits: Schema = {}
@@ -155,7 +186,8 @@ def _without_decimal_text(alternatives: list[Any]) -> list[Any]:
         digits = {"exclusiveMinimum": -(10 ** int(whole[1])), "exclusiveMaximum": 10 ** int(whole[1]), "multipleOf": 1}
     if places := re.search(r"\\\.\??\\d\{0,(\d+)\}", text["pattern"]):
         digits["multipleOf"] = float(f"1e-{places[1]}")
-    return [digits | each if each.get("type") == "number" else each for each in alternatives if each is not text]
+    others = [each for each in alternatives if isinstance(each, dict) and each is not text]
+    return [digits | each if each.get("type") == "number" else each for each in others]
 
 
 def choices(schema: Schema) -> list[Any] | range | None:

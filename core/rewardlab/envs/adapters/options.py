@@ -84,9 +84,16 @@ class Condition:
 
     @classmethod
     def parse(cls, text: str) -> "Condition":
-        if not (parts := _CONDITION.fullmatch(text)):
+        parts = _CONDITION.fullmatch(text)
+        if not parts or (parts[3] or "").startswith(("<", ">", "=")):
             raise RewardLabError(f"The option success is a field or a comparison, such as reward>=1, but is {text!r}.")
-        return cls(parts[1], parts[2], parts[3] and typed(parts[3].strip("'")))
+        path, comparison, written = parts.groups()
+        if comparison not in ("<", "<=", ">", ">="):
+            return cls(path, comparison, written and typed(written.strip("'")))
+        try:
+            return cls(path, comparison, float(written))
+        except ValueError as error:
+            raise RewardLabError(f"The option success needs a number after {comparison}, but is {text!r}.") from error
 
     def holds(self, data: Mapping[str, Any]) -> bool:
         found = lookup(data, self.path)

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -150,6 +150,10 @@ class _Head:
         return f"{self.file}: {what} the {kind}. Name it with {option(f'{kind}=COLUMN')}{template}."
 
 
+def system_column(names: Iterable[str]) -> str | None:
+    return next((name for name in names if folded(name) in _SYSTEM), None)
+
+
 def named_columns(rows: Sequence[Row], file: str, names: str) -> Columns:
     """Read what the option `prompt` or `split_on` says: a column, several, or a template."""
     head = _Head(rows, file)
@@ -158,7 +162,7 @@ def named_columns(rows: Sequence[Row], file: str, names: str) -> Columns:
         template = names.replace("\\n", "\n")
     else:
         parts, template = list(columns_named(rows, file, names)), None
-    system = next((name for name in head.names if folded(name) in _SYSTEM and name not in parts), None)
+    system = system_column(name for name in head.names if name not in parts)
     return Columns(prompt=tuple(parts), template=template, system=system)
 
 
@@ -264,7 +268,7 @@ def find_columns(rows: Sequence[Row], file: str, hints: Hints, labels: Labels = 
     return Columns(
         prompt=tuple(parts),
         template=template,
-        system=next((name for name in others if folded(name) in _SYSTEM), None),
+        system=system_column(others),
         options=tuple(options),
         tools=next(tools, None),
         is_begun=_is_begun(head, parts[0], of_the_answer.get("answer"), hints),

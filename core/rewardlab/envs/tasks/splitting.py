@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rewardlab.envs.tasks.cells import is_empty, only_columns
-from rewardlab.envs.tasks.column_finding import Hints, columns_named, find_columns, named_columns
+from rewardlab.envs.tasks.column_finding import Hints, columns_named, find_columns, named_columns, system_column
 from rewardlab.envs.tasks.columns import Columns
 from rewardlab.envs.tasks.split_rule import ENCODER, SplitRule, SplitVersion, is_identifier, text_hash
 from rewardlab.envs.tasks.task_set import Lines, TaskSet, TaskSetInfo
@@ -111,6 +111,8 @@ class _Spool:
             self.columns = own
             self._choose_columns(head, source.name, own)
         renamed = _renaming(own, self.columns, source)
+        if self.rule.version > 1:
+            renamed |= self._same_system_and_tools(head, own, source.name)
         name = PurePath(source.name).name
         numbers = array("Q")
         for count, (place, row) in enumerate(source.read()):
@@ -124,8 +126,25 @@ class _Spool:
         index = np.frombuffer(numbers, np.uint64).reshape(-1, 6)
         return index[np.lexsort((index[:, _DIGEST], index[:, _LABEL], index[:, _EXACT], index[:, _KEY]))]
 
+    def _same_system_and_tools(self, head: Sequence[Row], own: Columns, file: str) -> dict[str, str]:
+        """Give the first file's names for these columns. Where one file alone has one, the two ask different things."""
+        assert self.columns
+        filled = {name for row in head for name in row if not is_empty(row[name])}
+        system = own.system or system_column(filled - {*self.file_columns, *own.names})
+        renamed = {}
+        for theirs, ours in ((system, self.columns.system), (own.tools, self.columns.tools)):
+            if theirs and ours:
+                renamed[theirs] = ours
+            elif theirs in filled or ours in self._filled:
+                raise RewardLabError(
+                    f"Only one of the two files of tasks has the column {theirs or ours}, a part of the prompt. "
+                    f"Give {file} the same columns as the other."
+                )
+        return {theirs: ours for theirs, ours in renamed.items() if theirs != ours}
+
     def _choose_columns(self, head: Sequence[Row], file: str, columns: Columns) -> None:
         self.file_columns = list(dict.fromkeys(name for row in head for name in row))
+        self._filled = {name for row in head for name in row if not is_empty(row[name])}
         self.rule = rule = self._reading.rule or _rule_for(self._reading, head, file, columns)
         self.slices = columns_named(head, file, self._reading.slices) if self._reading.slices else ()
         if self._reading.readable is not None and not rule.with_other_columns:

@@ -128,6 +128,7 @@ class TaskSet:
         offsets = sorted(int(self._places[split][index]) for split, indices in too_long.items() for index in indices)
         changes = {
             "counts": {split: len(each) for split, each in places.items()},
+            "final_tasks": len({self._lines.task(int(offset)).key for offset in places["final"]}),
             "too_long": dict(too_long),
             "too_long_places": tuple(self._lines.task(offset).place for offset in offsets[:NAMED_PLACES]),
         }

@@ -23,7 +23,6 @@ from rewardlab.sampling.samplers import new_sampler
 if TYPE_CHECKING:
     from rewardlab.sampling.rollout_server import RolloutServer
 
-ALWAYS_THINKING_TOKENS = 512
 SERVER_ROWS = 512  # replies under way on a rollout server
 KEPT_PROMPTS = 256  # without a history, the same ones come again and again
 
@@ -44,8 +43,7 @@ class ModelPolicy:
         named = loaded.model.generation_config.eos_token_id
         named = named if isinstance(named, list) else [named]
         self.chat = ChatFormat(loaded.tokenizer, named, loaded.network.context_length, today or datetime.date.today())
-        usual_thinking = ALWAYS_THINKING_TOKENS if self.chat.always_thinks else 0
-        self.thinking = usual_thinking if thinking is None else thinking
+        self.thinking = self.chat.thinking_tokens(thinking)
         self._grammars = Grammars(loaded.tokenizer, loaded.network.vocabulary)
         self._one_of = functools.lru_cache(maxsize=4)(self._listed_replies)
         self._may_constrain = constrained
