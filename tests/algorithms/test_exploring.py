@@ -46,6 +46,18 @@ def test_of_the_tries_at_a_task_only_the_most_direct_success_is_imitated():
     assert worth_imitating(tries, among=exploring.best_tries) == [tries[2], tries[4]]
 
 
+def test_of_many_successes_only_the_better_ones_are_imitated():
+    class Hurried(AlwaysGold):
+        def step(self, action):
+            return dataclasses.replace(super().step(action), shaping={"time": -0.1})
+
+    quick, slow = played(Hurried, (1, "gold"), (2, "look gold"))
+    enough = [quick] * exploring.FEWEST_BETTER
+    assert exploring.better_half([slow, *enough, slow]) == enough
+    assert exploring.better_half([slow, *enough[1:]]) == [slow, *enough[1:]]
+    assert exploring.better_half(enough) == enough and exploring.better_half([]) == []
+
+
 def test_a_model_that_fails_in_free_text_has_its_own_words_tried_by_themselves():
     own = [play_episode(lambda prompt: "Is it open, or 3.5, or -7?", env=Password, seed=seed) for seed in range(4)]
     words = exploring.words_to_try(own)

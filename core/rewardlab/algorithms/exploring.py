@@ -18,6 +18,7 @@ from rewardlab.rollout.policy import Policy
 from rewardlab.rollout.record import Rollout
 
 MAX_IMITATED_EPISODES = 2000
+FEWEST_BETTER = 64  # with fewer, the variety of all successes is worth more
 FEWEST_TASKS, MOST_TRIES = 400, 16
 OWN_TURNS, FEWEST_OWN_EPISODES = 64, 24  # of the model, from which its words are taken
 # For GRPO to go on without help. Over many turns, a model that rambles is also slow to learn from.
@@ -68,6 +69,13 @@ def best_tries(rollouts: Iterable[Rollout]) -> Iterator[Rollout]:
         return True, episode.total_reward, 0 if rollout.env.spec.needs_history else -len(useful_steps(rollout))
 
     return (max(tries, key=rank) for _, tries in itertools.groupby(rollouts, key=lambda rollout: rollout.seed))
+
+
+def better_half(rollouts: Sequence[Rollout]) -> list[Rollout]:
+    """Keep those above the mean reward, if they are enough. The rest would teach that the difference is chance."""
+    mean = statistics.mean([rollout.episode.total_reward for rollout in rollouts] or [0])
+    better = [rollout for rollout in rollouts if rollout.episode.success and rollout.episode.total_reward > mean]
+    return better if len(better) >= FEWEST_BETTER else list(rollouts)
 
 
 def own_episodes(max_turns: int) -> int:

@@ -68,7 +68,7 @@ def _explored(learner: Learner, seeds: range, seconds: float, progress: Reporter
     firsts = (seen for seed in seeds[:TRIED_RESETS] for seen in begun(make_env, seed).observations)
     if not spec.text_field or spec.adaptation.constrains_text or any(seen.menu for seen in firsts):
         began = progress.elapsed_s
-        chosen = best_of(exploring.try_tasks(make_env, seeds, seconds))
+        chosen = exploring.better_half(best_of(exploring.try_tasks(make_env, seeds, seconds)))
         if progress.elapsed_s - began >= seconds:
             progress.log(f"  random play was ended at its limit of {duration(seconds)}")
         return chosen
