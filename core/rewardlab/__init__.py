@@ -1,4 +1,4 @@
-"""Reward Lab: train a language model on an RL environment, and show whether it improved.
+"""Reward Lab: train a language model on an RL task, and show whether it improved.
 
 The names here are the whole public Python surface. Each loads on first use, which keeps the
 command line quick to start.

@@ -1,3 +1,4 @@
+import dataclasses
 import shutil
 
 import pytest
@@ -31,6 +32,15 @@ def test_an_estimate_comes_only_from_the_same_model_and_task(original_run):
     assert estimate_time(RunConfig.parse(own), spec, [original_run]).basis.startswith("tiny")
     for other in ({"model": None}, {"options": {"difficulty": "hard"}}, {"thinking": 64}):
         assert estimate_time(RunConfig.parse(own | other), spec, [original_run]) is None
+
+
+def test_an_estimate_follows_a_task_file_that_was_moved(labelled):
+    folder = RunFolder(labelled.path)
+    record = folder.record()
+    spec = dataclasses.replace(spec_of(env_factory("collider")), id=record.env_id)
+    moved = RunConfig.parse(record.config | {"tasks": "elsewhere/labels.csv"})
+    assert estimate_time(moved, spec, [folder]).basis.startswith("labels")
+    assert estimate_time(moved, dataclasses.replace(spec, id="tasks-labels-0"), [folder]) is None
 
 
 @pytest.mark.parametrize("expected_s", [None, 110])

@@ -42,3 +42,14 @@ def test_the_page_chats_predicts_and_exports(labelled, serve, page, saved):
     assert [row["reply"] for row in csv.DictReader(downloaded("#predictions").read_text().splitlines())] == ["b", "a"]
     press(page, "Export")
     assert "labels-model/answers.json" in zipfile.ZipFile(downloaded("#exported")).namelist()
+
+
+def test_a_run_is_watched_playing_what_it_learned(labelled, serve, page):
+    page.goto(f"{serve()[0]}/?run=labels&tab=play")
+    fill(page, "Episode seed", 1_000_000)
+    press(page, "Watch the selected run play this seed")
+    expect(page.locator("#board")).to_contain_text("Played by labels", **SLOW)
+    expect(page.locator("#board")).to_contain_text("reward 1.000")
+    open_tab(page, "Trajectories")
+    page.set_viewport_size({"width": 390, "height": 1300})
+    expect(page.locator("#episodes td[data-label=After]").first).to_be_in_viewport(ratio=1)

@@ -13,7 +13,7 @@ from rewardlab.processes import own_process
 from rewardlab.redaction import redact_credentials
 
 app = typer.Typer(
-    help="Train a language model on an RL environment, and show with error bars whether it improved.",
+    help="Train a language model on an RL task, and show with error bars whether it improved.",
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,

@@ -15,7 +15,8 @@ from rewardlab.store.folder import RunFolder, RunRecord
 from rewardlab.store.status import read_status
 from rewardlab.words import plural
 
-_SET_THE_PACE = (*TaskConfig.model_fields, "mode", "max_tokens", "thinking")
+_IN_THE_ID = {"tasks", "eval_tasks"}  # it has a digest of their rows, wherever the files lie
+_SET_THE_PACE = (*TaskConfig.model_fields.keys() - _IN_THE_ID, "mode", "max_tokens", "thinking")
 
 
 @dataclass(frozen=True)

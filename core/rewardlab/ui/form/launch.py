@@ -18,7 +18,7 @@ from rewardlab.store.folder import RunFolder
 from rewardlab.ui.components import Page, explanation, failure, render
 from rewardlab.ui.confirm import Confirmations, started
 from rewardlab.ui.form.fields import Fields
-from rewardlab.ui.form.values import FormValues, Problems
+from rewardlab.ui.form.values import EXAMPLE_SOURCE, FormValues, Problems
 from rewardlab.workers.estimate import Estimate, estimate_time
 from rewardlab.workers.trust import code_names, was_started_here
 
@@ -38,7 +38,7 @@ class Launcher:
 
         While a name is still being typed, nothing is fetched, and only code that has run here is imported.
         """
-        if is_built_in(source.env):
+        if is_built_in(source.env) or source == TaskConfig.parse(EXAMPLE_SOURCE):
             return True
         files = [name for name in (source.tasks, source.eval_tasks) if name]
         if self._page.access.refusal(request.request) or not all(map(local_file, files)):

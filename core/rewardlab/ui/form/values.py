@@ -41,13 +41,14 @@ from rewardlab.workers.launch import Launch
 from rewardlab.workers.rented import order
 
 EXAMPLE_TASKS = Path(__file__).with_name("tickets.csv")  # a copy of examples/tickets.csv, which a wheel lacks
+EXAMPLE_SOURCE = {"tasks": str(EXAMPLE_TASKS), "reward": ["exact"]}
 Job = Recipe | CollectConfig | Grid
 
 
 def examples() -> dict[str, dict[str, Any]]:
     """Name -> its settings. The quickest to a verdict comes first, unless REWARDLAB_ENV names the owner's own."""
     own = {name: {"env": name} for name in filter(None, [os.environ.get("REWARDLAB_ENV")])}
-    tasks = {EXAMPLE_TASKS.name: {"tasks": str(EXAMPLE_TASKS), "reward": ["exact"]}}
+    tasks = {EXAMPLE_TASKS.name: dict(EXAMPLE_SOURCE)}
     return {**own, **tasks, **{name: {"env": name} for name in BUILT_IN}}
 
 
