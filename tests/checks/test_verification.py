@@ -125,14 +125,12 @@ def test_an_environment_that_ignores_seeds_is_paired_by_task_and_not_replayed(cl
 
 def test_the_examples_are_small_improved_and_labelled():
     examples = [folder for folder in list_runs(ROOT / "evidence") if folder.name.startswith("example-")]
-    assert [folder.record().example for folder in examples] == [True, True]
+    assert [folder.record().example for folder in examples] == [True] * 3
     for folder in examples:
         assert sum(path.stat().st_size for path in folder.path.rglob("*")) < 3_000_000
         assert json.loads((folder / METRICS).read_text())["comparison"]["verdict"] == "improved"
 
 
-def test_the_collider_example_verifies(cli):
-    assert (
-        cli("verify", ROOT / "evidence" / "example-collider", "--json").json.items()
-        >= {"ok": True, "replayed": True}.items()
-    )
+@pytest.mark.parametrize("name", ["example-collider", "example-tickets"])
+def test_an_example_verifies(cli, name):
+    assert cli("verify", ROOT / "evidence" / name, "--json").json.items() >= {"ok": True, "replayed": True}.items()

@@ -56,7 +56,7 @@ def serve(home, tmp_path):
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    """One app for all of a module's tests, with the two examples: its address, and its evidence root."""
+    """One app for all of a module's tests, with the examples: its address, and its evidence root."""
     folder = tmp_path_factory.mktemp("lab")
     for example in (ROOT / "evidence").glob("example-*"):
         shutil.copytree(example, folder / "runs" / example.name)

@@ -78,7 +78,7 @@ def test_with_a_password_visitors_read_and_an_operator_signs_in_and_out(serve, p
     page.get_by_role("tab", name="Train").click()
     page.get_by_label("A task file").check()
     upload(page, "Upload a reward", TOYS)
-    expect(page.locator("#launch-message")).to_contain_text("signing in with the password")
+    expect(page.locator("#upload-message")).to_contain_text("signing in with the password")
     page.locator("#setting-tasks input").fill(str(TOYS))
     page.keyboard.press("Enter")
     expect(page.locator("#readiness")).to_contain_text("Sign in as an operator")

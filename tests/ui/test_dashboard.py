@@ -113,13 +113,17 @@ def test_charts_keep_zoom_and_hidden_traces_overlay_runs_and_open_a_steps_episod
     with (run / "training_log.csv").open("a") as log:
         log.write("5,1,nan,0.5,0.1\n")
     points(page, 5)
-    assert page.evaluate(f"[{REWARD}.layout.xaxis.range, window.before.isConnected]") == [zoom, True]
+    assert page.evaluate(f"{REWARD}.layout.xaxis.range") == pytest.approx(zoom, abs=1e-3)
+    assert page.evaluate("window.before.isConnected")
     assert zoom[1] < 4 and page.evaluate(hidden)
     expect(page.locator("#charts .rl-note", has_text="loss is not finite")).to_be_visible()
 
     select(page, "overlay", "other")
     expect(page.locator("#charts .rl-notes tr", has_text="learning_rate")).to_contain_text("0.125")
     expect(chart.locator(".legendtext")).to_contain_text(["tiny", "other"])
+    assert page.evaluate(f"{REWARD}.layout.xaxis.range") == pytest.approx(zoom, abs=1e-3)
+    chart.get_by_role("button", name="Autoscale").click(force=True)
+    page.wait_for_function(f"{REWARD}.layout.xaxis.range[1] > 4")
     chart.scroll_into_view_if_needed()
     point = chart.locator(".point").nth(2).bounding_box()
     page.mouse.move(point["x"] + 2, point["y"] + 2, steps=3)

@@ -10,7 +10,6 @@ from rewardlab.chat.replies import ReplyReader
 from rewardlab.chat.schemas.sketch import sketch
 from rewardlab.config import TaskConfig, parse_options
 from rewardlab.envs.registry import EnvFactory, env_factory, env_for, is_built_in, spec_of
-from rewardlab.envs.tasks.origin import local_file
 from rewardlab.episode import Action, Episode
 from rewardlab.errors import RewardLabError
 from rewardlab.experiment.plans import why_no_plan
@@ -18,8 +17,7 @@ from rewardlab.files import compact_json
 from rewardlab.rollout.policies.scripted import picture_after
 from rewardlab.secret_options import hidden
 from rewardlab.store import folder as names
-from rewardlab.store.folder import RunFolder, RunRecord
-from rewardlab.store.run_tasks import env_of
+from rewardlab.store.folder import RunRecord
 from rewardlab.ui import single_episode
 from rewardlab.ui.components import (
     QUIET,
@@ -36,7 +34,7 @@ from rewardlab.ui.components import (
 )
 from rewardlab.ui.form.fields import OF_THE_TASK, Fields
 from rewardlab.ui.form.values import FormValues
-from rewardlab.workers.trust import untrusted_code, was_started_here
+from rewardlab.workers.trust import untrusted_code
 
 OF_THE_FORM, OF_THE_RUN = "The task on the Train tab", "The selected run's task"
 _UNSEEDED = "This environment ignores seeds, so each move here replays your actions on a new task."
@@ -73,14 +71,6 @@ def _board(game: Game, remarks: Sequence[str] = ()) -> Board:
         remarks=[*remarks, *([] if spec.seeded else [_UNSEEDED])],
     )
     return "", shown, game
-
-
-def _env_of_run(folder: RunFolder, settings: Mapping[str, Any]) -> EnvFactory:
-    """Give a run's environment. Its own copy holds only the tasks that it played, so their file is preferred."""
-    files = [settings[name] for name in ("tasks", "eval_tasks") if settings.get(name)]
-    if was_started_here(folder) and all(map(local_file, files)):
-        return env_for(TaskConfig.parse({name: settings[name] for name in TaskConfig.model_fields if name in settings}))
-    return env_of(folder, settings)
 
 
 def _watched(by: str, record: RunRecord, options: Mapping[str, str], episode: Episode) -> str:
@@ -120,7 +110,7 @@ class Play:
         if folder and (foreign := untrusted_code(folder)):
             raise RewardLabError(f"{run} was not started here. If you trust its code, name it yourself: {foreign[0]}")
         settings = settings | {"options": {**settings.get("options", {}), **given}}
-        make_env = _env_of_run(folder, settings) if folder else env_for(TaskConfig.parse(settings))
+        make_env = single_episode.env_of_run(folder, settings) if folder else env_for(TaskConfig.parse(settings))
         return Game(make_env, is_public, single_episode.parse_seed(seed or ""))
 
     @explained(outputs=3)

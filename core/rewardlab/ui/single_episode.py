@@ -2,28 +2,29 @@
 
 import functools
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rewardlab import api
 from rewardlab.chat.schemas.fitting import Validator, conform
 from rewardlab.chat.schemas.parts import branches
 from rewardlab.chat.schemas.plain import plain
-from rewardlab.config import Settings
+from rewardlab.config import RunConfig, TaskConfig
 from rewardlab.envs.contract import EnvSpec, Observation, Schema
-from rewardlab.envs.registry import EnvFactory, spec_of
+from rewardlab.envs.registry import EnvFactory, env_for, spec_of
+from rewardlab.envs.tasks.origin import local_file
 from rewardlab.episode import Action, Episode, iter_episodes
 from rewardlab.errors import RewardLabError
 from rewardlab.model.source import trained_model
 from rewardlab.rollout.loop import first_observation, play
+from rewardlab.rollout.policies.choice import model_policy
 from rewardlab.rollout.policies.scripted import expert_policy, play_scripts, random_policy
 from rewardlab.seeds import MAX_SEED
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
+from rewardlab.store.run_tasks import env_of
 from rewardlab.words import name_places, ungrouped
 from rewardlab.workers.apart import call_apart
-from rewardlab.workers.trust import untrusted_code
+from rewardlab.workers.trust import untrusted_code, was_started_here
 
 TIME_LIMIT_S = 600
 _TYPES = {
@@ -100,15 +101,28 @@ def recorded_episode(folder: RunFolder, seed: int, options: Mapping[str, str]) -
     raise RewardLabError(f"{lacking}, so it can only show what it played. Type a seed from {seeds}.")
 
 
+def env_of_run(folder: RunFolder, settings: Mapping[str, Any]) -> EnvFactory:
+    """Give a run's environment. Its own copy holds only the tasks that it played, so their file is preferred."""
+    files = [settings[name] for name in ("tasks", "eval_tasks") if settings.get(name)]
+    if was_started_here(folder) and all(map(local_file, files)):
+        return env_for(TaskConfig.parse({name: settings[name] for name in TaskConfig.model_fields if name in settings}))
+    return env_of(folder, settings)
+
+
+def _play_as_evaluated(folder: RunFolder, settings: Mapping[str, Any], seed: int) -> Episode:
+    from rewardlab.learner.learner import Learner  # it loads torch, which the dashboard's process does without
+
+    record = folder.record()
+    policy = model_policy(trained_model(folder), RunConfig.parse({**settings, "device": "auto"}), record.date)
+    (episode,) = Learner(policy, env_of_run(folder, settings)).evaluate([seed], record.temperature_of("post"))
+    return episode.without_credentials()
+
+
 def play_with_run(folder: RunFolder, seed: int, named_env: str, options: Mapping[str, str]) -> Episode:
     """Have the run's model play one seed. `options` go on top of the run's own."""
     trained_model(folder)
     config = folder.config_with_secrets()
     if foreign := untrusted_code(folder, [named_env]):
         raise RewardLabError(f"This run uses outside code. If you trust it, enter {foreign[0]} as the environment.")
-    settings = {name: config.get(name) for name in Settings.model_fields if name != "device"}
-    settings |= {"options": {**config.get("options", {}), **options}}
-    settings |= {"policy": folder.path.absolute(), "episodes": 1, "seed": seed}
-    with tempfile.TemporaryDirectory() as scratch:
-        run = call_apart(functools.partial(api.collect, out=scratch, **settings), TIME_LIMIT_S)
-        return run.episodes()[0]
+    settings = config | {"options": {**config.get("options", {}), **options}}
+    return call_apart(functools.partial(_play_as_evaluated, folder, settings, seed), TIME_LIMIT_S)

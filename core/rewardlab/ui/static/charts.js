@@ -57,7 +57,9 @@
       rate: true,
       lines: (logs) => (logs.log?.cut_replies?.some(Boolean) ? [{ log: "log", column: "cut_replies", plain: true }] : []),
     },
-    chosen: { lines: (logs, alone, view) => [{ log: view.column in (logs.log ?? {}) ? "log" : "components", column: view.column, name: alone ? label(view.column) : undefined }] },
+    chosen: {
+      lines: (logs, alone, { column }) => (column ? [{ log: column in (logs.log ?? {}) ? "log" : "components", column, name: alone ? label(column) : undefined }] : []),
+    },
   };
 
   class Charts {
