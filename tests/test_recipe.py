@@ -21,7 +21,7 @@ SMALLER = {"tasks_per_step": 4, "group_size": 4, "eval_episodes": 40, "checkpoin
 UNEXPLORED = {"exploration": 0}
 LONG_TEXT = SMALLER | UNEXPLORED | {"steps": 120}
 LONG = LONG_TEXT | {"explore_episodes": 1000, "warm_start_updates": 20}
-WIDER = UNEXPLORED | {"group_size": 16, "kl": 0.01, "learning_rate": 3e-4}
+WIDER = UNEXPLORED | {"tasks_per_step": 16, "discount": 1, "kl": 0.01, "entropy_bonus": 0.05, "learning_rate": 3e-4}
 TINY = {"explore_episodes": 20_000, "tasks_per_step": 32, "checkpoint_episodes": 256}
 QUESTION = Traits("text", "one", 120)
 

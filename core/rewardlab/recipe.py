@@ -137,14 +137,15 @@ def _by_length(traits: Traits, is_timed: bool) -> Iterator[Layer]:
             yield "episodes are tiny, so many cost little", {"tasks_per_step": 32, "checkpoint_episodes": 256}
             yield "a tiny task has few states to find", {"explore_episodes": 20_000}
         else:
-            yield "tries at a task share their prompts, so more cost little and steady the update", {"group_size": 16}
+            yield "a rare turn, such as a last detail, is learnt only from many tasks", {"tasks_per_step": 16}
 
 
 def _for_short_games(traits: Traits) -> Iterator[Layer]:
     """With the default loss. Such a game gets no exploration, and so needs other guards against collapse."""
     if (traits.reply, traits.turns) == ("action", "several") and TINY < traits.characters <= LONG:
         yield "a turn is not blamed for what went wrong after it", {"credit": "critic"}
-        yield "a move that has yet to pay is not given up for good", {"kl": 0.01}
+        yield "a turn spent on finding something out is not punished", {"discount": 1.0}
+        yield "a move that has yet to pay is not given up for good", {"kl": 0.01, "entropy_bonus": 0.05}
         yield "an episode has many choices, and a higher rate can collapse it", {"learning_rate": 3e-4}
 
 

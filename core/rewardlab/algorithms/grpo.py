@@ -19,7 +19,8 @@ The default departs from the paper as follows. Beside each departure is the sett
     constrained one, and forced tokens carry no loss.                              constraint=none
 11. A term of the loss teaches the model to keep to that format unaided.           format_weight=0
 
-In short games of several turns, the recipe replaces 1, 2 and 6 by a critic (`credit=critic`) and a small KL penalty.
+In short games of several turns, the recipe replaces 1, 2 and 6 by a critic (`credit=critic`), a small entropy
+bonus (`entropy_bonus`) and a small KL penalty (`kl`).
 
 `loss=grpo` switches off 1, 2, 4, 5 and 11. `resampling_rounds` adds DAPO's dynamic sampling, `credit=turn` GiGPO's
 advantages by turn (arXiv:2505.10978), and `entropy_bonus` a bonus where few tokens are allowed.
