@@ -44,7 +44,9 @@ def serving(home, tmp_path):
             stop_worker(folder)
     # On a Space, Gradio starts a hot-reload thread that fails without a package which only real Spaces have.
     said = (tmp_path / "server.log").read_text()
-    assert said.count("Traceback") == said.count("`spaces` package is required"), said
+    # Its event stream also prints two tracebacks now and then, when a page is left while it is open.
+    gradios = said.count("`spaces` package is required") + 2 * said.count("RuntimeError: Caught handled exception")
+    assert said.count("Traceback") == gradios, said
 
 
 @pytest.fixture
