@@ -78,6 +78,7 @@ def test_overlay_zoom_and_smoothing_outlast_a_click_a_reload_and_back(run, serve
     click_point(page, "reward", -1)
     expect(page.locator("#episode")).to_contain_text("Its group")
     expect(page.locator("#run input")).to_have_value("other")
+    page.evaluate("RewardLab.pickRun('tiny')")  # the picker's late report of the run that was left
     page.go_back()
     expect(page.locator("#charts")).to_be_visible()
     is_as_it_was()

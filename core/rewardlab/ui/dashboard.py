@@ -79,7 +79,7 @@ def _follow_the_address(page: Page, opening: Any) -> None:
     named = "(run) => run ?? RewardLab.place().run ?? null"
     opening(page.run_choices, page.run, page.run, js=named, **QUIET)
     page.status.change(relist, page.run, page.run, js=named, trigger_mode="always_last", **QUIET)
-    page.run.change(None, page.run, js="(run) => (run ? RewardLab.go({run}) : [])")
+    page.run.change(None, page.run, js="(run) => RewardLab.pickRun(run)")
 
 
 def _clear_secrets_on_signing_out(blocks: gr.Blocks, status: gr.HTML) -> None:

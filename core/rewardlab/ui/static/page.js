@@ -36,8 +36,14 @@ window.RewardLab = (() => {
     return [];
   }
 
+  // Gradio reports its picker's changes late. The run that a link has just left is no new choice, until the user acts again.
+  let leftRun = null;
+  for (const name of ["pointerdown", "keydown", "popstate"]) addEventListener(name, () => { leftRun = null; }, true);
+  const pickRun = (run) => (run && run !== leftRun ? go({ run }) : []);
+
   // As `go`, and Gradio's own run picker and tabs follow.
   function visit(changes) {
+    if (changes.run && changes.run !== place().run) leftRun = place().run;
     go(changes, true);
     if (changes.tab) showTabs();
     if (changes.run || changes.tab) document.dispatchEvent(new CustomEvent("rewardlab-visit", { detail: { run: changes.run, tab: changes.tab } }));
@@ -134,5 +140,5 @@ window.RewardLab = (() => {
   document.addEventListener("keydown", (event) => event.key === "Enter" && event.target.matches("tr, td") && activate(event));
   document.addEventListener("visibilitychange", wake);
 
-  return { opened: place(), place, go, visit, openTab, keep, kept, wake, answerOf, poll, setHtml, contentOf };
+  return { opened: place(), place, go, visit, pickRun, openTab, keep, kept, wake, answerOf, poll, setHtml, contentOf };
 })();
