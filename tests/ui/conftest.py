@@ -45,7 +45,7 @@ def serving(home, tmp_path):
     # On a Space, Gradio starts a hot-reload thread that fails without a package which only real Spaces have.
     said = (tmp_path / "server.log").read_text()
     # Its event stream also prints two tracebacks now and then, when a page is left while it is open.
-    gradios = said.count("`spaces` package is required") + 2 * said.count("RuntimeError: Caught handled exception")
+    gradios = said.count("`spaces` package is required") + 2 * said.count("sse_stream\n    raise HTTPException(")
     assert said.count("Traceback") == gradios, said
 
 
