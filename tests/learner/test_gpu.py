@@ -9,6 +9,7 @@ from rewardlab.learner.logprobs import score
 from rewardlab.model.hardware import find_hardware
 from rewardlab.model.tree_hidden_states import TreeHiddenStates
 from rewardlab.store.folder import RunFolder
+from support.labels import train_labels
 from support.running import run_apart
 from support.tiny import (
     CACHED,
@@ -82,3 +83,9 @@ def test_a_whole_run_uses_every_gpu_and_verifies(cli, tiny_model, home, precisio
     hardware = RunFolder(home / "gpu").record().hardware
     assert hardware["device"] != "cpu" and hardware["processes"] == max(1, torch.cuda.device_count())
     assert cli("verify", "gpu").status == 0
+
+
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+def test_a_task_that_needs_its_prompt_is_learnt(tiny_model, home, precision):
+    run = train_labels(tiny_model, device="auto", precision=precision, steps=24, out=home / "labels")
+    assert run.verdict == "improved"
