@@ -108,6 +108,15 @@ class CallObservation(Observation):
     call: ChatCall | None = field(default=None, repr=False)
 
 
+def observation_of(call: ChatCall, most_tokens: int) -> CallObservation:
+    """Turn a call into an observation. Its `max_tokens` is dropped where it is above the run's."""
+    if call.max_tokens and call.max_tokens > most_tokens:
+        call = replace(call, max_tokens=None)
+    last = call.messages[-1]
+    data = {"result": last["content"]} if last["role"] == "tool" else {}
+    return CallObservation(last["content"], data, calls_schema(call.adaptation) if call.tools else None, call=call)
+
+
 def call_in(observation: Observation | None) -> ChatCall | None:
     return observation.call if isinstance(observation, CallObservation) else None
 

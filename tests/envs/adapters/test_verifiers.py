@@ -1,6 +1,7 @@
 import re
 import signal
 
+import fastapi
 import pytest
 
 from rewardlab import RewardLabError, play_episode, seeds
@@ -210,6 +211,93 @@ def test_a_task_sets_own_env_leads_the_conversation(saved, say):
     episode = say(make_env, first, first.replace("a", "b"))
     assert episode.success and episode.steps[1].reward_terms == {"echoed": 1, "turns": 0.2, "finished": 0.01}
     assert say(make_env, "no").total_reward == 0.11 and sum(make_env.tasks.info.counts.values()) == 20
-    two_seats = OWN_ENV.replace("    parrot:", "    judge: vf.AgentConfig = vf.AgentConfig()\n    parrot:")
-    with pytest.raises(RewardLabError, match=r"several agents \(judge, parrot\)"):
-        env_factory("verifiers:" + saved(two_seats, "two.py"))
+
+
+def test_a_seat_that_plays_several_times_sees_each_conversation_alone_and_earns_the_mean(saved, say):
+    options = {"size": "20", "env.id": "best-of-n", "env.n": "2"}
+    make_env = env_factory("verifiers:" + saved(TASK_SET, "doublings.py"), options)
+    number = int(first_observation(make_env, 0).text.removeprefix("Be exact.\n\nDouble ").rstrip("."))
+    episode = say(make_env, "no idea", tagged_call("maths_double", {"number": number}), str(2 * number))
+    assert episode.steps[-1].reward_terms == {"right": 1, "uses": -0.25}
+    assert f"Double {number}." in episode.steps[1].prompt and "no idea" not in episode.steps[2].prompt
+
+
+def test_the_other_seats_are_played_by_their_own_endpoints(saved, say, host):
+    env, requests, app = "verifiers:" + saved(TASK_SET, "doublings.py"), [], fastapi.FastAPI()
+
+    @app.post("/v1/chat/completions")
+    def user(body: dict):
+        requests.append(body)
+        said = "Twice nothing?" if len(body["messages"]) == 2 else "###DONE###"
+        return {"choices": [{"message": {"role": "assistant", "content": said}}]}
+
+    with pytest.raises(RewardLabError, match=r"several agents \(assistant, user\).*env.user.client.base_url=URL"):
+        env_factory(env, {"env.id": "user-sim"})
+    seat = {"env.user.model": "patient", "env.user.client.base_url": f"{host(app).url}/v1"}
+    episode = say(env_factory(env, {"env.id": "user-sim", "env.user.sampling.temperature": "0", **seat}), "0")
+    assert episode.total_reward == 2 and [step.prompt.count("Twice nothing?") for step in episode.steps] == [1]
+    assert "Double 0." in requests[-1]["messages"][0]["content"] and "Double 0." not in episode.steps[0].prompt
+    assert (requests[-1]["model"], requests[-1]["temperature"], requests[-1]["messages"][-1]["content"]) == (
+        ("patient", 0, "0")
+    )
+
+
+OWN_HARNESS = """
+import sys
+import verifiers.v1 as vf
+
+PROGRAM = '''
+import json, sys, urllib.request
+
+def ask(text, **more):
+    body = json.dumps({"model": "any", "messages": [{"role": "user", "content": text}], **more}).encode()
+    headers = {"Authorization": "Bearer " + sys.argv[2], "Content-Type": "application/json"}
+    return urllib.request.urlopen(urllib.request.Request(sys.argv[1] + "/chat/completions", body, headers)).read()
+
+notes = json.loads(ask("Take notes on: " + sys.argv[3]))["choices"][0]["message"]["content"]
+ask("Answer from these notes alone: " + notes, stream=True)
+'''
+
+class Noting(vf.Harness[vf.HarnessConfig]):
+    NEEDS_CONTAINER = EXECUTES_CODE = False
+
+    async def launch(self, ctx, trace, runtime, endpoint, secret, mcp_urls, data):
+        return await runtime.run_program([sys.executable, "-S", "-c", PROGRAM, endpoint, secret, data.prompt], {})
+
+class Recalling(vf.Task[vf.TaskData]):
+    @vf.reward()
+    async def recalled(self, trace: vf.Trace) -> float:
+        return float(trace.last_reply == self.data.prompt)
+
+    @vf.reward(weight=0.001)
+    async def length(self, trace: vf.Trace) -> float:
+        return len(trace.last_reply)
+
+class Recallings(vf.Taskset[Recalling, vf.TasksetConfig]):
+    def load(self):
+        return [Recalling(vf.TaskData(idx=n, prompt=f"word{n:02}"), self.config.task) for n in range(30)]
+"""
+
+
+def test_a_task_sets_own_harness_makes_the_calls_and_it_trains_and_verifies(saved, say, train, cli):
+    make_env = env_factory(env := "verifiers:" + saved(OWN_HARNESS, "recallings.py"))
+    word = first_observation(make_env, 0).text.removeprefix("Take notes on: ")
+    episode = say(make_env, "it is a word", word)
+    assert episode.success and episode.steps[1].reward_terms == {"recalled": 1, "length": 0.006}
+    assert "notes alone: it is a word" in episode.steps[1].prompt and word not in episode.steps[1].prompt
+    run, _ = train("--env", env, "--option", "max_tokens=4", warm_start="none", steps=1, eval_episodes=2)
+    assert run.record().steps_done == 1 and cli("verify", run.path).status == 0
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        (TASK_SET.replace("    @classmethod", "    NEEDS_CONTAINER = True\n\n    @classmethod"), []),
+        (OWN_HARNESS.replace("NEEDS_CONTAINER = EXECUTES_CODE", "NEEDS_CONTAINER"), []),
+        (TASK_SET, ["--option", "env.agent.harness.id=bash"]),
+    ],
+    ids=["a task in a container", "a harness that runs code", "a shell"],
+)
+def test_the_models_code_runs_in_docker_or_not_at_all(source, options, saved, cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent")
+    assert "no Docker" in cli("check", "--env", "verifiers:" + saved(source, "boxed.py"), *options).refusal

@@ -7,9 +7,8 @@ from dataclasses import replace
 from typing import Self
 
 from rewardlab import seeds
-from rewardlab.chat.calls import TEXT, CallObservation, ChatCall
+from rewardlab.chat.calls import TEXT, ChatCall, observation_of
 from rewardlab.chat.replies import TOKEN_IDS
-from rewardlab.chat.tool_actions import calls_schema
 from rewardlab.envs.contract import EnvSpec, Observation, Result, Transition
 from rewardlab.envs.tasks.agent_code import Returned
 from rewardlab.envs.tasks.env import TaskEnv, TaskSetup
@@ -72,13 +71,8 @@ class AgentEnv(TaskEnv):
         return [next(graded) if number is None else Graded({self._agent.name: number}) for number in numbers]
 
     def _seen(self, call: ChatCall) -> Observation:
-        """Turn a call into an observation. The agent's `max_tokens` is dropped where it is above the run's."""
-        if call.max_tokens and call.max_tokens > self.spec.max_text_tokens:
-            call = replace(call, max_tokens=None)
-        self._call, last = call, call.messages[-1]
-        data = {"result": last["content"]} if last["role"] == "tool" else {}
-        menu = calls_schema(call.adaptation) if call.tools else None
-        return CallObservation(last["content"], data, menu, call=call)
+        self._call = call
+        return observation_of(call, self.spec.max_text_tokens)
 
     def _next(self) -> ChatCall | Returned:
         event = self._agent.pool.start(

@@ -73,6 +73,7 @@ def factory(name: str, given: Mapping[str, Any]) -> Callable[[], Env]:
         tools,
         reply_tool_beside(tools) if tools else None,
         costly_rewards=(RUBRIC,),
+        is_agent=world.is_agent,
         runs_in_workers=True,
         untrainable=too_few(tasks.info),
         cautions=tuple(task_cautions(tasks.info)),

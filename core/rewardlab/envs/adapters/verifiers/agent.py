@@ -1,15 +1,18 @@
-"""Our policy in the seat of a `verifiers.v1` agent. We play the harness: the prompt, the toolsets' tools, the stops."""
+"""A `verifiers.v1` agent with no harness of its own. We play that part: the prompt, the toolsets' tools, the stops."""
 
+import asyncio
 import contextlib
 import inspect
 import json
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import verifiers.v1 as vf
 from verifiers.v1.agent import Interaction
-from verifiers.v1.configs.agent import AgentConfig
+from verifiers.v1.clients.base import build_async_openai
+from verifiers.v1.dialects.chat import message_to_wire
 from verifiers.v1.graph import MessageNode
 from verifiers.v1.mcp import server
 from verifiers.v1.runtimes import SubprocessConfig, make_runtime
@@ -18,14 +21,42 @@ from verifiers.v1.trace import AgentInfo, TraceTask
 from verifiers.v1.types import AssistantMessage, SystemMessage, ToolCall, ToolMessage, UserMessage
 from verifiers.v1.utils.decorators import discover_decorated, invoke
 
+from rewardlab.chat.calls import read_messages
 from rewardlab.chat.messages import as_chat
+from rewardlab.chat.tool_actions import as_functions
 from rewardlab.envs.adapters.verifiers.world import TURNS_WITH_NO_LIMIT, Said
-from rewardlab.envs.contract import Message
+from rewardlab.envs.contract import Message, Tool
 from rewardlab.envs.tasks.tools import Toolbox
-from rewardlab.errors import RewardLabError
 from rewardlab.user_code.worker import resolved
 
-Ask = Callable[[list[Message]], Awaitable[Said]]  # tells the policy what is new, and waits for its reply
+
+@dataclass(frozen=True)
+class Prompt:
+    """What a seat's model is to reply to."""
+
+    sent: list[dict[str, Any]]  # the conversation so far, as OpenAI's API takes it
+    news: list[Message]  # what has joined it since the last reply
+    tools: tuple[Tool, ...]
+    is_only_conversation: bool  # of this seat in this episode
+
+    @property
+    def chat(self) -> list[Message]:
+        return read_messages(self.sent, "messages")
+
+
+Ask = Callable[[Prompt], Awaitable[Said]]
+
+
+async def ask_endpoint(seat: Any, prompt: Prompt) -> Said:
+    """Get the reply of a seat that is not trained."""
+    settings = seat.sampling.wire_args() if seat.sampling else {}
+    if prompt.tools:
+        settings["tools"] = as_functions(prompt.tools)
+    async with build_async_openai(seat.client) as client:
+        answer = await client.chat.completions.create(model=seat.model, messages=prompt.sent, extra_body=settings)
+    said = answer.choices[0].message
+    calls = [each.function for each in said.tool_calls or ()]
+    return said.content or "", [{"tool_name": each.name, "arguments": json.loads(each.arguments)} for each in calls]
 
 
 def first_messages(data: Any) -> list[Any]:
@@ -41,8 +72,6 @@ def toolbox_of(toolsets: Sequence[Any]) -> Toolbox:
     """Collect the toolsets' methods, which are called here and not through their servers."""
     functions = {}
     for toolset in toolsets:
-        if getattr(toolset.config, "url", None):
-            raise RewardLabError(f"The toolset {type(toolset).__name__} is a server elsewhere, which cannot be played.")
         for method in discover_decorated(toolset, "tool"):
             name = getattr(method, "tool_name", None) or method.__name__
             functions["_".join(filter(None, [toolset.server_name, name]))] = method
@@ -54,14 +83,14 @@ class _Rollout:
 
     ok = True
 
-    def __init__(self, task: Any, name: str, shared: Sequence[Any], ask: Ask) -> None:
-        self._task, self._ask = task, ask
+    def __init__(self, task: Any, agent: "Agent") -> None:
+        self._task, self._agent = task, agent
         about = TraceTask(type=type(task).__name__, data=task.data, key=task.key, hash=task.hash)
-        agent = AgentInfo(config=AgentConfig(), name=name)
-        self.trace = vf.Trace(task=about, state=state_cls(type(task))(), agent=agent)
+        seat = AgentInfo(config=agent.config, name=agent.name, trainable=agent.trainable)
+        self.trace = vf.Trace(task=about, state=state_cls(type(task))(), agent=seat)
         self._runtime = make_runtime(SubprocessConfig(), f"rewardlab-{uuid.uuid4().hex}")
         self._toolsets = task.toolsets(task.config)
-        self._toolbox = toolbox_of([*shared, *self._toolsets])
+        self._toolbox = toolbox_of([*agent.shared_for(task), *self._toolsets])
         self._untold = first_messages(task.data)
         self._stopped = self.closed = False
 
@@ -83,13 +112,16 @@ class _Rollout:
                 self.trace.stop(stop)
                 self._stopped = True
             else:
-                news = await self._results(await self._ask(as_ours(news)))
+                sent = [message_to_wire(node.message) for node in self.trace.nodes]
+                prompt = Prompt(sent, as_ours(news), self._toolbox.tools, self._agent.conversations == 1)
+                news = await self._results(await self._agent.ask(prompt))
 
     async def close(self) -> Any:
         if not self.closed:
             self.closed = self.trace.ok = True
             await invoke(self._task.finalize, {"trace": self.trace, "runtime": self._runtime})
             await self._task.score(self.trace, self._runtime)
+            self._agent.finished.append(self.trace)
         return self.trace
 
     async def _results(self, said: Said) -> list[Any]:
@@ -112,7 +144,7 @@ class _Rollout:
         for hook in self._task.hooks("stop"):
             if list(inspect.signature(hook).parameters) == ["trace"] and await resolved(hook(self.trace)):
                 return str(hook.__name__)
-        return "max_turns" if self.trace.num_turns >= TURNS_WITH_NO_LIMIT else None
+        return "max_turns" if self.trace.num_turns >= (self._agent.config.max_turns or TURNS_WITH_NO_LIMIT) else None
 
     def _add(self, *messages: Any, sampled: bool = False) -> None:
         for message in messages:
@@ -120,20 +152,28 @@ class _Rollout:
             self.trace.nodes.append(MessageNode(parent=parent, message=message, sampled=sampled))
 
 
+@dataclass
 class Agent:
-    """The policy as the library's agent, for one episode. `closing` gets what must be released when that is over."""
+    """One seat, for one episode."""
 
-    trainable = True
+    name: str
+    config: Any
+    shared_for: Callable[[Any], Sequence[Any]]  # the task set's toolsets that a task may use
+    ask: Ask
+    closing: contextlib.AsyncExitStack  # gets what must be released when the episode is over
+    finished: list[Any]  # gets each trace
+    trainable: bool = True
+    conversations: int = 0
 
-    def __init__(self, name: str, shared: Sequence[Any], ask: Ask, closing: contextlib.AsyncExitStack) -> None:
-        self._name, self._shared, self._ask, self._closing = name, shared, ask, closing
-        self.trace: Any = None
+    def __post_init__(self) -> None:
+        self._one_at_a_time = asyncio.Lock()  # so that an episode can be replayed
 
     async def run(self, task: Any) -> Any:
-        rollout = await self._begin(task)
-        await rollout.step(None)
-        rollout.trace.stop("agent_completed")
-        return await rollout.close()
+        async with self._one_at_a_time:
+            rollout = await self._begin(task)
+            await rollout.step(None)
+            rollout.trace.stop("agent_completed")
+            return await rollout.close()
 
     @contextlib.asynccontextmanager
     async def interaction(self, task: Any) -> AsyncIterator[Any]:
@@ -142,9 +182,6 @@ class Agent:
         await interaction.close()
 
     async def _begin(self, task: Any) -> _Rollout:
-        if self.trace is not None:
-            raise RuntimeError("it runs its agent twice in one episode, and an episode here is one conversation")
-        rollout = _Rollout(task, self._name, self._shared, self._ask)
-        self.trace = rollout.trace
-        await rollout.open(self._closing)
+        self.conversations += 1
+        await (rollout := _Rollout(task, self)).open(self.closing)
         return rollout

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from rewardlab.chat.calls import TEXT
+from rewardlab.chat.calls import TEXT, ChatCall, observation_of
 from rewardlab.chat.tool_actions import calls_of, plain_reply
 from rewardlab.envs.adapters.options import Condition
-from rewardlab.envs.adapters.verifiers.world import History
+from rewardlab.envs.adapters.verifiers.world import History, News, Said
 from rewardlab.envs.contract import (
     EnvSpec,
     Grade,
     GradedTogether,
-    Message,
     Observation,
     Progress,
     Result,
@@ -39,20 +38,19 @@ class VerifiersEnv(GradedTogether):
         self._task, self._seed = self._tasks.task(seed), seed
         self._history = History(uuid.uuid4().hex, self._task.row)
         self._scores: dict[str, Any] = {}
-        messages, tools = self._in_worker("begin", self._history)
+        news, tools = self._in_worker("begin", self._history)
         if tools != self._usual_spec.adaptation.tools:  # each member of a group has its own
             self.spec = with_tools(self._usual_spec, tools)
-        return _observation(messages)
+        return self._seen(news)
 
     def step(self, action: Action) -> Transition:
         assert self._history
-        reply = plain_reply(self.spec.adaptation, action) if self.spec.adaptation.reply_tool else action[TEXT]
-        said = (action.get(TEXT, ""), calls_of(action)) if reply is None else (reply, [])
+        said = self._said(action)
         news = self._in_worker("answer", self._history, said)
         self._history = replace(self._history, replies=(*self._history.replies, said))
         if news is None:
             return Transition(Observation("Answered."), grade=self.last_grade(), done=True)
-        return Transition(_observation(news))
+        return Transition(self._seen(news))
 
     def grade(self, group: Sequence[Self], progress: Progress | None) -> list[Grade]:
         """Score a group. Where that fails, each episode is scored alone, so that only those at fault are lost."""
@@ -83,9 +81,19 @@ class VerifiersEnv(GradedTogether):
             raise RuntimeError(f"the environment {found.reason}")
         return found
 
+    def _seen(self, news: News) -> Observation:
+        if isinstance(news, ChatCall):
+            self._call: ChatCall | None = news
+            return observation_of(news, self.spec.max_text_tokens)
+        self._call = None
+        return Observation("\n\n".join(each["content"] for each in news), messages=news)
 
-def _observation(messages: list[Message]) -> Observation:
-    return Observation("\n\n".join(each["content"] for each in messages), messages=messages)
+    def _said(self, action: Action) -> Said:
+        if self._call:
+            answer = self._call.answer(action)
+            return answer.content, answer.calls
+        reply = plain_reply(self.spec.adaptation, action) if self.spec.adaptation.reply_tool else action[TEXT]
+        return (action.get(TEXT, ""), calls_of(action)) if reply is None else (reply, [])
 
 
 @dataclass(frozen=True)

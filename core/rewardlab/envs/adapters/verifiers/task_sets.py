@@ -1,67 +1,29 @@
-"""A task set of `verifiers.v1`. Its `Env` runs each episode, with our policy as its one agent."""
+"""A task set of `verifiers.v1`. Its `Env` runs each episode, with our policy in one of its seats."""
 
 import asyncio
 import contextlib
 import functools
-import inspect
-import itertools
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from types import ModuleType
+import statistics
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import verifiers.v1 as vf
-from verifiers.v1.agent import agent_config_fields
 from verifiers.v1.episode import EnvInfo
-from verifiers.v1.utils.generic import concrete_type
+from verifiers.v1.trace import TraceTask
 
-from rewardlab.envs.adapters.verifiers.agent import Agent, as_ours, first_messages, toolbox_of
-from rewardlab.envs.adapters.verifiers.world import TURNS_WITH_NO_LIMIT, Said, Scored, WorldInfo
-from rewardlab.envs.contract import Message
-from rewardlab.errors import RewardLabError, describe, unknown
+from rewardlab.chat.calls import ChatCall
+from rewardlab.envs.adapters.verifiers.agent import Agent, Prompt, as_ours, ask_endpoint, first_messages, toolbox_of
+from rewardlab.envs.adapters.verifiers.harness import Harnessed
+from rewardlab.envs.adapters.verifiers.loading import Loaded
+from rewardlab.envs.adapters.verifiers.world import TURNS_WITH_NO_LIMIT, News, Said, Scored, WorldInfo
+from rewardlab.envs.contract import Tool
+from rewardlab.errors import describe
 from rewardlab.files import as_json
 from rewardlab.tables.rows import Row
 
-TASKS_OF_AN_ENDLESS_SET = 10_000
 OPENED_BY_THE_ENV = [{"role": "user", "content": "…"}]  # stands in a row that has no prompt of its own
 
-
-def _exported(module: ModuleType, base: type) -> list[Any]:
-    names = getattr(module, "__all__", None) or [
-        k for k, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
-    ]
-    return [each for name in names if inspect.isclass(each := getattr(module, name, None)) and issubclass(each, base)]
-
-
-def class_in(module: ModuleType, attribute: str | None) -> Any:
-    """Give the task set that is named, or else the module's own, unless it has `load_environment`."""
-    if attribute:
-        found = getattr(module, attribute, None)
-        return found if inspect.isclass(found) and issubclass(found, vf.Taskset) else None
-    sets = [] if hasattr(module, "load_environment") else _exported(module, vf.Taskset)
-    if len(sets) > 1:
-        raise RewardLabError(
-            f"There are several task sets. Name one after a colon: {', '.join(s.__name__ for s in sets)}."
-        )
-    return sets[0] if sets else None
-
-
-class _WithoutHarness(vf.Env):
-    """It comes between someone's `Env` and the library's, whose constructor would load a harness."""
-
-    def __init__(self, config: Any) -> None:
-        self.config = config
-
-
-def _env_in(module: ModuleType, task_set: Any) -> Any:
-    if harnesses := _exported(module, vf.Harness):
-        raise RewardLabError(
-            f"{task_set.__name__} is played by its own {harnesses[0].__name__}, which cannot run here."
-        )
-    env_class = next(iter(_exported(module, vf.Env)), vf.SingleAgentEnv)
-    config = (concrete_type(env_class, vf.EnvConfig, origin=vf.Env) or vf.EnvConfig)()
-    if len(seats := agent_config_fields(config)) != 1:
-        raise RewardLabError(f"{env_class.__name__} is for several agents ({', '.join(seats)}), and a run trains one.")
-    return type(env_class.__name__, (env_class, _WithoutHarness), {})(config)
+Ask = Callable[[News], Awaitable[Said]]
 
 
 def _row(key: str, data: Any) -> Row:
@@ -77,82 +39,109 @@ def _row(key: str, data: Any) -> Row:
     }
 
 
+def _scored(traces: Sequence[Any]) -> Scored:
+    """A seat that played several times earns the mean."""
+
+    def mean(of_each: Sequence[dict[str, Any]]) -> dict[str, float]:
+        names = dict.fromkeys(name for each in of_each for name in each)
+        return {name: statistics.fmean(each.get(name) or 0 for each in of_each) for name in names}
+
+    given = [{name: reward for name, reward in trace.rewards.items() if reward is not None} for trace in traces]
+    terms = mean([{name: reward.value for name, reward in each.items()} for each in given])
+    scores = mean([{name: reward.score for name, reward in each.items()} for each in given])
+    return Scored(terms, mean([trace.metrics for trace in traces]) | scores | {"reward": sum(terms.values())})
+
+
 class _Play:
-    def __init__(self, env: Any, task: Any, shared: Sequence[Any], start: Callable[[], Awaitable[None]]) -> None:
-        self._env, self._task, self._shared, self._start = env, task, shared, start
-        self._news: asyncio.Queue[list[Message] | None] = asyncio.Queue()  # None at the end
-        self.tools = toolbox_of([*shared, *task.toolsets(task.config)]).tools
+    def __init__(self, run: Callable[[Ask], Awaitable[Scored]], tools: tuple[Tool, ...]) -> None:
+        self._run, self.tools, self._turns = run, tools, 0
+        self._reply: asyncio.Future[Said] | None = None
+        self._asked: asyncio.Queue[tuple[News, asyncio.Future[Said]] | None] = asyncio.Queue()  # None at the end
 
-    async def begin(self) -> list[Message]:
-        await self._start()
-        self.running = asyncio.create_task(self._run())
-        self.running.add_done_callback(lambda _: self._news.put_nowait(None))
-        if (messages := await self._news.get()) is None:
+    async def begin(self) -> News:
+        self.running = asyncio.ensure_future(self._run(self._ask))
+        self.running.add_done_callback(lambda _: self._asked.put_nowait(None))
+        if (news := await self._next()) is None:
             raise RuntimeError(f"it ended before its first prompt ({self.running.result().error})")
-        return messages
+        return news
 
-    async def answer(self, said: Said) -> list[Message] | None:
+    async def answer(self, said: Said) -> News | None:
+        assert self._reply
+        self._turns += 1
         self._reply.set_result(said)
-        return await self._news.get()
+        return await self._next()
 
     async def close(self) -> None:
         self.running.cancel()
         await asyncio.wait([self.running])
+        if self._reply:
+            self._reply.cancel()  # for which a harness's request may still wait
 
-    async def _ask(self, news: list[Message]) -> Said:
-        self._reply: asyncio.Future[Said] = asyncio.get_running_loop().create_future()
-        self._news.put_nowait(news)
-        return await self._reply
+    async def _next(self) -> News | None:
+        if (asked := await self._asked.get()) is None:
+            return None
+        news, self._reply = asked
+        return news
 
-    async def _run(self) -> Scored:
-        (name,) = agent_config_fields(self._env.config)
-        try:
-            async with contextlib.AsyncExitStack() as closing:
-                agent = Agent(name, self._shared, self._ask, closing)
-                await self._env.setup(agents := vf.Agents(self._env.config, lambda *_: agent))
-                await self._env.run(self._task, agents)
-                episode = vf.Episode(env=EnvInfo(id=""), task=agent.trace.task)
-                episode.traces.append(trace := agent.trace)
-                await self._env.finalize(self._task, episode)
-        except Exception as error:
-            return Scored(error=describe(error))
-        given = {name: reward for name, reward in trace.rewards.items() if reward is not None}
-        scores = {**trace.metrics, **{name: reward.score for name, reward in given.items()}, "reward": trace.reward}
-        return Scored({name: reward.value for name, reward in given.items()}, scores)
+    async def _ask(self, news: News) -> Said:
+        if self._turns >= TURNS_WITH_NO_LIMIT:  # of all its conversations together
+            return "", []
+        self._asked.put_nowait((news, reply := asyncio.get_running_loop().create_future()))
+        return await reply
 
 
 class TaskSetKind:
-    def __init__(
-        self, module: ModuleType, task_set: Any, arguments: Mapping[str, Any], own_options: Sequence[str]
-    ) -> None:
-        self._env = _env_in(module, task_set)
-        config_class = concrete_type(task_set, vf.TasksetConfig, origin=vf.Taskset) or vf.TasksetConfig
-        settings: dict[str, Any] = {}
-        for name, value in arguments.items():
-            *path, last = name.split(".")
-            if (first := name.partition(".")[0]) not in config_class.model_fields:
-                raise unknown("option", first, [*own_options, *config_class.model_fields])
-            functools.reduce(lambda inner, key: inner.setdefault(key, {}), path, settings)[last] = value
-        loaded = self._env.taskset = task_set(config := config_class.model_validate(settings))
-        tasks = itertools.islice(loaded, TASKS_OF_AN_ENDLESS_SET if loaded.INFINITE else None)
-        self._tasks = {task.hash: task for task in tasks}
-        self._shared = task_set.toolsets(config)
-        self._starting: Any = None
-        if any(task.NEEDS_CONTAINER or task.data.image for task in self._tasks.values()):
-            raise RewardLabError(f"The tasks of {task_set.__name__} need a container, and so cannot be played here.")
+    def __init__(self, loaded: Loaded) -> None:
+        self._env, self._tasks, self._seat = loaded.env, loaded.tasks, loaded.seat
+        self._harnessed = Harnessed(loaded.env) if loaded.has_harness else None
+        self._shared = [] if self._harnessed else self._env.taskset.toolsets(self._env.taskset.config)
+        self._starting: asyncio.Future[Any] | None = None
 
     def describe(self) -> WorldInfo:
         rows = [_row(key, task.data) for key, task in self._tasks.items()]
         tools = self.play(rows[0]).tools if rows else ()
-        is_one_turn = not tools and type(self._env).run is vf.SingleAgentEnv.run
-        return WorldInfo(rows, None, tools, 1 if is_one_turn else TURNS_WITH_NO_LIMIT, None)
+        is_one_turn = not (tools or self._harnessed) and type(self._env).run is vf.SingleAgentEnv.run
+        turns = 1 if is_one_turn else TURNS_WITH_NO_LIMIT
+        return WorldInfo(rows, None, tools, turns, None, is_agent=bool(self._harnessed))
 
     def play(self, row: Row) -> _Play:
-        return _Play(self._env, self._tasks[row["task_id"]], self._shared, self._start_shared)
-
-    async def _start_shared(self) -> None:
-        self._starting = self._starting or asyncio.gather(self._env.start(), *(each.setup() for each in self._shared))
-        await self._starting
+        task = self._tasks[row["task_id"]]
+        tools = () if self._harnessed else toolbox_of([*self._shared, *task.toolsets(task.config)]).tools
+        return _Play(functools.partial(self._run, task), tools)
 
     async def score(self, group: Sequence[_Play]) -> list[Scored]:
         return [each.running.result() for each in group]
+
+    async def _run(self, task: Any, ask: Ask) -> Scored:
+        self._starting = self._starting or asyncio.gather(
+            (self._harnessed or self._env).start(), *(each.setup() for each in self._shared)
+        )
+        try:
+            await asyncio.shield(self._starting)
+            episode = await (self._harnessed.episode if self._harnessed else self._episode)(task, ask)
+            return _scored([trace for trace in episode.traces if trace.agent.name == self._seat])
+        except Exception as error:
+            return Scored(error=describe(error))
+
+    async def _episode(self, task: Any, ask: Ask) -> Any:
+        """Play as the library's `run_episode` does, but with no process for a harness or a toolset."""
+        about = TraceTask(type=type(task).__name__, data=task.data, key=task.key, hash=task.hash)
+        episode = vf.Episode(env=EnvInfo(id=""), task=about)
+
+        async def ask_policy(prompt: Prompt) -> Said:
+            return await ask(prompt.news if prompt.is_only_conversation else ChatCall(prompt.chat, prompt.tools))
+
+        async with contextlib.AsyncExitStack() as closing:
+
+            def agent(name: str, config: Any) -> Agent:
+                asked = ask_policy if name == self._seat else functools.partial(ask_endpoint, config)
+                return Agent(name, config, self._shared_for, asked, closing, episode.traces)
+
+            await self._env.setup(agents := vf.Agents(self._env.config, agent))
+            await self._env.run(task, agents)
+            await self._env.finalize(task, episode)
+        return episode
+
+    def _shared_for(self, task: Any) -> Sequence[Any]:
+        """A task that the `Env` makes up, such as a simulated user's, does not get the task set's tools."""
+        return self._shared if isinstance(task, self._env.taskset.task_type()) else ()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from rewardlab.chat.call_syntax import Call
+from rewardlab.chat.calls import ChatCall
 from rewardlab.envs.contract import Message, Tool
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.tables.rows import Row
@@ -13,6 +14,7 @@ from rewardlab.user_code.importing import Texts, import_source, split_name
 TURNS_WITH_NO_LIMIT = 20
 
 Said = tuple[str, Sequence[Call]]  # a reply's words, and its calls
+News = list[Message] | ChatCall  # what joins the conversation, or else a whole request
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class WorldInfo:
     terms: tuple[str, ...] | None  # None: they are known only once they are given
     pass_threshold: float = 0.5
     has_group_rewards: bool = False
+    is_agent: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,9 @@ class Play(Protocol):
 
     tools: tuple[Tool, ...]
 
-    async def begin(self) -> list[Message]: ...
+    async def begin(self) -> News: ...
 
-    async def answer(self, said: Said) -> list[Message] | None:
+    async def answer(self, said: Said) -> News | None:
         """Give what the model is told next, or None once the episode is over."""
 
     async def close(self) -> None: ...
@@ -75,12 +78,12 @@ class World:
             source if source.endswith(".py") else source.rpartition("/")[2].partition("@")[0].replace("-", "_")
         )
         module = import_source(module_name, name, texts)
-        from rewardlab.envs.adapters.verifiers import classic, task_sets
+        from rewardlab.envs.adapters.verifiers import classic, loading, task_sets
 
         try:
-            task_set = task_sets.class_in(module, attribute)
+            task_set = loading.class_in(module, attribute)
             self._kind: Kind = (
-                task_sets.TaskSetKind(module, task_set, arguments, own_options)
+                task_sets.TaskSetKind(loading.load(module, task_set, arguments, own_options))
                 if task_set
                 else classic.ClassicKind(name, module, attribute, arguments, own_options)
             )
@@ -94,11 +97,11 @@ class World:
     def describe(self) -> WorldInfo:
         return self._info
 
-    async def begin(self, history: History) -> tuple[list[Message], tuple[Tool, ...]]:
+    async def begin(self, history: History) -> tuple[News, tuple[Tool, ...]]:
         play = self._plays[history.id] = self._kind.play(history.row)
         return await play.begin(), play.tools
 
-    async def answer(self, history: History, said: Said) -> list[Message] | None:
+    async def answer(self, history: History, said: Said) -> News | None:
         return await (await self._play(history)).answer(said)
 
     async def score(self, group: Sequence[History]) -> list[Scored]:
