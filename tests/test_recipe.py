@@ -146,3 +146,7 @@ def test_train_and_check_print_each_setting_with_its_reason_and_the_run_stores_t
     for recipe, text in ((checked, cli("check", *task).out), (stored, (run / "worker.log").read_text())):
         lines = {line.split()[0]: line for line in text.splitlines() if line.startswith("  ")}
         assert len(recipe) > 20 and all(lines[name].endswith(each["reason"]) for name, each in recipe.items())
+
+
+def test_an_environment_that_sets_every_size_gets_no_random_moves_for_want_of_a_measurement():
+    assert find_recipe({"env": "stellarator"}).settings["exploration"].value == 0

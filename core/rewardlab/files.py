@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import sys
 import threading
 import time
@@ -23,14 +24,17 @@ ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp932", "gb18030", "cp949", "big5"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
 )
+# Colours, progress bars and the zeros that a crash leaves, none of which make a log binary.
+_LOG_NOISE = re.compile(rb"[\a\x08\x1b]|(?:\0\0\0\0)+")
 REPLACE_PAUSES_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
 
 
-def decode(raw: bytes) -> str:
+def decode(raw: bytes, name: str) -> str:
     """Turn the bytes of someone else's file into text, with `\\n` for each line end."""
-    # chardet names no encoding for what it takes to be binary, such as a log that is full of colour codes.
-    encoding = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"] or "utf-8"
-    return raw.decode(encoding, errors="replace").lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    found = chardet.detect(_LOG_NOISE.sub(b" ", raw), max_bytes=len(raw) + 1, include_encodings=ENCODINGS)
+    if found["encoding"] is None:
+        raise RewardLabError(f"{name} is not a text file. Export it as CSV or JSON Lines.")
+    return raw.decode(found["encoding"], errors="replace").lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
@@ -44,7 +48,7 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
         raise RewardLabError(f"Cannot read {path}: {error.strerror}.") from error
     if len(raw) > limit:
         raise RewardLabError(too_large)
-    return decode(raw)
+    return decode(raw, str(path))
 
 
 def read_lines(path: Path) -> Iterator[str]:

@@ -6,7 +6,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rewardlab import seeds
 from rewardlab.chat.replies import ReplyReader
@@ -37,6 +37,9 @@ from rewardlab.store.upgrade import (
     upgraded_log_row,
 )
 from rewardlab.words import plural
+
+if TYPE_CHECKING:
+    from rewardlab.learner.learner import Learner
 
 EXACT = 1e-7  # the logs keep eight digits
 
@@ -220,18 +223,23 @@ def _check_metrics(folder: RunFolder, files: Mapping[str, list[Episode]], result
     result.problems += (f"{names.METRICS}: {problem}" for problem in differences(recorded, expected, 1e-9))
 
 
+def trained_learner(folder: RunFolder, settings: Mapping[str, Any], make_env: EnvFactory) -> "Learner":
+    """Load a run's model on this machine's device, to play as its evaluation did."""
+    from rewardlab.learner.learner import Learner  # it loads torch, which the dashboard's process does without
+
+    config = RunConfig.parse({**settings, "device": "auto"})
+    learner = Learner(model_policy(trained_model(folder), config, folder.record().date), make_env)
+    learner.clear_cache()
+    return learner
+
+
 def _regenerate(
     folder: RunFolder, make_env: EnvFactory, recorded: Sequence[Episode], count: int, result: Verification
 ) -> None:
     """Have the adapter play final episodes again, in the run's own batches, on which its rounding depends."""
-    from rewardlab.learner.learner import Learner
-
     record = folder.record()
     precision = record.hardware.get("precision", "auto")
-    settings = RunConfig.parse(record.config | {"precision": precision, "device": "auto"})
-    policy = model_policy(trained_model(folder), settings, record.date)
-    learner = Learner(policy, make_env)
-    learner.clear_cache()
+    learner = trained_learner(folder, record.config | {"precision": precision}, make_env)
     found = []
     played = learner.evaluate([each.seed for each in recorded], record.temperature_of("post"))
     for episode, again in zip(recorded[:count], played, strict=False):

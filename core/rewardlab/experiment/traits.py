@@ -15,12 +15,13 @@ from rewardlab.experiment.continuing import inherited, parent_of
 from rewardlab.experiment.warm_start_file import collection_named
 from rewardlab.model.devices import likely_device
 from rewardlab.model.source import find_model, model_size, trained_model
-from rewardlab.recipe import PRESETS, WIDE_MODEL, Recipe, Traits, preset_name, recipe_for, usual_config
+from rewardlab.recipe import LONG, PRESETS, WIDE_MODEL, Recipe, Traits, preset_name, recipe_for, usual_config
 from rewardlab.store.run_tasks import split_options, tasks_of
 
 MEASURED_EPISODES, MEASURED_TURNS = 32, 50
 ENOUGH_TURNS = 200  # in all, after which no further episode is begun
 CHARACTERS_AROUND_A_TURN = 60  # a short reply, and the chat template
+UNMEASURED_CHARACTERS = 2 * LONG  # an environment that sets every size itself is taken to be a slow one
 FEW_REPLIES = 100
 _BY_LENGTH = {
     *("steps", "tasks_per_step", "group_size"),
@@ -42,7 +43,7 @@ def task_traits(make_env: EnvFactory, *, measure: bool = True) -> Traits:
     )
     read = [texts if spec.needs_history else set(texts) for texts in episodes]
     lengths = [sum(len(text) + CHARACTERS_AROUND_A_TURN for text in texts) for texts in read]
-    traits = Traits(_reply(spec, is_one_turn), turns, round(statistics.fmean(lengths or [0])))
+    traits = Traits(_reply(spec, is_one_turn), turns, round(statistics.fmean(lengths or [UNMEASURED_CHARACTERS])))
     if tasks := tasks_of(make_env):
         return replace(
             traits,

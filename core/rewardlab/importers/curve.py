@@ -88,7 +88,7 @@ def _large_curve(path: Path, step_column: str | None, reward_column: str | None)
     import pyarrow.csv
 
     with path.open("rb") as file:
-        head = decode(file.read(HEAD_BYTES)).rpartition("\n")[0] + "\n"
+        head = decode(file.read(HEAD_BYTES), str(path)).rpartition("\n")[0] + "\n"
     table = parse_table(head, str(path))
     named = [name for name in table.columns if reward_rank(name) is not None or step_rank(name) is not None]
     if table.notes or table.unreadable or table.decimal_mark == "," or not all(map(table.has_numbers, named)):

@@ -98,7 +98,7 @@ class FollowedLog:
         lines = LineTail(self._path)
         raw = b"".join(chunk for _, chunk in lines.new_chunks())
         with contextlib.suppress(RewardLabError):
-            table = parse_table(text := decode(raw), self._path.name)
+            table = parse_table(text := decode(raw, self._path.name), self._path.name)
             if len(table.rows) > 1 and table.places[0].startswith("line ") and b"\0" not in raw[:200]:
                 # The header and the first row, under which new lines read as they would in the whole file.
                 first = int(table.places[0].removeprefix("line "))
@@ -111,7 +111,8 @@ class FollowedLog:
         chunks = list(lines.new_chunks()) if lines else []
         if lines is None or any(offset == 0 for offset, _ in chunks):
             return False
-        table = parse_table(self._top + decode(b"".join(chunk for _, chunk in chunks)), self._path.name)
+        name = self._path.name
+        table = parse_table(self._top + decode(b"".join(chunk for _, chunk in chunks), name), name)
         if any(table.has_numbers(name) for name in table.columns.keys() - set(self._numeric)):
             return False
         table.decimal_mark, found = self._decimal_mark, self._findings

@@ -8,7 +8,8 @@ from typing import Any
 from rewardlab.chat.schemas.fitting import Validator, conform
 from rewardlab.chat.schemas.parts import branches
 from rewardlab.chat.schemas.plain import plain
-from rewardlab.config import RunConfig, TaskConfig
+from rewardlab.checks.verification import trained_learner
+from rewardlab.config import TaskConfig
 from rewardlab.envs.contract import EnvSpec, Observation, Schema
 from rewardlab.envs.registry import EnvFactory, env_for, spec_of
 from rewardlab.envs.tasks.origin import local_file
@@ -16,7 +17,6 @@ from rewardlab.episode import Action, Episode, iter_episodes
 from rewardlab.errors import RewardLabError
 from rewardlab.model.source import trained_model
 from rewardlab.rollout.loop import first_observation, play
-from rewardlab.rollout.policies.choice import model_policy
 from rewardlab.rollout.policies.scripted import expert_policy, play_scripts, random_policy
 from rewardlab.seeds import MAX_SEED
 from rewardlab.store import folder as names
@@ -110,11 +110,8 @@ def env_of_run(folder: RunFolder, settings: Mapping[str, Any]) -> EnvFactory:
 
 
 def _play_as_evaluated(folder: RunFolder, settings: Mapping[str, Any], seed: int) -> Episode:
-    from rewardlab.learner.learner import Learner  # it loads torch, which the dashboard's process does without
-
-    record = folder.record()
-    policy = model_policy(trained_model(folder), RunConfig.parse({**settings, "device": "auto"}), record.date)
-    (episode,) = Learner(policy, env_of_run(folder, settings)).evaluate([seed], record.temperature_of("post"))
+    learner = trained_learner(folder, settings, env_of_run(folder, settings))
+    (episode,) = learner.evaluate([seed], folder.record().temperature_of("post"))
     return episode.without_credentials()
 
 

@@ -59,6 +59,10 @@ class Reading:
     rule: SplitRule | None = None
 
 
+def _filled_in(rows: Sequence[Row]) -> set[str]:
+    return {name for row in rows for name in row if not is_empty(row[name])}
+
+
 def _rule_for(reading: Reading, head: Sequence[Row], file: str, columns: Columns) -> SplitRule:
     if reading.split_on:
         columns = named_columns(head, file, reading.split_on)
@@ -129,7 +133,7 @@ class _Spool:
     def _same_system_and_tools(self, head: Sequence[Row], own: Columns, file: str) -> dict[str, str]:
         """Give the first file's names for these columns. Where one file alone has one, the two ask different things."""
         assert self.columns
-        filled = {name for row in head for name in row if not is_empty(row[name])}
+        filled = _filled_in(head)
         system = own.system or system_column(filled - {*self.file_columns, *own.names})
         renamed = {}
         for theirs, ours in ((system, self.columns.system), (own.tools, self.columns.tools)):
@@ -144,7 +148,7 @@ class _Spool:
 
     def _choose_columns(self, head: Sequence[Row], file: str, columns: Columns) -> None:
         self.file_columns = list(dict.fromkeys(name for row in head for name in row))
-        self._filled = {name for row in head for name in row if not is_empty(row[name])}
+        self._filled = _filled_in(head)
         self.rule = rule = self._reading.rule or _rule_for(self._reading, head, file, columns)
         self.slices = columns_named(head, file, self._reading.slices) if self._reading.slices else ()
         if self._reading.readable is not None and not rule.with_other_columns:
