@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 from dataclasses import dataclass
 
@@ -35,6 +36,12 @@ def _solver_cache(tmp_path_factory):
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("REWARDLAB_HOME", str(root := tmp_path / "évidence root"))
     return root
+
+
+@pytest.fixture(autouse=True)
+def _seeded_chance():
+    """For the environments that ignore their seeds."""
+    random.seed(0)
 
 
 @pytest.fixture(autouse=True)

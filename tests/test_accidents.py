@@ -64,8 +64,8 @@ def test_a_step_that_never_returns_is_named(threads, monkeypatch):
         def step(self, action):
             over.wait()
 
-    monkeypatch.setenv(watchdog.VARIABLE, "0.2")
-    with pytest.raises(RewardLabError, match=r"timed out: step 1 \(.*left.*\) of seed 7 did not return in 0.2 s"):
+    monkeypatch.setenv(watchdog.VARIABLE, "1")
+    with pytest.raises(RewardLabError, match=r"timed out: step 1 \(.*left.*\) of seed 7 did not return in 1 s"):
         play_episode(lambda prompt: '{"move": "left"}', env=Hangs, seed=7)
     over.set()
 

@@ -135,7 +135,8 @@ def test_nothing_goes_to_a_public_repo_unless_that_was_asked_for(cli, signed_in,
     ],
 )
 def test_the_hubs_own_reason_is_told_and_no_call_hangs(cli, signed_in, run, monkeypatch, route, trouble, told):
-    monkeypatch.setattr(transport, "ANSWER_LIMIT_S", 1.0)
+    if trouble == "hang":
+        monkeypatch.setattr(transport, "ANSWER_LIMIT_S", 1.0)
     signed_in.troubles[route] = trouble
     assert told in cli("push", run.name, "--repo", "lab").refusal
 

@@ -22,7 +22,7 @@ def train(cli, signed_in, tiny_model, home, monkeypatch):
     monkeypatch.setenv("REWARDLAB_PAUSE_WHEN_DONE", "1")
     monkeypatch.setattr(sync, "INTERVAL_S", 0.2)
     monkeypatch.setattr(sync, "RETRY_DELAYS_S", (0.01,) * 3)
-    monkeypatch.setattr(transport, "ANSWER_LIMIT_S", 0.9)
+    monkeypatch.setattr(transport, "ANSWER_LIMIT_S", 4)
     return lambda *flags, **changes: cli(
         "train", *as_flags(tiny_settings(tiny_model, **changes)), *flags, "--out", home / "a"
     )

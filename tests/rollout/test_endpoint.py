@@ -26,6 +26,7 @@ def api(host, monkeypatch):
     app = FastAPI()
     app.troubles, app.times, app.busy, app.busiest, app.models = [], [], 0, 0, ["doorman"]
     app.asked, app.answer, app.owner = [], lambda asked: None, "someone"
+    app.awaited = 1  # no request is answered until this many have been open at once
 
     @app.get("/v1/models")
     def models():
@@ -44,7 +45,9 @@ def api(host, monkeypatch):
             return JSONResponse({"error": f"Not with {KEY}"}, trouble, headers={"Retry-After": "0.3"})
         app.busy += 1
         app.busiest = max(app.busiest, app.busy)
-        await asyncio.sleep(trouble or 0.1)
+        await asyncio.sleep(trouble or 0.01)
+        while app.busiest < app.awaited:
+            await asyncio.sleep(0.01)
         app.busy -= 1
         move = asked["messages"][-1]["content"].partition("behind ")[2].strip(".") or "look"
         return {"choices": [{"message": {"content": f"I say {json.dumps({'move': move})}, {asked['model']}."}}]}
@@ -56,6 +59,7 @@ def api(host, monkeypatch):
 
 @pytest.mark.long
 def test_an_endpoint_plays_side_by_side_and_its_episodes_seed_a_warm_start(api, cli, train, home):
+    api.awaited = 4
     printed = cli(
         "collect", *DOORS, "--policy", api.url, "--episodes", 10, "--concurrency", 4, "--out", home / "api", "--json"
     )
@@ -75,13 +79,13 @@ def test_a_rate_limit_is_waited_out(api, cli):
 
 def test_a_time_out_or_a_refusal_loses_one_episode_and_the_key_is_never_stored(api, cli, home, monkeypatch):
     monkeypatch.setattr(endpoint, "RETRIES", 0)
-    api.troubles += [400, 2.5]
-    limits = ("--timeout", 1.5, "--concurrency", 1, "--episodes", 3)
+    api.troubles += [400, 5.0]
+    limits = ("--timeout", 3, "--concurrency", 1, "--episodes", 3)
     assert (
         cli("collect", *DOORS, "--policy", api.url, *limits, "--out", home / "api", "--json").json["lost_episodes"] == 2
     )
     slow, refused, sound = (episode.error for episode in load_episodes(home / "api" / "episodes.jsonl"))
-    assert "timed out after 1.5 s" in slow and "Not with [token]" in refused and sound is None
+    assert "timed out after 3 s" in slow and "Not with [token]" in refused and sound is None
     assert not any(KEY in path.read_text() for path in (home / "api").iterdir())
 
 

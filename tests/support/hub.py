@@ -104,6 +104,9 @@ class _Handler(BaseHTTPRequestHandler):
         trouble = hub.mishaps.pop(0) if hub.mishaps else next(iter(listed), hub.refuse_with)
         if isinstance(trouble, float):
             return time.sleep(trouble)
+        if isinstance(trouble, threading.Event):
+            trouble.wait()
+            return None
         if trouble == "hang":
             hub.closed.wait()
         elif trouble:

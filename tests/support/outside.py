@@ -110,7 +110,7 @@ class Asynchronous(Corridor):
 
 class Stalls(Corridor):
     def step(self, action: Walk) -> Place:
-        time.sleep(2 if self.at == 50 else 0)
+        time.sleep(5 if self.at == 50 else 0)
         return super().step(action)
 
     def reset(self, seed=None):

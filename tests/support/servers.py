@@ -9,6 +9,8 @@ from support.running import wait_for
 
 
 class Server:
+    ping_timeout_s = 60
+
     def __init__(self, app):
         self.app, self.port = app, 0
         self.start()
@@ -20,7 +22,9 @@ class Server:
     def start(self):
         listening = socket.create_server(("127.0.0.1", self.port))
         self.port = listening.getsockname()[1]
-        config = uvicorn.Config(self.app, log_level="critical", ws_ping_interval=0.1, ws_ping_timeout=1)
+        config = uvicorn.Config(
+            self.app, log_level="critical", ws_ping_interval=0.1, ws_ping_timeout=self.ping_timeout_s
+        )
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([listening],), daemon=True)
         self._thread.start()

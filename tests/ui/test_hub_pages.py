@@ -1,4 +1,5 @@
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -125,9 +126,10 @@ def test_pushing_asks_and_opening_takes_a_token_an_address_and_a_free_name(serve
     press(page, "Open")
     expect(message := page.locator("#runs-message")).to_contain_text("it is private. Paste a token")
     page.locator("#runs-token input").fill(TOKEN)
-    hub.troubles["GET .*post_eval"] = 1.5
+    hub.troubles["GET .*post_eval"] = seen = threading.Event()
     press(page, "Open")
     expect(message).to_contain_text("Fetching post_eval.jsonl")
+    seen.set()
     expect(message).to_contain_text("Opened tiny as tiny-2")
     expect(pushed).to_have_text("")
     assert RunFolder(home / "tiny-2").published_files().keys() == run.published_files().keys()

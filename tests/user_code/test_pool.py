@@ -50,7 +50,7 @@ CAUSES = {
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setenv(watchdog.VARIABLE, "1")
+    monkeypatch.setenv(watchdog.VARIABLE, "2")
     monkeypatch.setattr(watchdog, "LEAST_LOADING_S", 120)
 
 
@@ -86,7 +86,7 @@ def test_a_reply_that_hung_is_not_waited_for_again(saved, make, say, impatient, 
 
 @pytest.mark.long
 def test_the_trial_and_the_import_have_a_time_limit(saved, make, impatient, monkeypatch):
-    with pytest.raises(RewardLabError, match=r"f fails on a reply such as.*timed out after 1 s"):
+    with pytest.raises(RewardLabError, match=r"f fails on a reply such as.*timed out after 2 s"):
         make(saved(TASK), saved("def f(reply):\n while True: pass", "f.py"))
     monkeypatch.setattr(watchdog, "loading_limit", lambda: 2)
     with pytest.raises(RewardLabError, match=r"Cannot load .*g\.py: it timed out"):

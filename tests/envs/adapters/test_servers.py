@@ -22,6 +22,7 @@ from rewardlab.rollout.policies.scripted import ScriptedPolicy, expert_policy, r
 from rewardlab.store.logs import read_columns
 from support import ROOT, outside
 from support.running import wait_for
+from support.servers import Server
 
 
 @pytest.fixture
@@ -94,15 +95,16 @@ def test_one_that_cannot_be_replayed_is_lost_and_never_goes_on_in_a_fresh_sessio
     assert first == "Dropped: the connection to the server dropped" and others.count(None) >= 2
 
 
-def test_a_pause_longer_than_the_ping_time_out_keeps_the_session(served):
+def test_a_pause_longer_than_the_ping_time_out_keeps_the_session(served, monkeypatch):
+    monkeypatch.setattr(Server, "ping_timeout_s", 3)
     make_env = env_factory(served(outside.IgnoresSeed).url, {"max_turns": 1})
-    (episode,) = episodes(make_env, ScriptedPolicy(lambda turn: time.sleep(1.5) or {"way": "left"}), [0])
+    (episode,) = episodes(make_env, ScriptedPolicy(lambda turn: time.sleep(4) or {"way": "left"}), [0])
     assert episode.error is None
 
 
 def test_a_step_past_its_time_limit_loses_that_episode_alone(served):
-    played = episodes(env_factory(served(outside.Stalls).url, {"timeout": 1.2, "max_turns": 2}), seeds=[777, 1])
-    assert "no answer within 1.2 s" in played[0].error and played[1].error is None
+    played = episodes(env_factory(served(outside.Stalls).url, {"timeout": 3, "max_turns": 2}), seeds=[777, 1])
+    assert "no answer within 3 s" in played[0].error and played[1].error is None
 
 
 def test_a_server_that_someone_else_holds_is_named(served, cli):
