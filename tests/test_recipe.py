@@ -21,7 +21,7 @@ SMALLER = {"tasks_per_step": 4, "group_size": 4, "eval_episodes": 40, "checkpoin
 UNEXPLORED = {"exploration": 0}
 LONG_TEXT = SMALLER | UNEXPLORED | {"steps": 120}
 LONG = LONG_TEXT | {"explore_episodes": 1000, "warm_start_updates": 20}
-WIDER = UNEXPLORED | {"tasks_per_step": 16, "discount": 1, "kl": 0.01, "entropy_bonus": 0.05, "learning_rate": 3e-4}
+WIDER = UNEXPLORED | {"tasks_per_step": 16, "discount": 0.99, "log_barrier": 0.03}
 TINY = {"explore_episodes": 20_000, "tasks_per_step": 32, "checkpoint_episodes": 256}
 QUESTION = Traits("text", "one", 120)
 
@@ -36,7 +36,7 @@ def test_the_usual_settings():
     assert {name: setting.value for name, setting in USUAL.items()} == {
         **{"loss": "maxrl", "steps": 50, "tasks_per_step": 8, "group_size": 8, "updates_per_step": 4},
         **{"learning_rate": 6e-4, "lr_schedule": "linear", "warmup_updates": 4, "entropy_bonus": 0, "kl": 0},
-        **{"epsilon": 0.2, "discount": 0.97, "invalid_reward": "worst", "lora_rank": 16},
+        **{"epsilon": 0.2, "discount": 0.97, "invalid_reward": "worst", "lora_rank": 16, "log_barrier": 0},
         **{"warm_start": "explored", "explore_episodes": 5000, "expert_episodes": 200},
         **{"warm_start_updates": 100, "warm_start_learning_rate": 1e-3},
         **{"eval_episodes": 200, "checkpoint_episodes": 64, "eval_every_steps": 10},

@@ -189,6 +189,7 @@ class RunConfig(PolicySettings):
     updates_per_step: int = Field(ge=1, le=256, description="Minibatches in a GRPO step.")
     learning_rate: float = Field(gt=0, le=1, description="The peak learning rate.")
     entropy_bonus: float = Field(ge=0, le=10, description="Rewards variety in choices among few tokens.")
+    log_barrier: float = Field(ge=0, le=10, description="Keeps each of a few allowed tokens from dying out.")
     kl: float = Field(ge=0, le=100, description="Penalty for leaving the model that GRPO starts from.")
     lr_schedule: Literal["plateau", "linear", "constant"] = Field(
         description="plateau: constant while the model improves, then falling. Default: that; linear with a set length."

@@ -41,6 +41,7 @@ USUAL = {
     "lr_schedule": Setting("linear", "the last steps settle the model"),
     "warmup_updates": Setting(4, "Adam's first updates could undo a warm start"),
     "entropy_bonus": Setting(0.0, "the default loss needs none"),
+    "log_barrier": Setting(0.0, "random choices, or the variety of free text, keep other replies in play"),
     "kl": Setting(0.0, "saves a forward pass; checkpoints guard against collapse"),
     "epsilon": Setting(0.2, "as in PPO"),
     "discount": Setting(0.97, "a wasted turn costs a little"),
@@ -95,7 +96,7 @@ MOST_TIMED_STEPS = 2000
 LONGEST_OVER_LIKELY = 4
 EXPLORED_ONE_IN = 10
 _SMALLER = {"tasks_per_step": 4, "group_size": 4, "eval_episodes": 40, "checkpoint_episodes": 16}
-_OF_GRPO_ALONE = ("entropy_bonus", "kl", "epsilon", "discount", "invalid_reward")
+_OF_GRPO_ALONE = ("entropy_bonus", "log_barrier", "kl", "epsilon", "discount", "invalid_reward")
 _USED_WITH = {  # setting -> the warm starts that read it
     "explore_episodes": ("explored",),
     "expert_episodes": ("expert",),
@@ -144,9 +145,8 @@ def _for_short_games(traits: Traits) -> Iterator[Layer]:
     """With the default loss. Such a game gets no exploration, and so needs other guards against collapse."""
     if (traits.reply, traits.turns) == ("action", "several") and TINY < traits.characters <= LONG:
         yield "a turn is not blamed for what went wrong after it", {"credit": "critic"}
-        yield "a turn spent on finding something out is not punished", {"discount": 1.0}
-        yield "a move that has yet to pay is not given up for good", {"kl": 0.01, "entropy_bonus": 0.05}
-        yield "an episode has many choices, and a higher rate can collapse it", {"learning_rate": 3e-4}
+        yield "a turn spent on finding something out costs little", {"discount": 0.99}
+        yield "a move that has yet to pay is not given up for good", {"log_barrier": 0.03}
 
 
 def _for_sft(traits: Traits) -> Iterator[Layer]:

@@ -9,7 +9,7 @@ from rewardlab.algorithms import sft
 from rewardlab.algorithms.algorithm import StepState
 from rewardlab.algorithms.grpo import ClippedLoss
 from rewardlab.algorithms.step import train_step
-from rewardlab.learner.batch import TokenScores
+from rewardlab.learner.batch import TokenScores, WeightedSample
 from rewardlab.learner.learner import Learner
 from rewardlab.recipe import usual_config
 from support.tiny import gradients, plain_model, tiny_policy
@@ -29,7 +29,7 @@ from support.toys import CyclePays
 )
 def test_the_loss_is_clipped_only_in_the_direction_that_it_pushes(ratio, advantage, loss, moves):
     logprob = torch.tensor(math.log(0.2 * ratio), requires_grad=True)
-    found = ClippedLoss(0.2, 0.28)(TokenScores(logprob, *torch.tensor([0, math.log(0.2), 0, advantage, 1, 0])))
+    found = ClippedLoss(0.2, 0.28)(TokenScores(logprob, *torch.tensor([0, 0, math.log(0.2), 0, advantage, 1, 0])))
     found["loss"].backward()
     assert (found["loss"].item(), logprob.grad.item()) == pytest.approx((loss, loss if moves else 0))
     assert found["clip_fraction"] == (not moves)
@@ -37,8 +37,26 @@ def test_the_loss_is_clipped_only_in_the_direction_that_it_pushes(ratio, advanta
 
 def test_entropy_earns_a_bonus_among_a_few_actions_but_not_in_free_text():
     zero = torch.zeros(2)
-    choices = TokenScores(zero, torch.ones(2), zero, zero, zero, few_options=torch.tensor([1, 0]), teaches_format=zero)
+    choices = TokenScores(zero, torch.ones(2), *[zero] * 4, few_options=torch.tensor([1, 0]), teaches_format=zero)
     assert ClippedLoss(0.2, 0.28, entropy_bonus=0.5)(choices)["loss"].tolist() == [-0.5, 0]
+
+
+def test_the_log_barrier_has_the_gradient_of_the_kl_from_a_uniform_choice(tiny_model, tmp_path):
+    """Unlike entropy's, it does not vanish for a token that has died out, as at this temperature."""
+    learner = Learner(tiny_policy(tiny_model, temperature=0.05), CyclePays)
+    samples = [sample for (played,) in learner.rollout(range(3), 1) for sample in played.samples]
+    plain = plain_model(learner.policy.loaded, tiny_model, tmp_path)
+    batch = [WeightedSample(each, advantage=0, weight=1) for each in samples]
+    sums = learner.forward_backward(batch, ClippedLoss(0.2, 0.28, log_barrier=0.03))
+    logs = [
+        (plain(torch.tensor([sample.tokens])).logits[0, choice.index - 1, choice.allowed] / 0.05).log_softmax(-1)
+        for sample in samples
+        for choice in sample.choices
+    ]
+    loss = 0.03 * sum(-each.mean() - math.log(len(each)) for each in logs)
+    loss.backward()
+    assert min(each.min() for each in logs) < -10 and sums["loss"] == pytest.approx(loss.item(), rel=1e-3)
+    torch.testing.assert_close(gradients(learner.policy.loaded.model), gradients(plain), atol=1e-3, rtol=1e-3)
 
 
 def test_the_default_step_has_the_loss_and_gradient_of_its_formula_written_out(tiny_model, tmp_path, monkeypatch):

@@ -27,7 +27,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(find_hardware().device == "cpu
 
 
 def scored(policy, samples):
-    logprob, _ = score(policy, samples)
+    logprob = score(policy, samples)[0]
     logprob.mean().backward()
     gradient = torch.cat([weight.grad.flatten() for weight in policy.loaded.trainable.values()])
     return logprob.detach().cpu(), gradient.cpu()

@@ -63,6 +63,7 @@ def test_overlay_zoom_and_smoothing_outlast_a_click_a_reload_and_back(run, serve
     shutil.copytree(run.path, home / "other")
     page.goto(f"{serve()[0]}/?run=tiny&tab=charts")
     points(page, 4)
+    assert page.evaluate("history.length") == 2  # the blank page, and this one
     page.locator("#charts [name=smoothing]").fill("0.9")
     page.evaluate(f"Plotly.relayout({REWARD}, {{'xaxis.range': [1.5, 4.5]}})")
     page.locator("#charts [name=overlay]").select_option("other")

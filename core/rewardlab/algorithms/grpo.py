@@ -19,8 +19,8 @@ The default departs from the paper as follows. Beside each departure is the sett
     constrained one, and forced tokens carry no loss.                              constraint=none
 11. A term of the loss teaches the model to keep to that format unaided.           format_weight=0
 
-In short games of several turns, the recipe replaces 1, 2 and 6 by a critic (`credit=critic`), a small entropy
-bonus (`entropy_bonus`) and a small KL penalty (`kl`).
+In short games of several turns, the recipe replaces 1 by a critic (`credit=critic`), and 2 by a penalty on allowed
+tokens that become rare (`log_barrier`).
 
 `loss=grpo` switches off 1, 2, 4, 5 and 11. `resampling_rounds` adds DAPO's dynamic sampling, `credit=turn` GiGPO's
 advantages by turn (arXiv:2505.10978), and `entropy_bonus` a bonus where few tokens are allowed.
@@ -100,12 +100,12 @@ class GRPO:
         if step.reference:
             ref_logprobs = self._learner.logprobs([each.sample for each in samples], step.reference)
             samples = [replace(each, ref_logprobs=ref) for each, ref in zip(samples, ref_logprobs, strict=True)]
-        elif not config.entropy_bonus:  # the log needs some to measure, even where none has a gradient
+        elif not (config.entropy_bonus or config.log_barrier):  # the log needs some, even where none has a gradient
             least = NEGLIGIBLE * max((abs(each.advantage) for each in samples), default=0)
             samples = [each for each in samples if abs(each.advantage) > least] or samples[:1]
 
-        entropy_bonus = config.entropy_bonus * step.decay(config)
-        loss = ClippedLoss(config.epsilon, config.epsilon_high or config.epsilon, entropy_bonus, config.kl)
+        entropy_bonus, log_barrier = (each * step.decay(config) for each in (config.entropy_bonus, config.log_barrier))
+        loss = ClippedLoss(config.epsilon, config.epsilon_high or config.epsilon, entropy_bonus, config.kl, log_barrier)
         updates = []
         for number, batch in enumerate(minibatches(samples, config.updates_per_step, rng, spec.needs_history), start=1):
             if config.format_weight:
@@ -160,6 +160,7 @@ class ClippedLoss:
     epsilon_high: float
     entropy_bonus: float = 0.0
     kl_penalty: float = 0.0
+    log_barrier: float = 0.0
 
     def __call__(self, tokens: TokenScores) -> dict[str, Tensor]:
         sampled = 1 - tokens.teaches_format
@@ -170,6 +171,8 @@ class ClippedLoss:
         # The ratio makes this an estimate under the present weights, in its gradient too (arXiv:2512.02556).
         ref_kl = ratio * _k3((tokens.ref_logprobs - tokens.logprobs) * sampled)
         loss = -torch.minimum(unclipped, clipped) - self.entropy_bonus * tokens.entropy * tokens.few_options
+        if self.log_barrier:
+            loss = loss + self.log_barrier * tokens.barrier
         if self.kl_penalty:
             loss = loss + self.kl_penalty * ref_kl
         format_loss = -tokens.logprobs * tokens.teaches_format

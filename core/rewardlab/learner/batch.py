@@ -26,6 +26,7 @@ class TokenScores:
 
     logprobs: Tensor  # under the present weights
     entropy: Tensor
+    barrier: Tensor  # the KL from a uniform choice to the model's, among few options; elsewhere 0
     old_logprobs: Tensor  # when they were sampled
     ref_logprobs: Tensor  # under the reference model; without one, as `old_logprobs`
     advantages: Tensor

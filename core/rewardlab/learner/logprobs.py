@@ -24,13 +24,13 @@ def query_of(sample: Sample) -> Query:
     return Query(sample.tokens[: sample.choices[-1].index], [choice.index - 1 for choice in sample.choices])
 
 
-def score(policy: ModelPolicy, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
-    """For every choice, its log-probability and the entropy there. Entropy has a gradient only among few options."""
+def score(policy: ModelPolicy, samples: Sequence[Sample]) -> tuple[Tensor, Tensor, Tensor]:
+    """For every choice, its log-probability, and the entropy and the barrier there, as `TokenScores` has them."""
     network = policy.loaded.network
     hidden = policy.loaded.hidden_states.hidden([query_of(sample) for sample in samples])
     places = [(sample.tokens[choice.index], choice.allowed) for sample in samples for choice in sample.choices]
     few = np.array([has_few_options(allowed) for _, allowed in places])
-    scores = torch.zeros((len(places), 2), device=hidden.device)
+    scores = torch.zeros((len(places), 3), device=hidden.device)
     for among, numbers in ((_among_few, np.flatnonzero(few)), (_among_many, np.flatnonzero(~few))):
         if len(numbers):
             rows = torch.as_tensor(numbers, device=hidden.device)
@@ -38,7 +38,7 @@ def score(policy: ModelPolicy, samples: Sequence[Sample]) -> tuple[Tensor, Tenso
                 network, hidden.index_select(0, rows), [places[at] for at in numbers], policy.training_temperature
             )
             scores = scores.index_copy(0, rows, found)
-    return scores[:, 0], scores[:, 1]
+    return scores[:, 0], scores[:, 1], scores[:, 2]
 
 
 @torch.no_grad()
@@ -66,7 +66,7 @@ def accumulate_gradient(
 def _backward(
     policy: ModelPolicy, batch: Sequence[WeightedSample], loss: LossFunction, scale: float
 ) -> dict[str, float]:
-    logprobs, entropy = score(policy, [each.sample for each in batch])
+    logprobs, entropy, barrier = score(policy, [each.sample for each in batch])
     rows = []
     for each in batch:
         for at, choice in enumerate(each.sample.choices):
@@ -76,7 +76,9 @@ def _backward(
             rows.append((each.weight, choice.logprob, ref_logprob, advantage, is_few, each.teaches_format))
     columns = torch.tensor(rows, device=entropy.device).T
     weights, old_logprobs, ref_logprobs, advantages, few_options, teaches_format = columns
-    measures = loss(TokenScores(logprobs, entropy, old_logprobs, ref_logprobs, advantages, few_options, teaches_format))
+    measures = loss(
+        TokenScores(logprobs, entropy, barrier, old_logprobs, ref_logprobs, advantages, few_options, teaches_format)
+    )
     measures |= {name: weights * values for name, values in measures.items() if name.endswith("loss")}
     (scale * measures["loss"].sum()).backward()
     return dict(zip(measures, torch.stack(list(measures.values())).sum(1).tolist(), strict=True))
@@ -93,8 +95,10 @@ def _logits(network: Network, hidden: Tensor, places: Places) -> tuple[Tensor, T
 def _among_few(network: Network, hidden: Tensor, places: Places, temperature: float) -> Tensor:
     logits, chosen = _logits(network, hidden, places)
     logs = tempered(logits, temperature).log_softmax(-1)
-    entropy = -(logs.exp() * logs.masked_fill(logs.isneginf(), 0.0)).sum(-1, keepdim=True)
-    return torch.cat([logs.gather(1, chosen), entropy], dim=1)
+    finite, options = logs.masked_fill(logs.isneginf(), 0.0), logs.isfinite().sum(-1, keepdim=True)
+    entropy = -(logs.exp() * finite).sum(-1, keepdim=True)
+    barrier = -finite.sum(-1, keepdim=True) / options - options.log()
+    return torch.cat([logs.gather(1, chosen), entropy, barrier], dim=1)
 
 
 def _among_many(network: Network, hidden: Tensor, places: Places, temperature: float) -> Tensor:
@@ -116,5 +120,5 @@ def _among_many(network: Network, hidden: Tensor, places: Places, temperature: f
             (slope,) = torch.autograd.grad(logits, fixed, surplus.to(logits.dtype))
             change = ((states - fixed.detach()).float() * slope).sum(-1, keepdim=True)  # zero, but for its gradient
             logprob = logprob - change / temperature
-        found.append(torch.cat([logprob, entropy], dim=1))
+        found.append(torch.cat([logprob, entropy, torch.zeros_like(entropy)], dim=1))
     return torch.cat(found)

@@ -22,6 +22,7 @@ UPGRADE_OPTIONS = ("split_version", "rewards_version")  # which a stored run may
 _FIXED_THEN = {
     "loss": "balanced",
     "kl": 0.0,
+    "log_barrier": 0.0,
     "lr_schedule": "linear",
     "warmup_updates": 12,
     "epsilon": 0.2,

@@ -13,6 +13,9 @@ window.RewardLab = (() => {
 
   const firstTab = () => document.querySelector("meta[name=rewardlab-tab]")?.content ?? "train";
 
+  let hasActed = false;
+  for (const name of ["pointerdown", "click", "keydown"]) addEventListener(name, () => { hasActed = true; }, true);
+
   // Another tab or run is a new view, to which Back returns; so is whatever a link leads to. Typing is not.
   function go(changes, isLink = false) {
     const address = new URL(location);
@@ -27,7 +30,8 @@ window.RewardLab = (() => {
       if (values.length === 1) query.set(name, values[0]);
       else query.delete(name), values.forEach((each) => query.append(name, each));
     }
-    const isNewView = (isLink || isOtherTab || isOtherRun) && address.href !== location.href;
+    // While the page loads, Gradio passes through its first tab by itself.
+    const isNewView = (isLink || (hasActed && (isOtherTab || isOtherRun))) && address.href !== location.href;
     history[isNewView ? "pushState" : "replaceState"](history.state, "", address);
     if (isOtherRun) document.dispatchEvent(new CustomEvent("rewardlab-other-run"));
     // A Space's page shows this one in a frame, and copies the query into its own address.
