@@ -27,6 +27,7 @@ check: $(WITH_EXTRAS)
 gpu: $(WITH_EXTRAS)
 	$(BIN)/python -m pytest -m gpu
 	$(BIN)/python -m benchmarks.training --device cuda
+	$(BIN)/python -m benchmarks.presets gpu16 --without-graphs
 
 install: $(INSTALLED)
 

@@ -154,11 +154,16 @@ def test_evaluate_pipes_the_prompt_and_keeps_the_other_seeds_when_one_fails(cli)
     )
 
 
+def test_a_command_that_prints_no_text_loses_its_episode(cli):
+    printed = cli("evaluate", "--env", "collider", "--seeds", "0", "--completion-command", r"printf '\001\002\003'")
+    assert "printed something that is not text on seed 0" in printed.err
+
+
 def test_a_command_that_hangs_is_ended_with_its_children(cli, tmp_path):
     command = f"sleep 300 & echo $! > {shlex.quote(str(tmp_path / 'pid'))}; wait"
-    printed = cli("evaluate", "--env", "collider", "--seeds", "0", "--timeout", 0.5, "--completion-command", command)
+    printed = cli("evaluate", "--env", "collider", "--seeds", "0", "--timeout", 2, "--completion-command", command)
     pid = int((tmp_path / "pid").read_text())
-    assert "timed out after 0.5 s on seed 0" in printed.err
+    assert "timed out after 2 s on seed 0" in printed.err
     assert not (psutil.pid_exists(pid) and is_alive(psutil.Process(pid)))
 
 
