@@ -73,7 +73,8 @@ def test_replies_are_decoded_from_a_cache_and_trained_on_with_the_models_own_log
         logs = own_logits(plain, sample.tokens, range(sample.prompt_length - 1, len(sample.tokens) - 1)).log_softmax(-1)
         return logs[range(len(logs)), sample.reply], -(logs.exp() * logs).sum(-1)
 
-    expected, found = [torch.cat(each) for each in zip(*map(own, samples), strict=True)], score(policy, samples)
+    expected = [torch.cat(each) for each in zip(*map(own, samples), strict=True)]
+    found = score(policy, samples)[:2]
     torch.testing.assert_close(torch.tensor(recorded(samples)), expected[0], **CLOSE)
     torch.testing.assert_close(list(found), expected, **CLOSE)
     for model, (logprob, _) in ((loaded.model, found), (plain, expected)):
