@@ -12,7 +12,7 @@ from rewardlab.checks import verification
 from rewardlab.checks.readiness import check_environment
 from rewardlab.config import MACHINE_SETTINGS, TASK_SETTINGS, CollectConfig, Settings, TaskConfig, gather_settings
 from rewardlab.envs.registry import env_for, spec_of
-from rewardlab.episode import Episode, load_episodes
+from rewardlab.episode import Episode, iter_episodes
 from rewardlab.errors import RewardLabError, unknown
 from rewardlab.experiment.feasibility import require_feasible
 from rewardlab.experiment.long_prompts import without_long_prompts
@@ -119,7 +119,7 @@ class Run:
         which = which or ("collected" if self._folder.record().kind == "collect" else "post")
         if which not in _EPISODE_FILES:
             raise unknown("set of episodes", which, _EPISODE_FILES)
-        return load_episodes(self._folder / _EPISODE_FILES[which])
+        return list(iter_episodes(self._folder / _EPISODE_FILES[which]))
 
     def resume(self, steps: int | None = None, **flags: Any) -> "Run":
         """Go on from the last checkpoint or, with `steps`, train a finished run to so many in all."""

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rewardlab.errors import RewardLabError
-from rewardlab.files import compact_json, read_lines, write_atomically
+from rewardlab.files import compact_json, read_lines, read_text, write_atomically
 from rewardlab.redaction import mask_known, redact, redact_credentials
 
 Action = dict[str, Any]
@@ -170,8 +170,8 @@ def save_episodes(episodes: Iterable[Episode], path: str | Path) -> None:
     write_atomically(Path(path), "".join(map(episode_line, episodes)))
 
 
-def iter_episodes(path: Path) -> Iterator[Episode]:
-    for number, line in enumerate(read_lines(path), start=1):
+def _parsed(lines: Iterable[str], path: Path) -> Iterator[Episode]:
+    for number, line in enumerate(lines, start=1):
         if line.strip():
             try:
                 yield parse_episode(line)
@@ -179,6 +179,11 @@ def iter_episodes(path: Path) -> Iterator[Episode]:
                 raise RewardLabError(f"{path}, line {number}, is not an episode ({error}).") from error
 
 
+def iter_episodes(path: Path) -> Iterator[Episode]:
+    """Stream one of a run's own files."""
+    return _parsed(read_lines(path), path)
+
+
 def load_episodes(path: str | Path) -> list[Episode]:
-    """Read a file that `save_episodes` or a run wrote."""
-    return list(iter_episodes(Path(path)))
+    """Read a file of episodes that a user has, however it has been saved since."""
+    return list(_parsed(read_text(Path(path)).split("\n"), Path(path)))

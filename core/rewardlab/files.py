@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import sys
 import threading
 import time
@@ -24,20 +23,18 @@ ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp932", "gb18030", "cp949", "big5"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
 )
-# Colours, progress bars and the zeros that a crash leaves, none of which make a log binary.
-_LOG_NOISE = re.compile(rb"[\a\x08\x1b]|(?:\0\0\0\0)+")
 REPLACE_PAUSES_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
 
 
 def decode(raw: bytes, name: str) -> str:
     """Turn the bytes of someone else's file into text, with `\\n` for each line end."""
-    found = chardet.detect(_LOG_NOISE.sub(b" ", raw), max_bytes=len(raw) + 1, include_encodings=ENCODINGS)
-    if found["encoding"] is None:
+    encoding = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"]
+    if encoding is None:
         raise RewardLabError(f"{name} is not a text file. Export it as CSV or JSON Lines.")
-    return raw.decode(found["encoding"], errors="replace").lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return raw.decode(encoding, errors="replace").lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+def read_bytes(path: Path, limit: int) -> bytes:
     too_large = f"{path} is larger than the limit of {limit // MEGABYTE} MB."
     try:
         if path.stat().st_size > limit:
@@ -48,22 +45,23 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
         raise RewardLabError(f"Cannot read {path}: {error.strerror}.") from error
     if len(raw) > limit:
         raise RewardLabError(too_large)
-    return decode(raw, str(path))
+    return raw
+
+
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    return decode(read_bytes(path, limit), str(path))
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """Read a file of JSON lines, of any size. Where it begins as ours do, it is streamed; others are read whole."""
+    """Stream one of a run's own files, which are UTF-8 and of any size."""
     try:
-        with path.open("rb") as file:
-            if file.peek(2)[:2] in (b'{"', b"{ "):
-                while raw := file.readline(MAX_LINE_BYTES + 1):
-                    if len(raw) > MAX_LINE_BYTES:
-                        raise RewardLabError(f"{path} has a line over the limit of {MAX_LINE_BYTES // MEGABYTE} MB.")
-                    yield from raw.decode(errors="replace").rstrip("\r\n").split("\r")
-                return
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            while line := file.readline(MAX_LINE_BYTES + 1):
+                if len(line) > MAX_LINE_BYTES:
+                    raise RewardLabError(f"{path} has a line over the limit of {MAX_LINE_BYTES // MEGABYTE} MB.")
+                yield line.removesuffix("\n")
     except OSError as error:
         raise RewardLabError(f"Cannot read {path}: {error.strerror}.") from error
-    yield from read_text(path).split("\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -156,7 +156,7 @@ def test_evaluate_pipes_the_prompt_and_keeps_the_other_seeds_when_one_fails(cli)
 
 def test_a_command_that_prints_no_text_loses_its_episode(cli):
     printed = cli("evaluate", "--env", "collider", "--seeds", "0", "--completion-command", r"printf '\001\002\003'")
-    assert "printed something that is not text on seed 0" in printed.err
+    assert "seed 0: Found no plan" in printed.err
 
 
 def test_a_command_that_hangs_is_ended_with_its_children(cli, tmp_path):

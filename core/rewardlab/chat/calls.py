@@ -1,5 +1,6 @@
 """A request to OpenAI's API and its answer, whichever of that API's two shapes they come in."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -161,6 +162,13 @@ class Exchange(ABC):
         for choice, answer in enumerate(answers):
             yield from self.text_events(choice, answer.content)
         yield from self._last_events(answers)
+
+    def at_once(self, answers: Sequence[Answer]) -> tuple[bytes, str]:
+        """Give the body of the response and its content type, when all answers are known."""
+        if not self.is_streamed:
+            return json.dumps(self.whole(answers)).encode(), "application/json"
+        events = "".join([*self.first_events(), *self.last_events(answers)])
+        return events.encode(errors="replace"), "text/event-stream"
 
 
 def parsed(shape: type[Body], body: Any) -> Body:

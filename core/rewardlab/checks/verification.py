@@ -14,7 +14,7 @@ from rewardlab.checks.replay import differ_by_chance, differences, loss_problem,
 from rewardlab.config import RunConfig
 from rewardlab.envs.registry import EnvFactory, outside_code, spec_of, unnamed_code, with_named
 from rewardlab.envs.tasks.origin import local_file
-from rewardlab.episode import Episode, load_episodes
+from rewardlab.episode import Episode, iter_episodes
 from rewardlab.errors import RewardLabError, describe
 from rewardlab.files import read_json
 from rewardlab.model.source import trained_model
@@ -273,7 +273,7 @@ def _load_files(folder: RunFolder, record: RunRecord, result: Verification) -> d
     files = {}
     for name in dict.fromkeys([*required, *(name for name in optional if (folder / name).exists())]):
         try:
-            files[name] = load_episodes(folder / name)
+            files[name] = list(iter_episodes(folder / name))
         except RewardLabError as error:
             result.problems.append(str(error))
     return files

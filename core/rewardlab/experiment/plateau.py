@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from rewardlab.episode import load_episodes
+from rewardlab.episode import iter_episodes
 from rewardlab.stats.scores import REWARD, SUCCESS
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
@@ -34,7 +34,7 @@ def still_improves(steps: Sequence[float], checkpoints: Sequence[float]) -> bool
 
 def _successes_differ(folder: RunFolder) -> bool:
     """Say whether some successes of the latest checkpoint earned less than others, so that more is to be learnt."""
-    episodes = load_episodes(folder / names.CHECKPOINT_EPISODES)
+    episodes = list(iter_episodes(folder / names.CHECKPOINT_EPISODES))
     rewards = [each.total_reward for each in episodes if each.step == episodes[-1].step and each.success]
     return not math.isclose(min(rewards, default=0), max(rewards, default=0), abs_tol=1e-9)
 

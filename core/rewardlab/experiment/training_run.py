@@ -13,7 +13,7 @@ from rewardlab.algorithms.sft import fine_tune
 from rewardlab.algorithms.step import StepReport, train_step
 from rewardlab.checks.env_drift import require_no_env_drift
 from rewardlab.config import RunConfig
-from rewardlab.episode import Episode, iter_episodes, load_episodes, save_episodes
+from rewardlab.episode import Episode, iter_episodes, save_episodes
 from rewardlab.errors import RewardLabError
 from rewardlab.experiment.baselines import Help
 from rewardlab.experiment.early_stopping import WARM_START_SHARE, Pace
@@ -182,7 +182,7 @@ class TrainingRun:
 
     def evaluate_unconstrained(self) -> None:
         if self._learner.policy.constrains(self._learner.spec):
-            first = load_episodes(self._folder / names.EVALUATIONS["post"])[:UNCONSTRAINED_EPISODES]
+            first = list(iter_episodes(self._folder / names.EVALUATIONS["post"]))[:UNCONSTRAINED_EPISODES]
             playing = play_unconstrained(self._learner, first, self._tried.temperature)
             played = list(self._progress.track(UNCONSTRAINED, playing, len(first)))
             save_episodes(played, self._folder / names.NO_GRAMMAR_EPISODES)
@@ -247,7 +247,7 @@ class TrainingRun:
 
     @functools.cached_property
     def _held_out(self) -> HeldOutTasks:
-        final = load_episodes(self._folder / names.EVALUATIONS["pre"])
+        final = list(iter_episodes(self._folder / names.EVALUATIONS["pre"]))
         return HeldOutTasks(self._learner.make_env, final, self._record.seed_range("checkpoint"))
 
     def _train_to_the_next_checkpoint(self) -> None:
@@ -330,7 +330,7 @@ class TrainingRun:
             self._note_speed((self._progress.elapsed_s - began) / len(played))
         episodes = [episode.model_copy(update={"step": step}) for episode in played]
         logs.append_episodes(self._folder / names.CHECKPOINT_EPISODES, episodes)
-        baselines = [each for who in ("pre", "random") for each in load_episodes(self._folder / names.EVALUATIONS[who])]
+        baselines = [each for who in ("pre", "random") for each in iter_episodes(self._folder / names.EVALUATIONS[who])]
         row = {"step": step, "fraction_done": self._share_done()}
         row |= log_rows.checkpoint_row(step, episodes, self._record, baselines)
         logs.append_rows(self._folder / names.CHECKPOINT_EVALS, [row])

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rewardlab.files import decode
 from rewardlab.importers.columns import guess_step, reward_candidates, reward_rank, step_rank
-from rewardlab.importers.reader import parse_table, read_table
+from rewardlab.importers.reader import log_text, parse_table, read_table
 from rewardlab.labels import flag
 from rewardlab.tables.table import MAX_BYTES, Table
 from rewardlab.words import MOST_NAMED, name_places, plural
@@ -88,7 +87,7 @@ def _large_curve(path: Path, step_column: str | None, reward_column: str | None)
     import pyarrow.csv
 
     with path.open("rb") as file:
-        head = decode(file.read(HEAD_BYTES), str(path)).rpartition("\n")[0] + "\n"
+        head = log_text(file.read(HEAD_BYTES), str(path)).rpartition("\n")[0] + "\n"
     table = parse_table(head, str(path))
     named = [name for name in table.columns if reward_rank(name) is not None or step_rank(name) is not None]
     if table.notes or table.unreadable or table.decimal_mark == "," or not all(map(table.has_numbers, named)):

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from rewardlab.errors import RewardLabError
-from rewardlab.files import decode
 from rewardlab.importers.curve import find_curve, finite_numbers
-from rewardlab.importers.reader import parse_table, read_table
+from rewardlab.importers.reader import log_text, parse_table, read_table
 from rewardlab.store.tail import MAX_POINTS, LineTail, Numbers, as_lists, thin
 from rewardlab.tables.table import MAX_BYTES, Table
 
@@ -98,7 +97,7 @@ class FollowedLog:
         lines = LineTail(self._path)
         raw = b"".join(chunk for _, chunk in lines.new_chunks())
         with contextlib.suppress(RewardLabError):
-            table = parse_table(text := decode(raw, self._path.name), self._path.name)
+            table = parse_table(text := log_text(raw, self._path.name), self._path.name)
             if len(table.rows) > 1 and table.places[0].startswith("line ") and b"\0" not in raw[:200]:
                 # The header and the first row, under which new lines read as they would in the whole file.
                 first = int(table.places[0].removeprefix("line "))
@@ -112,7 +111,7 @@ class FollowedLog:
         if lines is None or any(offset == 0 for offset, _ in chunks):
             return False
         name = self._path.name
-        table = parse_table(self._top + decode(b"".join(chunk for _, chunk in chunks), name), name)
+        table = parse_table(self._top + log_text(b"".join(chunk for _, chunk in chunks), name), name)
         if any(table.has_numbers(name) for name in table.columns.keys() - set(self._numeric)):
             return False
         table.decimal_mark, found = self._decimal_mark, self._findings

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from rewardlab.errors import RewardLabError, describe
-from rewardlab.files import read_text
+from rewardlab.files import decode, read_bytes
 from rewardlab.importers.columns import step_rank
 from rewardlab.importers.delimited import read_delimited, read_workbook
 from rewardlab.importers.inspect_ai import read_eval
@@ -18,6 +18,8 @@ from rewardlab.tables.table import MAX_BYTES, Table
 # Tried in order. Each returns None for a file or a text that is not its own; what none takes is read as CSV.
 BINARY_FORMATS = (read_parquet, read_eval, read_workbook, read_events)
 FORMATS = (read_document, read_json_lines, read_verl, read_printed_dicts, read_key_values)
+# Colours, a progress bar's backspaces, and the zeros that a crash leaves.
+_NOT_LOGGED = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]|\x08{2,}|(?:\0\0\0\0)+")
 _OUT_OF = re.compile(r"\s*(\d+)\s*/\s*\d+\s*")
 
 
@@ -37,14 +39,16 @@ def read_table(path: Path, name: str | None = None) -> Table:
                 raise
             except Exception as error:  # each library has its own
                 raise RewardLabError(f"{name} is damaged or not yet whole ({describe(error)}).") from error
-    return parse_table(read_text(path, MAX_BYTES), name)
+    return parse_table(log_text(read_bytes(path, MAX_BYTES), name), name)
+
+
+def log_text(raw: bytes, name: str) -> str:
+    return decode(_NOT_LOGGED.sub(b"", raw), name)
 
 
 def parse_table(text: str, name: str) -> Table:
     if text.startswith("version https://git-lfs"):
         raise RewardLabError(f"{name} is a Git LFS pointer, not the file itself. Fetch that with: git lfs pull")
-    if "\x00" in text.rstrip("\x00")[:4096]:
-        raise RewardLabError(f"{name} is not a text file. Export it as CSV or JSON Lines.")
     table = next((found for read in FORMATS if (found := read(text, name)) is not None), None)
     return _with_plain_steps(table or read_delimited(text, name))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
-from rewardlab.episode import load_episodes
+from rewardlab.episode import iter_episodes
 from rewardlab.report import wording
 from rewardlab.stats.amounts import amount, difference, with_interval
 from rewardlab.stats.metrics import characters
@@ -93,7 +93,7 @@ def rivals_table(folder: RunFolder, metrics: Metrics) -> list[list[str]]:
         return []
     record = folder.record()
     read = {who: rival.prompt_characters for who, rival in metrics.rivals.items()}
-    read = {"post": characters(load_episodes(folder / names.EVALUATIONS["post"]))["prompt_characters"]} | read
+    read = {"post": characters(list(iter_episodes(folder / names.EVALUATIONS["post"])))["prompt_characters"]} | read
     rows = [["Model", "Mean reward", "Trained minus this", "Decoding", "Training", "Answering", "Characters read"]]
     for who, count in read.items():
         played, gain = record.players.get(who, PlayerRecord()), metrics.post_against.get(who)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from pydantic import ValidationError
 
-from rewardlab.episode import Episode, first_fault, load_episodes, replies
+from rewardlab.episode import Episode, first_fault, iter_episodes, replies
 from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json
 from rewardlab.stats.breakdown import Breakdown
@@ -26,7 +26,9 @@ Evaluations = Mapping[str, list[Episode]]
 
 
 def load_evaluations(folder: RunFolder) -> Evaluations:
-    found = {who: load_episodes(folder / name) for who, name in names.EVALUATIONS.items() if (folder / name).exists()}
+    found = {
+        who: list(iter_episodes(folder / name)) for who, name in names.EVALUATIONS.items() if (folder / name).exists()
+    }
     for who in ("pre", "post"):
         if not found.get(who):
             raise RewardLabError(f"{folder.path} has no episodes in {names.EVALUATIONS[who]}, as a finished run has.")
@@ -100,7 +102,7 @@ def compute_metrics(folder: RunFolder, evaluations: Evaluations) -> Metrics:
     fields["intervals"] = {who: intervals(scores[who], rest(who)) for who in scores}
     if (folder / names.NO_GRAMMAR_EPISODES).exists():
         fields["no_grammar"] = _unconstrained(
-            load_episodes(folder / names.NO_GRAMMAR_EPISODES), evaluations["post"], folder.record()
+            list(iter_episodes(folder / names.NO_GRAMMAR_EPISODES)), evaluations["post"], folder.record()
         )
     if any(score.unscored for score in rest()):
         fields["unscored_episodes"] = {who: sum(score.unscored for score in side) for who, side in scores.items()}

@@ -10,7 +10,7 @@ from typing import Any
 
 from rewardlab.episode import Episode, episode_line, iter_episodes
 from rewardlab.errors import RewardLabError
-from rewardlab.files import naming, read_text, replace
+from rewardlab.files import naming, replace
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
 from rewardlab.tables.writing import FORMULA, guarded
@@ -108,7 +108,7 @@ def read_rows(path: Path) -> list[dict[str, str]]:
     """The whole lines of one of our logs, as text; none if the file is not there yet."""
     if not path.exists():
         return []
-    rows = csv.DictReader(read_text(path).split("\n")[:-1], restval="")
+    rows = csv.DictReader(path.read_text(encoding="utf-8-sig", errors="replace").split("\n")[:-1], restval="")
     return [{_unguarded(name): _unguarded(cell) for name, cell in row.items() if name is not None} for row in rows]
 
 

@@ -70,10 +70,8 @@ def _take_requests(httpx: Any, openais: Sequence[str]) -> None:
     send, send_async = httpx.Client.send, httpx.AsyncClient.send
 
     def answered(request: Any, exchange: Exchange, answers: list[Answer]) -> Any:
-        if not exchange.is_streamed:
-            return httpx.Response(200, json=exchange.whole(answers), request=request)
-        events = "".join([*exchange.first_events(), *exchange.last_events(answers)]).encode(errors="replace")
-        return httpx.Response(200, content=events, headers={"content-type": "text/event-stream"}, request=request)
+        body, kind = exchange.at_once(answers)
+        return httpx.Response(200, content=body, headers={"content-type": kind}, request=request)
 
     def sent(client: Any, request: Any, **settings: Any) -> Any:
         try:

@@ -12,8 +12,6 @@ import psutil
 from rewardlab.chat.prompts import plain_prompt
 from rewardlab.chat.replies import MAX_REPLY_CHARACTERS
 from rewardlab.config import Mode
-from rewardlab.errors import RewardLabError
-from rewardlab.files import decode
 from rewardlab.processes import end_family, is_alive
 from rewardlab.redaction import mask_known, redact
 from rewardlab.rollout.policy import Reply, Turn
@@ -49,10 +47,7 @@ class CommandPolicy:
                     shell.wait()
             out.seek(0)
             err.seek(max(0, err.seek(0, os.SEEK_END) - 1000))
-            try:
-                completion = mask_known(decode(out.read(MAX_REPLY_CHARACTERS), "Its output"))
-            except RewardLabError:
-                completion, problem = "", problem or "printed something that is not text"
+            completion = mask_known(out.read(MAX_REPLY_CHARACTERS).decode(errors="replace"))
             complaint = " ".join(err.read().decode(errors="replace").split())
         if problem is None:
             return completion, None

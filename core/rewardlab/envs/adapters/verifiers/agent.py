@@ -64,6 +64,10 @@ def first_messages(data: Any) -> list[Any]:
     return [*system, *([UserMessage(content=data.prompt)] if isinstance(data.prompt, str) else data.prompt or [])]
 
 
+def traced(task: Any) -> Any:
+    return TraceTask(type=type(task).__name__, data=task.data, key=task.key, hash=task.hash)
+
+
 def as_ours(messages: Sequence[Any]) -> list[Message]:
     return as_chat([each.model_dump(mode="json", include={"role", "content", "name"}) for each in messages]) or []
 
@@ -85,9 +89,8 @@ class _Rollout:
 
     def __init__(self, task: Any, agent: "Agent") -> None:
         self._task, self._agent = task, agent
-        about = TraceTask(type=type(task).__name__, data=task.data, key=task.key, hash=task.hash)
         seat = AgentInfo(config=agent.config, name=agent.name, trainable=agent.trainable)
-        self.trace = vf.Trace(task=about, state=state_cls(type(task))(), agent=seat)
+        self.trace = vf.Trace(task=traced(task), state=state_cls(type(task))(), agent=seat)
         self._runtime = make_runtime(SubprocessConfig(), f"rewardlab-{uuid.uuid4().hex}")
         self._toolsets = task.toolsets(task.config)
         self._toolbox = toolbox_of([*agent.shared_for(task), *self._toolsets])

@@ -55,8 +55,5 @@ class Harnessed:
             exchange = ChatCompletion(body, name) if is_chat else Response(body, name, conversations)
         except ApiError as error:
             return web.json_response(error.body, status=error.status)
-        answers = [Answer(*await ask(exchange.call)) for _ in range(exchange.call.n)]
-        if not exchange.is_streamed:
-            return web.json_response(exchange.whole(answers))
-        events = "".join([*exchange.first_events(), *exchange.last_events(answers)])
-        return web.Response(text=events, content_type="text/event-stream")
+        sent, kind = exchange.at_once([Answer(*await ask(exchange.call)) for _ in range(exchange.call.n)])
+        return web.Response(body=sent, content_type=kind)

@@ -9,10 +9,17 @@ from typing import Any
 
 import verifiers.v1 as vf
 from verifiers.v1.episode import EnvInfo
-from verifiers.v1.trace import TraceTask
 
 from rewardlab.chat.calls import ChatCall
-from rewardlab.envs.adapters.verifiers.agent import Agent, Prompt, as_ours, ask_endpoint, first_messages, toolbox_of
+from rewardlab.envs.adapters.verifiers.agent import (
+    Agent,
+    Prompt,
+    as_ours,
+    ask_endpoint,
+    first_messages,
+    toolbox_of,
+    traced,
+)
 from rewardlab.envs.adapters.verifiers.harness import Harnessed
 from rewardlab.envs.adapters.verifiers.loading import Loaded
 from rewardlab.envs.adapters.verifiers.world import TURNS_WITH_NO_LIMIT, News, Said, Scored, WorldInfo
@@ -125,8 +132,7 @@ class TaskSetKind:
 
     async def _episode(self, task: Any, ask: Ask) -> Any:
         """Play as the library's `run_episode` does, but with no process for a harness or a toolset."""
-        about = TraceTask(type=type(task).__name__, data=task.data, key=task.key, hash=task.hash)
-        episode = vf.Episode(env=EnvInfo(id=""), task=about)
+        episode = vf.Episode(env=EnvInfo(id=""), task=traced(task))
 
         async def ask_policy(prompt: Prompt) -> Said:
             return await ask(prompt.news if prompt.is_only_conversation else ChatCall(prompt.chat, prompt.tools))
