@@ -3,6 +3,7 @@ import signal
 
 import fastapi
 import pytest
+from mcp.server.fastmcp import FastMCP
 
 from rewardlab import RewardLabError, play_episode, seeds
 from rewardlab.chat.call_syntax import tagged_call
@@ -174,6 +175,26 @@ def test_a_task_set_is_played_with_its_tools_and_scored_by_its_own_rewards(saved
     assert sum(make_env.tasks.info.counts.values()) == 20 and not say(make_env, "none").success
 
 
+def test_a_toolset_at_a_url_is_asked_through_mcp_and_an_episode_is_lost_without_it(saved, say, host):
+    served = FastMCP("maths")
+
+    @served.tool()
+    def twice(number: int) -> str:
+        """Double a number."""
+        return f"It is {2 * number}."
+
+    server = host(served.streamable_http_app())
+    source = TASK_SET.replace("Maths(vf.ToolsetConfig())", f"Maths(vf.ToolsetConfig(url='{server.url}/mcp'))")
+    make_env = env_factory("verifiers:" + saved(source, "served.py"), {"size": "20"})
+    number = int(first_observation(make_env, 0).text.removeprefix("Be exact.\n\nDouble ").rstrip("."))
+    replies = tagged_call("maths_twice", {"number": number}), str(2 * number)
+    episode = say(make_env, *replies)
+    assert episode.success and f"It is {2 * number}." in episode.steps[1].prompt
+    assert "maths_double" not in episode.steps[0].prompt
+    server.stop()
+    assert "MCP server failed (ConnectError" in say(make_env, *replies).error
+
+
 OWN_ENV = """
 import verifiers.v1 as vf
 
@@ -287,6 +308,19 @@ def test_a_task_sets_own_harness_makes_the_calls_and_it_trains_and_verifies(save
     assert "notes alone: it is a word" in episode.steps[1].prompt and word not in episode.steps[1].prompt
     run, _ = train("--env", env, "--option", "max_tokens=4", warm_start="none", steps=1, eval_episodes=2)
     assert run.record().steps_done == 1 and cli("verify", run.path).status == 0
+
+
+def test_a_harness_may_call_the_responses_api_and_its_crash_is_named(saved, say):
+    source = (
+        OWN_HARNESS.replace('"messages": [{"role": "user", "content": text}]', '"input": text')
+        .replace("/chat/completions", "/responses")
+        .replace('["choices"][0]["message"]["content"]', '["output"][0]["content"][0]["text"]; assert notes != "none"')
+    )
+    make_env = env_factory("verifiers:" + saved(source, "responding.py"))
+    word = first_observation(make_env, 0).text.removeprefix("Take notes on: ")
+    episode = say(make_env, "it is a word", word)
+    assert episode.success and "notes alone: it is a word" in episode.steps[1].prompt
+    assert "exited 1: AssertionError" in say(make_env, "none").error
 
 
 @pytest.mark.parametrize(

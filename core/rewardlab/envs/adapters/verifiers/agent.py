@@ -19,14 +19,14 @@ from verifiers.v1.runtimes import SubprocessConfig, make_runtime
 from verifiers.v1.state import state_cls
 from verifiers.v1.trace import AgentInfo, TraceTask
 from verifiers.v1.types import AssistantMessage, SystemMessage, ToolCall, ToolMessage, UserMessage
-from verifiers.v1.utils.decorators import discover_decorated, invoke
+from verifiers.v1.utils.decorators import invoke
 
 from rewardlab.chat.calls import read_messages
 from rewardlab.chat.messages import as_chat
 from rewardlab.chat.tool_actions import as_functions
+from rewardlab.envs.adapters.verifiers.toolsets import Toolsets, local
 from rewardlab.envs.adapters.verifiers.world import TURNS_WITH_NO_LIMIT, Said
 from rewardlab.envs.contract import Message, Tool
-from rewardlab.envs.tasks.tools import Toolbox
 from rewardlab.user_code.worker import resolved
 
 
@@ -72,16 +72,6 @@ def as_ours(messages: Sequence[Any]) -> list[Message]:
     return as_chat([each.model_dump(mode="json", include={"role", "content", "name"}) for each in messages]) or []
 
 
-def toolbox_of(toolsets: Sequence[Any]) -> Toolbox:
-    """Collect the toolsets' methods, which are called here and not through their servers."""
-    functions = {}
-    for toolset in toolsets:
-        for method in discover_decorated(toolset, "tool"):
-            name = getattr(method, "tool_name", None) or method.__name__
-            functions["_".join(filter(None, [toolset.server_name, name]))] = method
-    return Toolbox(functions)
-
-
 class _Rollout:
     """What the library's `Interaction` needs of its own class of this name."""
 
@@ -93,7 +83,7 @@ class _Rollout:
         self.trace = vf.Trace(task=traced(task), state=state_cls(type(task))(), agent=seat)
         self._runtime = make_runtime(SubprocessConfig(), f"rewardlab-{uuid.uuid4().hex}")
         self._toolsets = task.toolsets(task.config)
-        self._toolbox = toolbox_of([*agent.shared_for(task), *self._toolsets])
+        self._toolbox = Toolsets([*agent.shared_for(task), *self._toolsets])
         self._untold = first_messages(task.data)
         self._stopped = self.closed = False
 
@@ -101,7 +91,7 @@ class _Rollout:
         await self._runtime.start()
         closing.push_async_callback(self._runtime.stop)
         await invoke(self._task.setup, {"trace": self.trace, "runtime": self._runtime})
-        for toolset in self._toolsets:
+        for toolset in local(self._toolsets):
             closing.push_async_callback(toolset._exit_stack.aclose)
             await toolset.setup()
             await toolset.setup_task(self._task.data)
@@ -139,7 +129,7 @@ class _Rollout:
         server._call_state.set(self.trace.state)  # where a toolset finds its episode's state
         results = []
         for call, sent in zip(calls, asked, strict=True):
-            told, _ = await resolved(self._toolbox.call(call, None))
+            told = await self._toolbox.call(call)
             results.append(ToolMessage(tool_call_id=sent.id, content=told, name=sent.name))
         return results
 

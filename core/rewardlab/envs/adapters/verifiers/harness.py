@@ -43,7 +43,8 @@ class Harnessed:
 
             episode = await self._env.run_episode(task, self._context, on_trace=admit)
         if failures := [*episode.errors, *(trace.last_error for trace in episode.traces if not trace.ok)]:
-            raise RuntimeError(failures[0].message)
+            first, *more = failures[0].message.strip().split("\n")  # a program's traceback ends with the cause
+            raise RuntimeError(f"{first.partition(': ')[0]}: {more[-1]}" if more else first)
         return episode
 
     async def _answer(self, request: web.Request) -> web.Response:

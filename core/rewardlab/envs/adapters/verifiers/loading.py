@@ -115,8 +115,7 @@ def load(module: ModuleType, task_set: Any, arguments: Mapping[str, Any], own_op
     seats[trained] = seats[trained].model_copy(update={"model": None, "client": None})
     if any(isinstance(seat.runtime, vf.DockerConfig) for seat in seats.values()):
         _require_docker(task_set.__name__)
-    toolsets = [*task_set.toolsets(config.taskset), *task_set.task_type().toolsets(config.taskset.task)]
-    has_harness = any(getattr(each.config, "url", None) for each in toolsets) or any(
+    has_harness = any(
         seat.harness.id != "null" or not isinstance(seat.runtime, SubprocessConfig) for seat in seats.values()
     )
     return Loaded(env_class(config.model_copy(update=seats)), tasks, trained, has_harness)

@@ -17,11 +17,11 @@ from rewardlab.envs.adapters.verifiers.agent import (
     as_ours,
     ask_endpoint,
     first_messages,
-    toolbox_of,
     traced,
 )
 from rewardlab.envs.adapters.verifiers.harness import Harnessed
 from rewardlab.envs.adapters.verifiers.loading import Loaded
+from rewardlab.envs.adapters.verifiers.toolsets import Toolsets, local
 from rewardlab.envs.adapters.verifiers.world import TURNS_WITH_NO_LIMIT, News, Said, Scored, WorldInfo
 from rewardlab.envs.contract import Tool
 from rewardlab.errors import describe
@@ -113,7 +113,7 @@ class TaskSetKind:
 
     def play(self, row: Row) -> _Play:
         task = self._tasks[row["task_id"]]
-        tools = () if self._harnessed else toolbox_of([*self._shared, *task.toolsets(task.config)]).tools
+        tools = () if self._harnessed else Toolsets([*self._shared, *task.toolsets(task.config)]).tools
         return _Play(functools.partial(self._run, task), tools)
 
     async def score(self, group: Sequence[_Play]) -> list[Scored]:
@@ -121,7 +121,7 @@ class TaskSetKind:
 
     async def _run(self, task: Any, ask: Ask) -> Scored:
         self._starting = self._starting or asyncio.gather(
-            (self._harnessed or self._env).start(), *(each.setup() for each in self._shared)
+            (self._harnessed or self._env).start(), *(each.setup() for each in local(self._shared))
         )
         try:
             await asyncio.shield(self._starting)
