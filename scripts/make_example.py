@@ -14,7 +14,7 @@ from rewardlab.report.writing import write_report
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder, find_run
 
-KEPT_TRAINING_STEP, KEPT_FINAL_SEEDS = 1, 80
+KEPT_TRAINING_STEP, KEPT_FINAL_SEEDS = 1, 64
 
 
 def main(run: str, name: str) -> None:
