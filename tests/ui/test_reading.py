@@ -74,17 +74,17 @@ def test_charts_lead_to_episodes_and_the_address_keeps_the_place(lab, page):
     expect(page.locator("#episode .rl-tokens + p").first).to_contain_text("probability 0.")
     fill(page, "Step", 1)
 
-    select(page, "stage", "After training")
-    select(page, "beside", "After the warm start")
+    select(page, "stage", "After the warm start")
+    select(page, "beside", "After training")
     select(page, "without", "success")
-    played = map(json.loads, (lab[1] / "example-collider/post_eval.jsonl").read_text().splitlines())
+    played = map(json.loads, (lab[1] / "example-collider/warm_eval.jsonl").read_text().splitlines())
     failed = [episode["seed"] for episode in played if not episode["success"]]
     expect(page.locator("#episodes")).to_contain_text(f", {len(failed)} episodes")
-    page.locator("#episodes tr", has_text=str(failed[-1])).click()
-    expect(page.locator("#episode")).to_contain_text(f"seed {failed[-1]}")
+    page.locator("#episodes tr", has_text=str(failed[1])).click()
+    expect(page.locator("#episode")).to_contain_text(f"seed {failed[1]}")
     assert "step=" not in page.url
     page.reload()
-    expect(page.locator("#episode")).to_contain_text(f"seed {failed[-1]}")
+    expect(page.locator("#episode")).to_contain_text(f"seed {failed[1]}")
     expect(page.locator("#episode h3")).to_contain_text(["After the warm start", "After training"])
     expect(page.locator("select[name=without]")).to_have_value("success")
     fill(page, "Text", f"SEED {failed[0]}")
