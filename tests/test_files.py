@@ -2,7 +2,7 @@ import pytest
 
 from rewardlab import RewardLabError
 from rewardlab.files import decode, read_lines
-from rewardlab.importers.reader import read_table
+from rewardlab.importers.reader import log_text, read_table
 from rewardlab.store.logs import read_columns
 
 COLOURED = "\x1b[36m{words}\x1b[0m 1/2\b\b\b2/2\n\x1b[1mstep={step} reward=0.{step}\x1b[0m\n"
@@ -22,6 +22,7 @@ COLOURED = "\x1b[36m{words}\x1b[0m 1/2\b\b\b2/2\n\x1b[1mstep={step} reward=0.{st
 def test_a_log_with_colours_progress_bars_and_a_crashs_zeros_is_read(words, encoding, zeros, tmp_path):
     log = "".join(COLOURED.format(words=words, step=step) for step in range(1, 10))
     (path := tmp_path / "train.log").write_bytes(log.encode(encoding) + bytes(zeros))
+    assert log_text(path.read_bytes(), "log").count(words) == 9
     table = read_table(path)
     assert [float(row["reward"]) for row in table.rows] == [step / 10 for step in range(1, 10)]
 

@@ -154,7 +154,7 @@ def test_evaluate_pipes_the_prompt_and_keeps_the_other_seeds_when_one_fails(cli)
     )
 
 
-def test_a_command_that_prints_no_text_loses_its_episode(cli):
+def test_a_command_that_prints_no_text_has_given_no_plan(cli):
     printed = cli("evaluate", "--env", "collider", "--seeds", "0", "--completion-command", r"printf '\001\002\003'")
     assert "seed 0: Found no plan" in printed.err
 
