@@ -1,18 +1,20 @@
 """How long GRPO trains before a file of labels is answered rightly 85% of the time, beside TRL.
 
-Usage: python -m benchmarks.time_to_accuracy TASKS [--trl-rates 3e-4,1e-3] [--minutes 15] [--precision float32]
+Usage: python -m benchmarks.time_to_accuracy TASKS [--trl-batches 2x4,4x4,8x8] [--trl-rates 3e-4,1e-3] [--minutes 15]
 
 Both get the same model, adapter, threads, prompts and training tasks, and are evaluated greedily on 200 checkpoint
-tasks. Loading and evaluating are not timed. Ours has its defaults. TRL counts at the best of its learning rates, and
-is spared the format: it samples one token, among the labels' first ones.
+tasks. Loading and evaluating are not timed. Ours has its defaults. TRL counts at the best of its batches and learning
+rates, and is spared the format: it samples one token, among the labels' first ones. Its evaluations are slow, so they
+begin at four times our time, and a ratio of a quarter may be more.
 """
 
 import argparse
+import itertools
 import math
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import datasets
 import peft
@@ -39,15 +41,22 @@ from rewardlab.rollout.policies.choice import model_policy
 TARGET, EVALUATED, TRAINING_TASKS = 0.85, 200, 4000
 EVERY = 1.15  # the training time grows by this factor between evaluations
 FIRST_EVALUATION_S = 20
-TRL_PROMPTS, TRL_GROUP_SIZE, TRL_SEQUENCES_A_PASS = 8, 8, 32
+TRL_FIRST_EVALUATION = 4  # times ours
+TRL_SEQUENCES_A_PASS = 32
+
+
+class TrlSettings(NamedTuple):
+    prompts: int
+    group_size: int
+    learning_rate: float
 
 
 class Race:
     """Counts the training time, and evaluates now and then."""
 
-    def __init__(self, name: str, accuracy: Callable[[], float], most_s: float) -> None:
+    def __init__(self, name: str, accuracy: Callable[[], float], first_s: float, most_s: float) -> None:
         self._name, self._accuracy, self._most_s = name, accuracy, most_s
-        self._spent_s, self._due_s = 0.0, float(FIRST_EVALUATION_S)
+        self._spent_s, self._due_s = 0.0, first_s
         self._since = time.perf_counter()
         self.reached_s = math.inf
 
@@ -70,7 +79,7 @@ def ours(config: RunConfig, most_s: float) -> float:
     def accuracy() -> float:
         return sum(bool(each.success) for each in learner.evaluate(seeds.CHECKPOINT[:EVALUATED], 0)) / EVALUATED
 
-    race, number = Race("Reward Lab", accuracy, most_s), 0
+    race, number = Race("Reward Lab", accuracy, FIRST_EVALUATION_S, most_s), 0
     while not race.is_over():
         number += 1
         train_step(StepState(number), learner, config)
@@ -83,7 +92,7 @@ def _rows(config: RunConfig, chosen: Sequence[int]) -> list[dict[str, Any]]:
     return [{"prompt": list(each.messages), "answer": each.answer["text"]} for each in seen]
 
 
-def theirs(config: RunConfig, most_s: float, learning_rate: float) -> float:
+def theirs(config: RunConfig, first_s: float, most_s: float, tried: TrlSettings) -> float:
     transformers.logging.set_verbosity_error()
     name, hardware = likely_model(config), find_hardware(config.device, config.precision)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
@@ -108,23 +117,25 @@ def theirs(config: RunConfig, most_s: float, learning_rate: float) -> float:
 
     class Racing(transformers.TrainerCallback):
         def on_train_begin(self, *given: Any, **unused: Any) -> None:
-            self.race = Race(f"TRL at {learning_rate:g}", accuracy, most_s)
+            self.race = Race("TRL, {} × {} at {:g}".format(*tried), accuracy, first_s, most_s)
 
         def on_step_end(self, args: Any, state: Any, control: Any, **unused: Any) -> None:
             control.should_training_stop = self.race.is_over()
 
     layers = model.config.num_hidden_layers
     adapted = list(range(layers - default_adapted_layers(model.device.type, layers), layers))
+    sequences = tried.prompts * tried.group_size
+    passes = math.ceil(sequences / TRL_SEQUENCES_A_PASS)
     with tempfile.TemporaryDirectory() as scratch:
         settings = trl.GRPOConfig(
             scratch,
             max_steps=10_000,
-            learning_rate=learning_rate,
+            learning_rate=tried.learning_rate,
             lr_scheduler_type="constant_with_warmup",
             warmup_steps=config.warmup_updates,
-            num_generations=TRL_GROUP_SIZE,
-            per_device_train_batch_size=TRL_SEQUENCES_A_PASS,
-            gradient_accumulation_steps=TRL_PROMPTS * TRL_GROUP_SIZE // TRL_SEQUENCES_A_PASS,
+            num_generations=tried.group_size,
+            per_device_train_batch_size=sequences // passes,
+            gradient_accumulation_steps=passes,
             max_completion_length=1,
             generation_kwargs={"suppress_tokens": sorted(set(range(len(tokenizer))) - set(allowed))},
             beta=0.0,
@@ -156,6 +167,7 @@ def theirs(config: RunConfig, most_s: float, learning_rate: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tasks")
+    parser.add_argument("--trl-batches", default="2x4,4x4,8x8", help="Each is prompts x replies to each.")
     parser.add_argument("--trl-rates", default="3e-4,1e-3")
     parser.add_argument("--minutes", type=float, default=15, help="Of training, after which a contender gives up.")
     parser.add_argument("--precision", default="auto")
@@ -165,8 +177,10 @@ def main() -> None:
     ).config
     most_s = 60 * given.minutes
     own_s, best_s = alone(ours, config, most_s), math.inf
-    for rate in map(float, given.trl_rates.split(",")):
-        best_s = min(best_s, alone(theirs, config, min(most_s, best_s), rate))
+    for batch, rate in itertools.product(given.trl_batches.split(","), given.trl_rates.split(",")):
+        prompts, group_size = batch.split("x")
+        tried = TrlSettings(int(prompts), int(group_size), float(rate))
+        best_s = min(best_s, alone(theirs, config, TRL_FIRST_EVALUATION * own_s, min(most_s, best_s), tried))
     if best_s == math.inf:
         print(f"Ours: {own_s:.0f} s. TRL did not get there, so the ratio is under {own_s / most_s:.2f}.")
     else:
