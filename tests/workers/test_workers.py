@@ -1,7 +1,7 @@
 import errno
 import multiprocessing
 import random
-import time
+import signal
 
 import pytest
 
@@ -12,13 +12,14 @@ from rewardlab.experiment.preparation import prepare_collection, prepare_trainin
 from rewardlab.experiment.traits import find_recipe
 from rewardlab.processes import is_alive
 from rewardlab.store import logs
+from rewardlab.store.checkpoint import Checkpoint
 from rewardlab.store.folder import RunFolder
 from rewardlab.store.status import last_lines, read_status
 from rewardlab.workers.control import start_worker, stop_worker
 from rewardlab.workers.progress import Progress
 from support import TOYS
 from support.hub import TOKEN
-from support.jobs import work
+from support.jobs import work, work_until_killed
 from support.running import wait_for
 from support.tiny import as_flags, tiny_settings
 
@@ -87,20 +88,11 @@ def test_a_run_killed_at_twenty_moments_equals_an_unbroken_one(tiny_model, home)
         prepare_training(config, home / "broken"),
         random.Random(0),
     )
-
-    def said():
-        lines = (broken / "worker.log").read_text().splitlines()
-        return sum(not line.startswith(("Settings:", "  ")) for line in lines)  # the table of settings comes at once
-
     for moment in range(20):
-        lines = said() + rng.randint(1, 5)
-        (worker := forking.Process(target=work, args=(broken.path,))).start()
-        wait_for(lambda lines=lines: said() >= lines)
-        time.sleep(rng.uniform(0, 0.05))
-        worker.kill()
+        (worker := forking.Process(target=work_until_killed, args=(broken.path, moment % 2, rng.randrange(16)))).start()
         worker.join()
-        assert read_status(broken).state == "failed", moment
-    assert (broken / "checkpoint.safetensors").exists()
+        assert (worker.exitcode, read_status(broken).state) == (-signal.SIGKILL, "failed"), moment
+    assert Checkpoint.load(broken).place.step >= 10
     for folder in (broken, whole):
         (worker := forking.Process(target=work, args=(folder.path,))).start()
         worker.join()
