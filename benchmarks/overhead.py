@@ -43,7 +43,7 @@ def watch(root: Path, flags: list[str]) -> tuple[float, float]:
             page = playwright.chromium.launch(executable_path=system_chromium()).new_page()
             while not steps_done(root) and trainer.poll() is None:
                 time.sleep(1)
-            page.goto(f"http://127.0.0.1:{port}")
+            page.goto(f"http://127.0.0.1:{port}/?tab=charts")
             page.wait_for_selector("#charts .js-plotly-plot", timeout=120_000)
             time.sleep(5)
             browser = [each for each in psutil.Process().children(recursive=True) if "chrom" in each.name()]

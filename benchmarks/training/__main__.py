@@ -62,7 +62,7 @@ def free_text(setup: Setup, repeats: range) -> None:
 def decoding(setup: Setup, repeats: range) -> None:
     """Tokens a second with 64 replies decoded together, beside llama.cpp at the best of its 16-bit settings."""
     if not shutil.which(llama_peer.PROGRAM):
-        print(f"  SKIPPED: {llama_peer.PROGRAM} is not on the PATH. conda-forge's llama.cpp has it.")
+        print(f"  SKIPPED: {llama_peer.PROGRAM} is not on the PATH. Build llama.cpp for this CPU.")
         return
     with tempfile.TemporaryDirectory() as scratch:
         trials = {}
