@@ -10,8 +10,11 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 
 from rewardlab import load_episodes
+from rewardlab.experiment import collection
 from rewardlab.processes import free_port
 from rewardlab.rollout.policies import endpoint
+from rewardlab.ui.feed import Feed
+from rewardlab.ui.sources import Sources
 from support import TOYS
 from support.running import wait_until_up
 
@@ -95,6 +98,17 @@ def test_a_bad_key_or_an_unnamed_model_ends_the_job_and_a_recorded_endpoint_gets
     monkeypatch.setenv("OPENAI_API_KEY", "wrong")
     assert "Set OPENAI_API_KEY" in cli("collect", "--policy", api.url, "--endpoint-model", "other").err
     assert "used an endpoint" in cli("resume", "collider-episodes-1").refusal
+
+
+def test_a_stopped_collection_from_an_endpoint_is_not_said_to_resume(api, cli, home, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(collection, "play", interrupted)
+    said = cli("collect", *DOORS, "--policy", api.url, "--out", home / "api").err
+    assert "cannot be resumed" in said and "rewardlab resume" not in said
+    assert "cannot be resumed" in Feed(Sources(home)).status({"run": "api"})["html"]
+    assert "To go on: rewardlab resume" in cli("collect", *DOORS, "--policy", "random", "--out", home / "random").err
 
 
 def refusal(status, message):

@@ -91,6 +91,12 @@ def test_charts_lead_to_episodes_and_the_address_keeps_the_place(lab, page):
     expect(page.locator("#episodes")).to_contain_text(re.compile(r", 1 episode\b"))
 
 
+def test_an_example_has_no_weights_and_so_no_command_to_serve_it(lab, page):
+    page.goto(f"{lab[0]}/?run=example-collider&tab=use")
+    expect(page.locator("#serving")).to_contain_text("no weights to serve")
+    expect(page.locator("#serving pre")).to_have_count(0)
+
+
 @pytest.mark.long
 def test_play_keeps_the_game_after_a_mistake_and_shows_what_an_example_played(lab, page):
     page.goto(f"{lab[0]}/?run=example-collider&tab=play")

@@ -28,6 +28,7 @@ def test_results_open_with_a_picture_whose_slices_and_cells_lead_to_their_tasks(
 
 def test_the_page_chats_predicts_and_exports(labelled, serve, page, saved):
     page.goto(f"{serve()[0]}/?run=labels&tab=use")
+    expect(page.locator("#serving pre")).to_have_text("rewardlab serve labels")
     fill(page, "Your prompt", "7 peak")
     press(page, "Ask")
     expect(page.locator("#use-replies h3")).to_contain_text(["Untrained", "Trained"], **SLOW)

@@ -18,6 +18,10 @@ class RunWeights:
     remark: str | None = None  # if a checkpoint stands in for the adapter
 
 
+def has_weights(folder: RunFolder) -> bool:
+    return (folder / names.ADAPTER).is_dir() or (folder / names.CHECKPOINT).exists()
+
+
 def weights_of(folder: RunFolder) -> RunWeights:
     record, state = folder.record(), read_status(folder).state
     base = ModelSource(str(record.model_id), record.model_revision)

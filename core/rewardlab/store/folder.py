@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from rewardlab.addresses import is_address
 from rewardlab.config import algorithm_name
 from rewardlab.envs.tasks.task_set import ABOUT, ROWS
 from rewardlab.errors import RewardLabError
@@ -162,6 +163,10 @@ class RunRecord(BaseModel):
         """Give the temperature of a model on the final tasks. Until it has played them, that is the setting, or 0."""
         chosen = self.players[who].temperature if who in self.players else None
         return float(self.config.get("eval_temperature") or 0) if chosen is None else chosen
+
+    @property
+    def used_endpoint(self) -> bool:
+        return is_address(str(self.config.get("policy", "")))
 
     @property
     def algorithm(self) -> str:

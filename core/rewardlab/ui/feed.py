@@ -70,7 +70,9 @@ class Feed:
         if (folder := self._sources.shown(asked.get("run"))) is None:
             return {**states, "html": render("status", run=None)}
         step = self._sources.tail(folder / names.TRAINING_LOG).ends(1).get("step", [])[-1:]
-        return {**states, "html": render("status", run=overview(folder), status=read_status(folder), step=step)}
+        run = overview(folder)
+        endpoint = run["kind"] == "collect" and folder.record().used_endpoint
+        return {**states, "html": render("status", run=run, status=read_status(folder), step=step, endpoint=endpoint)}
 
     def run_rows(self, asked: dict[str, Any]) -> dict[str, Any]:
         """Give the charts' new rows. The first of the `sources` is the selected run, and the rest are overlaid."""

@@ -13,7 +13,7 @@ import gradio as gr
 
 from rewardlab import api
 from rewardlab.errors import RewardLabError
-from rewardlab.serving.weights import weights_of
+from rewardlab.serving.weights import has_weights, weights_of
 from rewardlab.store import folder as names
 from rewardlab.store.folder import RunFolder
 from rewardlab.tables.writing import WRITERS
@@ -105,8 +105,9 @@ def build(page: Page) -> None:
         return notice(" ".join([f"Exported {run}.", *remarks])), gr.update(value=str(_zipped(model)), visible=True)
 
     def serving(run: str) -> str:
-        folder = page.sources.shown(run)
-        return render("serving", command=shlex.join(["rewardlab", "serve", folder.name if folder else "RUN"]))
+        if (folder := page.sources.shown(run)) is None or not has_weights(folder):
+            return render("serving", command=None)
+        return render("serving", command=shlex.join(["rewardlab", "serve", folder.name]))
 
     with gr.Row():
         with gr.Column(scale=3, min_width=300):

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rewardlab.addresses import is_address
 from rewardlab.config import CollectConfig, RunConfig
 from rewardlab.envs.registry import unnamed_code
 from rewardlab.errors import RewardLabError
@@ -81,7 +80,7 @@ def start_process(command: str, path: Path, runs: Sequence[RunFolder], stage: st
 
 def refuse_recorded_endpoint(record: RunRecord) -> None:
     """Refuse a run whose policy is an endpoint: the key must never go to a host that only a run.json names."""
-    if is_address(str(record.config.get("policy", ""))):
+    if record.used_endpoint:
         raise RewardLabError("This collection used an endpoint. Start it again from the form or the terminal.")
 
 

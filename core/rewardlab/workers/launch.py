@@ -161,8 +161,7 @@ class Launch:
                 self.display.say(f"The job goes on, and is billed. To end it: {_command('stop', folder)}")
                 return
             if (status := read_status(folder)).state != "finished":
-                stopped = f"The job was stopped. To go on: {_command('resume', folder)}"
-                raise RewardLabError(status.last_error or stopped)
+                raise RewardLabError(status.last_error or f"The job was stopped. {_how_to_go_on(folder)}")
 
     def _agreed(self, config: Mapping[str, Any], rental: Rental, jobs: int) -> Quote:
         priced = quote(config, rental, self.token)
@@ -191,7 +190,7 @@ class Launch:
         try:
             self.work(folder, sync_to)
         except KeyboardInterrupt:
-            self.display.say(f"Stopped. To go on: {_command('resume', folder)}")
+            self.display.say(f"Stopped. {_how_to_go_on(folder)}")
             return False
         return True
 
@@ -207,6 +206,12 @@ class Launch:
 def _show(bar: Bar, status: Status) -> None:
     left = f", about {duration(status.time_left_s)} left" if status.time_left_s else ""
     bar(status.stage + left, status.progress)
+
+
+def _how_to_go_on(folder: RunFolder) -> str:
+    if folder.record().used_endpoint:
+        return "Its episodes so far are kept. A collection from an endpoint cannot be resumed."
+    return f"To go on: {_command('resume', folder)}"
 
 
 def _command(name: str, folder: RunFolder) -> str:
