@@ -6,7 +6,7 @@ from scipy import stats
 
 from rewardlab.stats.comparison import compare
 from rewardlab.stats.scores import Score
-from rewardlab.stats.statistics import paired_difference, unpaired_difference, wilson_interval
+from rewardlab.stats.statistics import paired_difference, unpaired_difference, welch_difference, wilson_interval
 
 TRIALS = 1500
 
@@ -100,3 +100,12 @@ def test_a_model_gains_nothing_by_making_its_bad_replies_unscorable():
     better = [each if each.unscored else replace(each, reward=each.reward + 1 + each.key / 100) for each in hidden]
     found = compare(hidden, better)
     assert (found.comparison.verdict, found.comparison.n) == ("improved", 20)
+
+
+@pytest.mark.parametrize("after", [[0.7, 0.95, 0.8, 0.9], [1.0, 1.0, 1.0]])
+def test_welchs_test_is_scipys_and_does_not_warn_of_seeds_that_all_agree(after, recwarn):
+    before = [0.96875, 0.75, 1.0]
+    found = welch_difference(before, after)
+    assert not recwarn
+    expected = stats.ttest_ind(after, before, equal_var=False)
+    assert (found.low, found.high, found.p_value) == pytest.approx((*expected.confidence_interval(), expected.pvalue))

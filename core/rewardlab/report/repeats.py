@@ -1,6 +1,5 @@
 """The spread of one experiment over several training seeds."""
 
-import math
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -54,15 +53,25 @@ def shared_verdict(runs: Sequence[SeedResult]) -> RunVerdict:
     return verdicts.pop() if len(verdicts) == 1 else "inconclusive"
 
 
+def _possible_changes(runs: Sequence[SeedResult], rewards: Sequence[float], changes: Sequence[float]) -> ValueRange:
+    """Give the range of a run's change: from the untrained model's reward down to the worst, or up to the best."""
+    possible, starts = ValueRange.given(rewards), [run.pre[REWARD] for run in runs if run.pre[REWARD] is not None]
+    low, high = possible.low - max(starts), possible.high - min(starts)
+    return ValueRange(min(low, *changes), max(high, *changes), possible.scale)
+
+
 def _spread(group: Path) -> Spread:
     """Sum up the runs of a folder of repeats. Every planned seed is accounted for, so a bad one cannot drop out."""
     planned, runs = read_json(group / names.REPEATS).get("training_seeds", []), []
+    rewards: list[float] = []
     for seed in planned:
         folder = RunFolder(group / f"seed-{int(seed)}")
         if (folder / names.METRICS).exists():
-            runs.append(SeedResult.of(compute_metrics(folder, load_evaluations(folder)), seed=seed))
+            evaluations = load_evaluations(folder)
+            runs.append(SeedResult.of(compute_metrics(folder, evaluations), seed=seed))
+            rewards += [episode.total_reward for who in ("pre", "post") for episode in evaluations[who]]
     changes = [change for run in runs if (change := run.comparison.mean_difference) is not None]
-    if (bounds := ValueRange(-math.inf, math.inf, 1.0).mean_interval(changes)) is None:
+    if not changes or (bounds := _possible_changes(runs, rewards, changes).mean_interval(changes)) is None:
         raise RewardLabError(f"{group} has fewer than two finished runs, so there is no spread to report.")
     return Spread(
         training_seeds=planned,
@@ -84,8 +93,8 @@ def spread_sentence(spread: Spread) -> str:
     improved = sum(run.verdict == "improved" for run in spread.runs)
     unfinished = f" Unfinished seeds: {spread.unfinished_seeds}." if spread.unfinished_seeds else ""
     return (
-        f"{improved} of {len(spread.training_seeds)} training seeds improved. Reward changed by {low} to {high}, "
-        f"with a standard deviation of {spread.std_difference:.3f}; the mean, with its 95% interval across "
+        f"{improved} of {len(spread.training_seeds)} training seeds improved. The change in reward runs from {low} to "
+        f"{high}, with a standard deviation of {spread.std_difference:.3f}; the mean, with its 95% interval across "
         f"training seeds, is {mean}.{unfinished}"
     )
 

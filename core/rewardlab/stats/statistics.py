@@ -126,10 +126,13 @@ def paired_difference(before: Sequence[float], after: Sequence[float]) -> Differ
 
 def welch_difference(before: Sequence[float], after: Sequence[float]) -> Difference:
     """Test the difference for a few values a side that are themselves means, and so near normal."""
-    test = scipy.stats.ttest_ind(after, before, equal_var=False)
-    low, high = map(float, test.confidence_interval(1 - ALPHA))
-    error = math.sqrt(_moments_of_mean(before)[1] + _moments_of_mean(after)[1])
-    return Difference((low + high) / 2, low, high, float(test.pvalue), error, "unpaired: Welch's t test")
+    (mean0, variance0, _), (mean1, variance1, _) = _moments_of_mean(before), _moments_of_mean(after)
+    mean, variance = mean1 - mean0, variance0 + variance1
+    low, high, p_value = mean, mean, 0.0 if mean else 1.0
+    if variance:
+        freedom = variance**2 / (variance0**2 / (len(before) - 1) + variance1**2 / (len(after) - 1))
+        low, high, p_value = _skew_aware_t(mean, variance, 0.0, freedom)
+    return Difference(mean, low, high, p_value, math.sqrt(variance), "unpaired: Welch's t test")
 
 
 def unpaired_difference(before: Sequence[float], after: Sequence[float]) -> Difference:
