@@ -10,8 +10,7 @@ from rewardlab.errors import RewardLabError
 from rewardlab.files import read_json
 from rewardlab.importers.pairing import compare_files
 from rewardlab.labels import flag
-from rewardlab.stats.bounds import ValueRange
-from rewardlab.stats.comparison import as_comparison, compare, confirmed_by, summarise
+from rewardlab.stats.comparison import as_comparison, compare, confirmed_by, summarise, value_range
 from rewardlab.stats.results import FileComparison
 from rewardlab.stats.scores import REWARD, scores_of, worst_reward
 from rewardlab.stats.statistics import welch_difference
@@ -80,7 +79,7 @@ def _across_seeds(
     counts = " and ".join(str(len(side)) for side in runs)
     how = f"and across {counts} training seeds, by Welch's t test"
     if max(map(statistics.pvariance, means)) > 0:
-        possible, n = ValueRange.given([s.reward for s in (*before, *after) if s.is_scored]), min(map(len, runs))
+        possible, n = value_range([*before, *after], REWARD), min(map(len, runs))
         seeds = as_comparison(possible.clamp(welch_difference(*means), n), n, paired=False)
         result = result.model_copy(update={"comparison": confirmed_by(result.comparison, seeds, how)})
     return result.model_copy(update={"reward_by_training_seed": means})

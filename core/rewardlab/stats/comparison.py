@@ -41,7 +41,7 @@ def _means(groups: Iterable[list[float]]) -> list[float]:
     return [statistics.fmean(values) for values in groups]
 
 
-def _value_range(scores: Sequence[Score], measure: str) -> ValueRange:
+def value_range(scores: Sequence[Score], measure: str) -> ValueRange:
     return ValueRange.given([score.reward for score in scores if score.is_scored]) if measure == REWARD else RATE
 
 
@@ -55,7 +55,7 @@ def _interval(scores: Sequence[Score], measure: str, possible: ValueRange) -> In
 def intervals(scores: Sequence[Score], others: Sequence[Score] = ()) -> Intervals:
     """Give each measure's interval. `others` are further episodes, which show more of what the rewards can be."""
     seen, own = [*scores, *others], with_failures(scores, worst_reward(others))
-    bounds = {name: _interval(own, name, _value_range(seen, name)) for name in (REWARD, *_rate_names(scores))}
+    bounds = {name: _interval(own, name, value_range(seen, name)) for name in (REWARD, *_rate_names(scores))}
     return {name: list(pair) if pair else None for name, pair in bounds.items()}
 
 
@@ -148,7 +148,7 @@ def _compare_scored(
     Counting them at the worst keeps them from helping the side that lost them. That alone would let an outage on one
     side pass for a gain of the other, so the verdict must hold both ways.
     """
-    possible = _value_range([*before, *after], measure)
+    possible = value_range([*before, *after], measure)
     sides = [with_failures(side, worst) for side in (before, after)]
     if measure == REWARD and worst is not None and worst < possible.low:
         possible = ValueRange(worst, possible.high, possible.scale)
