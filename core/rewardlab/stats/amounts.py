@@ -16,10 +16,12 @@ def amount(measure: str, value: float | None, sign: str = "") -> str:
 
 
 def with_interval(measure: str, value: float | None, bounds: Any, sign: str = "") -> str:
-    text = amount(measure, value, sign)
-    if not bounds or bounds[0] is None:
-        return text
-    return f"{text} ({amount(measure, bounds[0], sign)} to {amount(measure, bounds[1], sign)})"
+    if not bounds or None in bounds:
+        return amount(measure, value, sign)
+    low, high = bounds
+    if value is not None and high - low >= 0.01 and abs(value) < 0.001:  # its digits mean nothing beside the interval
+        value = round(value, 3)
+    return f"{amount(measure, value, sign)} ({amount(measure, low, sign)} to {amount(measure, high, sign)})"
 
 
 def difference(comparison: Comparison, measure: str = REWARD) -> str:
