@@ -65,10 +65,19 @@ def test_after_a_wiped_disk_the_run_comes_back_and_resumes(cli, train, signed_in
 
 
 @pytest.mark.long
-def test_passing_trouble_is_shown_and_retried(train, signed_in, home):
+def test_passing_trouble_is_shown_and_retried(train, signed_in, home, monkeypatch):
+    append = logs.append_episodes
+
+    def once_synced(path, episodes):  # else the run may end, which silences its uploads, while one still hangs
+        wait_for(lambda: (read_status(RunFolder(home / "a")).sync or "").startswith("Synced"))
+        append(path, episodes)
+
+    monkeypatch.setattr(logs, "append_episodes", once_synced)
     signed_in.mishaps = [429, 500, "hang"]
     printed = train(steps=1)
-    assert printed.status == 0 and all(cause in printed.err for cause in ("limiting requests", "status 500", "Timeout"))
+    assert printed.status == 0
+    for cause in ("limiting requests", "status 500", "Timeout"):
+        assert cause in printed.err
     assert read_status(RunFolder(home / "a")).sync == "Synced to tester/lab-runs"
 
 
