@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from rewardlab import load_episodes
+from rewardlab import load_episodes, seeds
 from rewardlab.config import TaskConfig
 from rewardlab.envs.registry import env_for
 from rewardlab.envs.tasks.matching import TaskMatcher
 from rewardlab.report.headline import title
+from rewardlab.rollout.held_out import HeldOutTasks, begun
 from rewardlab.stats.results import Metrics
 from rewardlab.store.logs import read_rows
 from support import TOYS
@@ -132,6 +133,15 @@ def test_training_skips_the_held_out_tasks_of_an_environment_that_repeats_them(c
     }
     assert len(held_out) > 20 and trained_on(run).isdisjoint(held_out) and len(trained_on(run)) > 10
     assert metrics["tasks"]["seen_in_training"] == 0 and cli("verify", run.path, *env[:2]).status == 0
+
+
+def test_many_checkpoint_episodes_leave_the_final_tasks_held_out(tmp_path):
+    (file := tmp_path / "sums.py").write_text(REPEATING)
+    make_env = env_for(TaskConfig.parse({"env": f"{file}:Sums", "options": {"count": 400}}))
+    final = [begun(make_env, seed).episode for seed in seeds.FINAL[:200]]
+    held_out = HeldOutTasks(make_env, final, seeds.CHECKPOINT[:1024])
+    trained = {begun(make_env, held_out.training_seed(seed)).episode.task for seed in range(300)}
+    assert len(trained) > 100 and trained.isdisjoint(each.task for each in final)
 
 
 @pytest.mark.long

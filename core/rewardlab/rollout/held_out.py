@@ -14,6 +14,7 @@ from rewardlab.store.run_tasks import tasks_of
 
 SAMPLED_SEEDS = 200  # seeds, to see how many other tasks there are; and tries to find one
 FEWEST_OTHERS, LEAST_SHARE = 16, 0.1
+MOST_CHECKPOINT_SEEDS = 256  # more would take up every task of an environment that has a few hundred
 
 
 def begun(make_env: EnvFactory, seed: int) -> Rollout:
@@ -32,7 +33,8 @@ class HeldOutTasks:
         self._make_env = make_env
         self._tasks: set[str | None] = set()
         if spec_of(make_env).seeded and not tasks_of(make_env) and not Tasks.among([final]).by_seed:
-            self._tasks = {episode.task for episode in final} | set(map(self._task_of, checkpoint_seeds))
+            self._tasks = {episode.task for episode in final}
+            self._tasks.update(map(self._task_of, checkpoint_seeds[:MOST_CHECKPOINT_SEEDS]))
             self._tasks.discard(None)
 
     def _task_of(self, seed: int) -> str | None:
