@@ -22,7 +22,8 @@ UNEXPLORED = {"exploration": 0}
 LONG_TEXT = SMALLER | UNEXPLORED | {"steps": 120}
 LONG = LONG_TEXT | {"explore_episodes": 1000, "warm_start_updates": 20}
 WIDER = UNEXPLORED | {"tasks_per_step": 16, "discount": 0.99, "log_barrier": 0.03}
-TINY = {"explore_episodes": 20_000, "tasks_per_step": 32, "checkpoint_episodes": 256}
+GENTLE = {"updates_per_step": 2, "learning_rate": 3e-4}
+TINY = GENTLE | {"explore_episodes": 20_000, "tasks_per_step": 96, "checkpoint_episodes": 1024}
 QUESTION = Traits("text", "one", 120)
 
 

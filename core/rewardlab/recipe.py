@@ -135,7 +135,8 @@ def _by_length(traits: Traits, is_timed: bool) -> Iterator[Layer]:
         if traits.characters <= SHORT:
             yield "episodes are short, so random play is cheap", {"explore_episodes": 40_000}
         if traits.characters <= TINY:
-            yield "episodes are tiny, so many cost little", {"tasks_per_step": 32, "checkpoint_episodes": 256}
+            yield "episodes are tiny, so many cost little", {"tasks_per_step": 96, "checkpoint_episodes": 1024}
+            yield "few, small updates average out a game's luck", {"updates_per_step": 2, "learning_rate": 3e-4}
             yield "a tiny task has few states to find", {"explore_episodes": 20_000}
         else:
             yield "a rare turn, such as a last detail, is learnt only from many tasks", {"tasks_per_step": 16}
