@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -97,6 +98,30 @@ def test_a_dead_process_fails_the_run_within_a_minute(fate, tiny_model, home):
     status = read_status(run)
     assert status.state == "failed" and status.last_error.startswith("Another training process has gone")
     assert has_launcher or "Traceback" not in complaint
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("comes", "state"), [("alone", "stopped"), ("before", "failed"), ("after", "failed")])
+def test_sigterm_stops_a_run_unless_it_answers_a_death(comes, state, tiny_model, home):
+    """A launcher's may come before the first process sees the death, or while that winds up."""
+    run, flags = RunFolder(home / "two"), tiny_settings(tiny_model, steps=10_000, warm_start="none", processes=2)
+    leader = subprocess.Popen([sys.executable, "-m", "rewardlab", "train", *as_flags(flags), "--out", run.path])
+    try:
+        wait_for((run / "training_log.csv").exists)
+        (follower,) = followers_of(leader)
+        if comes != "after":
+            leader.terminate()
+            time.sleep(0.1)
+        if comes != "alone":
+            follower.kill()
+        deadline = time.monotonic() + 60
+        while comes == "after" and leader.poll() is None and time.monotonic() < deadline:
+            leader.terminate()
+            time.sleep(0.001)
+        leader.wait(60)
+    finally:
+        leader.kill()
+    assert read_status(run).state == state
 
 
 @pytest.mark.long

@@ -21,11 +21,9 @@ from rewardlab.episode import Episode
 from rewardlab.errors import RewardLabError
 from rewardlab.learner.launcher import started_followers
 from rewardlab.learner.learner import Item, Learner, Outcome
-from rewardlab.learner.process_group import Processes, joined
+from rewardlab.learner.process_group import NOTICING_S, Processes, joined
 from rewardlab.processes import launched_processes
 from rewardlab.rollout.policies.model import ModelPolicy
-
-NOTICING_S = 1.0  # a broken connection may show in a collective just before the lifeline shows whose it is
 
 
 class _Adapter(torch.nn.Module):

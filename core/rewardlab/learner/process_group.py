@@ -19,11 +19,12 @@ import torch
 import torch.distributed as dist
 
 from rewardlab.errors import RewardLabError, describe
-from rewardlab.processes import launched_processes, leave_now
+from rewardlab.processes import is_own_process, launched_processes, leave_now
 
 JOINING = datetime.timedelta(minutes=30)  # the first has a run to prepare before it joins
 COLLECTIVE = datetime.timedelta(minutes=30)  # between the devices, which reach each at about the same time
 FOR_EVER = datetime.timedelta(days=14)
+NOTICING_S = 1.0  # a death may show in a collective, or in a signal, just before the lifeline shows whose it is
 _ALARM = signal.SIGABRT  # never really sent; every system lets Python handle it, and nothing else here does
 
 
@@ -75,12 +76,13 @@ class Processes:
                     self.devices.abort()  # NCCL would go on waiting
 
         previous = signal.signal(_ALARM, alarm)
+        self._stop_only_while_whole()
         watchers = [threading.Thread(target=watch, args=(rank,), daemon=True) for rank in range(1, self.size)]
         for watcher in watchers:
             watcher.start()
         try:
             yield
-        except (Exception, KeyboardInterrupt) as error:  # torchrun answers a death with SIGTERM to the rest
+        except (Exception, KeyboardInterrupt) as error:
             over.set()
             if self.lost is not None:
                 raise self.why_lost() from error
@@ -93,6 +95,23 @@ class Processes:
                         sending.wait(datetime.timedelta(seconds=5))
                 watcher.join(5)
             signal.signal(_ALARM, previous or signal.SIG_DFL)
+
+    def _stop_only_while_whole(self) -> None:
+        """torchrun answers a death with SIGTERM to the rest, which must not turn that failure into a stop.
+
+        This holds until the job has recorded its ending, and puts back the handler that it found.
+        """
+        stop = signal.getsignal(signal.SIGTERM)
+        if not (is_own_process() and callable(stop)):
+            return
+
+        def stop_unless_lost(number: int, frame: FrameType | None) -> None:
+            if self.lost is None:
+                time.sleep(NOTICING_S)
+            if self.lost is None:
+                stop(number, frame)
+
+        signal.signal(signal.SIGTERM, stop_unless_lost)
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
