@@ -22,6 +22,7 @@ UNEXPLORED = {"exploration": 0}
 LONG_TEXT = SMALLER | UNEXPLORED | {"steps": 120}
 LONG = LONG_TEXT | {"explore_episodes": 1000, "warm_start_updates": 20}
 WIDER = UNEXPLORED | {"tasks_per_step": 16, "discount": 0.99, "log_barrier": 0.03}
+WIDER |= {"updates_per_step": 8, "lr_schedule": "tapered"}
 GENTLE = {"updates_per_step": 2, "learning_rate": 3e-4}
 TINY = GENTLE | {"explore_episodes": 20_000, "tasks_per_step": 96, "checkpoint_episodes": 1024}
 QUESTION = Traits("text", "one", 120)
@@ -62,6 +63,8 @@ def test_the_usual_settings():
         (Traits("action", "several", 130), {}, TINY),
         (Traits("action", "several", 300), {}, WIDER | {"explore_episodes": 40_000}),
         (Traits("action", "several", 500), {}, WIDER),
+        (Traits("action", "several", 500), {"steps": 7}, WIDER | {"steps": 7, "lr_schedule": "linear"}),
+        (Traits("action", "several", 500), {"loss": "grpo"}, {"loss": "grpo", "tasks_per_step": 16}),
         (Traits("action", "several", 2000), {}, LONG),
         (Traits("action", "several", 2000, "cuda"), {}, UNEXPLORED | {"explore_episodes": 1000}),
         (replace(QUESTION, model_width=576), {}, TEXT),

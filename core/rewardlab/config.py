@@ -191,8 +191,9 @@ class RunConfig(PolicySettings):
     entropy_bonus: float = Field(ge=0, le=10, description="Rewards variety in choices among few tokens.")
     log_barrier: float = Field(ge=0, le=10, description="Keeps each of a few allowed tokens from dying out.")
     kl: float = Field(ge=0, le=100, description="Penalty for leaving the model that GRPO starts from.")
-    lr_schedule: Literal["plateau", "linear", "constant"] = Field(
-        description="plateau: constant while the model improves, then falling. Default: that; linear with a set length."
+    lr_schedule: Literal["plateau", "tapered", "linear", "constant"] = Field(
+        description="plateau: level while the model improves, then falling. tapered: also falls as failures do. "
+        "Default: one of these; linear with a set length."
     )
     warmup_updates: int = Field(ge=0, le=100_000, description="Updates over which the learning rate rises.")
     epsilon: float = Field(gt=0, le=1, description="The importance ratio is clipped below, at 1 less this.")
@@ -262,6 +263,16 @@ class RunConfig(PolicySettings):
     @property
     def algorithm(self) -> str:
         return algorithm_name(self.loss)
+
+    @property
+    def ends_by_itself(self) -> bool:
+        """Whether `steps` is only a bound."""
+        return self.lr_schedule in ("plateau", "tapered")
+
+    @property
+    def checks_greedily(self) -> bool:
+        """Whether a checkpoint may be played again, greedily, to see if the run is done."""
+        return self.lr_schedule == "tapered" and self.eval_temperature is None
 
     @property
     def checkpoint_temperature(self) -> float:

@@ -23,6 +23,10 @@ class Traits:
     checkpoint_tasks: int | None = None
     final_tasks_are_given: bool = False
 
+    @property
+    def is_short_game(self) -> bool:
+        return (self.reply, self.turns) == ("action", "several") and TINY < self.characters <= LONG
+
 
 class Setting(NamedTuple):
     value: Any
@@ -96,6 +100,12 @@ MOST_TIMED_STEPS = 2000
 LONGEST_OVER_LIKELY = 4
 EXPLORED_ONE_IN = 10
 _SMALLER = {"tasks_per_step": 4, "group_size": 4, "eval_episodes": 40, "checkpoint_episodes": 16}
+_FOR_SHORT_GAMES: list[Layer] = [  # with the default loss. They get no exploration, so need other guards
+    ("a turn is not blamed for what went wrong after it", {"credit": "critic"}),
+    ("a turn spent on finding something out costs little", {"discount": 0.99}),
+    ("a move that has yet to pay is not given up for good", {"log_barrier": 0.03}),
+    ("a step has hundreds of turns, each with its own advantage", {"updates_per_step": 8}),
+]
 _OF_GRPO_ALONE = ("entropy_bonus", "log_barrier", "kl", "epsilon", "discount", "invalid_reward")
 _USED_WITH = {  # setting -> the warm starts that read it
     "explore_episodes": ("explored",),
@@ -140,14 +150,6 @@ def _by_length(traits: Traits, is_timed: bool) -> Iterator[Layer]:
             yield "a tiny task has few states to find", {"explore_episodes": 20_000}
         else:
             yield "a rare turn, such as a last detail, is learnt only from many tasks", {"tasks_per_step": 16}
-
-
-def _for_short_games(traits: Traits) -> Iterator[Layer]:
-    """With the default loss. Such a game gets no exploration, and so needs other guards against collapse."""
-    if (traits.reply, traits.turns) == ("action", "several") and TINY < traits.characters <= LONG:
-        yield "a turn is not blamed for what went wrong after it", {"credit": "critic"}
-        yield "a turn spent on finding something out costs little", {"discount": 0.99}
-        yield "a move that has yet to pay is not given up for good", {"log_barrier": 0.03}
 
 
 def _for_sft(traits: Traits) -> Iterator[Layer]:
@@ -222,8 +224,9 @@ def recipe_for(
             chosen.update({name: Setting(value, reason) for name, value in values.items()})
 
     apply(*_by_reply(traits), *_by_length(traits, is_timed=bool(given.get("minutes"))))
-    if {**(of_env or {}), **given}.get("loss", "maxrl") == "maxrl":
-        apply(*_for_short_games(traits))
+    is_short_game = traits.is_short_game and {**(of_env or {}), **given}.get("loss", "maxrl") == "maxrl"
+    if is_short_game:
+        apply(*_FOR_SHORT_GAMES)
     if (traits.model_width or 0) >= WIDE_MODEL:
         apply(("a wide model moves further at the same rate", {"learning_rate": 1e-4}))
     apply(*_by_rows(traits, chosen), ("the environment's training_defaults", of_env or {}))
@@ -242,6 +245,8 @@ def recipe_for(
         most = LONGEST_OVER_LIKELY * chosen["steps"].value
         apply(("it ends when it stops improving, or else here", {"steps": most}))
         apply(("steady while the model improves, and then falling to settle it", {"lr_schedule": "plateau"}))
+        if is_short_game:
+            apply(("it falls as failures do, and the log barrier with it", {"lr_schedule": "tapered"}))
     config = RunConfig.parse({name: setting.value for name, setting in chosen.items()})
     affordable = max(likely_steps(config) * config.tasks_per_step * config.group_size // EXPLORED_ONE_IN, 1)
     is_a_game = traits.reply == "action" and traits.turns != "one"
@@ -290,7 +295,7 @@ def with_variant(config: RunConfig) -> RunConfig:
 
 
 def likely_steps(config: RunConfig) -> int:
-    return max(config.steps // LONGEST_OVER_LIKELY, 1) if config.lr_schedule == "plateau" else config.steps
+    return max(config.steps // LONGEST_OVER_LIKELY, 1) if config.ends_by_itself else config.steps
 
 
 def spare_tasks_per_step(config: RunConfig) -> int:

@@ -55,3 +55,15 @@ def test_two_labels_that_need_the_prompt_and_the_run_ends_when_they_are_learnt(t
 def test_two_turns_that_need_the_observation(tiny_model):
     run = rewardlab.train(env=Hinted, model=tiny_model, warm_start="none", progress=False)
     assert run.metrics["post"]["success_rate"] >= 0.9 > 0.65 > run.metrics["baselines"]["constant"]["success_rate"]
+
+
+def test_a_tapered_rate_falls_with_the_failures_and_the_run_ends_once_greedy_play_wins(tiny_model):
+    as_in_a_short_game = {"credit": "critic", "log_barrier": 0.03, "exploration": 0, "lr_schedule": "tapered"}
+    sizes = {"steps": 200, "tasks_per_step": 8, "checkpoint_episodes": 256, "learning_rate": 5e-3}
+    run = rewardlab.train(
+        env=Hinted, model=tiny_model, warm_start="none", progress=False, **as_in_a_short_game, **sizes
+    )
+    assert run.metrics["post"]["success_rate"] == 1 and run.verify(progress=False).ok
+    assert "when decoded greedily" in (run.path / "worker.log").read_text()
+    rates = read_columns(run.path / "training_log.csv")["learning_rate"]
+    assert rates[-10:] == pytest.approx([0.3 * 5e-4 * left for left in range(10, 0, -1)])

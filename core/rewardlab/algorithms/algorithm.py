@@ -21,10 +21,13 @@ class StepState:
     log_history: Sequence[Mapping[str, float]] = ()  # where a reward reads it
     cooled: float = 0.0  # the share of the last stretch that is done, where a run ends on a plateau
     optimiser_began: int = 0  # after this step
+    taper: float = 1.0  # the share of the learning rate that the model's failures still call for
 
     def decay(self, config: RunConfig) -> float:
         """Give the share that is left of the learning rate, and of whatever falls with it."""
-        return 1 - {"linear": self.progress, "plateau": self.cooled, "constant": 0}[config.lr_schedule]
+        left = 1 - self.cooled
+        shares = {"linear": 1 - self.progress, "plateau": left, "tapered": left * self.taper, "constant": 1}
+        return shares[config.lr_schedule]
 
     def learning_rate(self, config: RunConfig, update: int) -> float:
         """`update` counts from 1 within the step."""

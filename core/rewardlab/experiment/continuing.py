@@ -100,7 +100,7 @@ def extended_config(folder: RunFolder, config: Mapping[str, Any], steps: int) ->
     trained_model(folder)
     if steps <= (done := record.steps_done):
         raise RewardLabError(f"The run {folder.name} has done {done} steps. Give a larger total, with {flag('steps')}.")
-    schedule = "linear" if config["lr_schedule"] == "plateau" else config["lr_schedule"]
+    schedule = "linear" if RunConfig.parse(config).ends_by_itself else config["lr_schedule"]
     return RunConfig.parse({**config, "steps": steps, "minutes": None, "lr_schedule": schedule})
 
 

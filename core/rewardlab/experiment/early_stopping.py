@@ -14,6 +14,7 @@ from rewardlab.store.folder import Ending
 SILENT_STEPS, SILENT_GROUPS = 5, 40  # in a row, with no group whose rewards differ
 COLLAPSED = 0.9  # the share of episodes that are the same
 EXPLORING_SHARE, WARM_START_SHARE = 0.15, 0.25
+LEAST_TAPER, LATEST_STEP_WEIGHT = 0.3, 0.25
 REPORT_S = 10.0
 SPARE_FACTOR = 2.0  # on the time kept for the evaluations, where overrunning would cost the verdict
 
@@ -26,6 +27,8 @@ class Pace(BaseModel):
     constant_s: float = 0.0  # and the best constant, with its search
     began_s: float = 0.0  # GRPO
     silent_steps: int = 0
+    failing: float | None = None  # the share of training's episodes, as a moving average
+    most_failing: float = 0.0
     cooling_after: int = 0  # the step after which the learning rate falls, where the run ends on a plateau
     last: Ending | None = None  # and where it will then end
     ended: Ending | None = None
@@ -50,6 +53,11 @@ class Pace(BaseModel):
     def cooled(self, steps_done: int) -> float:
         return (steps_done - self.cooling_after) / (self.last.step - self.cooling_after) if self.last else 0.0
 
+    @property
+    def taper(self) -> float:
+        """The share of its failures that the model still makes, or 1 where none are counted."""
+        return max((self.failing or 0) / self.most_failing, LEAST_TAPER) if self.most_failing else 1.0
+
     def note_checkpoint(self, step: int, why_done: str | None, config: RunConfig) -> None:
         """One more stretch follows a plateau, in which the learning rate falls to zero."""
         last = min(step + config.eval_every_steps, config.steps)
@@ -61,6 +69,9 @@ class Pace(BaseModel):
             )
 
     def note_step(self, step: int, episodes: Sequence[Episode], equal_groups: float | None, next_ends_s: float) -> None:
+        failed = sum(episode.success is False for episode in episodes) / len(episodes)
+        self.failing = failed if self.failing is None else self.failing + LATEST_STEP_WEIGHT * (failed - self.failing)
+        self.most_failing = max(self.most_failing, self.failing)
         self.silent_steps = self.silent_steps + 1 if equal_groups == 1 else 0
         groups = self.silent_steps * len({episode.group for episode in episodes})
         if self.silent_steps >= SILENT_STEPS and groups >= SILENT_GROUPS:

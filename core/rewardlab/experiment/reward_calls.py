@@ -1,5 +1,7 @@
 """How often a run calls a reward that takes time or money, and how many calls are left for searches."""
 
+import math
+
 from rewardlab.checks.env_drift import REPLAYED_AT_THE_END
 from rewardlab.config import RunConfig
 from rewardlab.envs.contract import EnvSpec
@@ -21,7 +23,7 @@ def _players(config: RunConfig, spec: EnvSpec) -> int:
 
 def _played(config: RunConfig, spec: EnvSpec, steps: int) -> tuple[int, int]:
     """Count the episodes of training, and those of evaluation."""
-    checkpoints = 1 - (-steps // config.eval_every_steps)
+    checkpoints = 1 + math.ceil(steps / config.eval_every_steps) * (2 if config.checks_greedily else 1)
     if config.eval_temperature is None:  # choosing each model's decoding
         checkpoints += 2 if config.warm_start == "none" else 4
     evaluation = _players(config, spec) * config.eval_episodes + checkpoints * config.checkpoint_episodes
@@ -59,7 +61,7 @@ def calls_sentence(config: RunConfig, spec: EnvSpec) -> str | None:
     constant = min(search_budget(config, spec, config.steps) or 0, usual_search(spec, config.eval_episodes))
     searches = constant + _other_searches(config, spec)
     each = " each" if len(names) > 1 else ""
-    timed = " It may well end far sooner." if config.minutes or config.lr_schedule == "plateau" else ""
+    timed = " It may well end far sooner." if config.minutes or config.ends_by_itself else ""
     return (
         f"The run makes up to {training + evaluation + searches:,} calls to {' and '.join(names)}{each}, counting one "
         f"for each reply: {training:,} in training, {evaluation:,} in evaluations and {searches:,} in searches and "

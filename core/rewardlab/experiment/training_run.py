@@ -154,12 +154,8 @@ class TrainingRun:
         with ThreadPoolExecutor(1) as drawing:
             while self._step < self._config.steps and not self._pace.ended:
                 self._learner.clear_cache()
-                if self._config.lr_schedule == "plateau":
-                    has_room = self._pace.has_room_for(self._progress.elapsed_s, 2, self._step, self._config)
-                    why = why_done(self._folder) or (
-                        None if has_room or not self._deadline else "its time was nearly up"
-                    )
-                    self._pace.note_checkpoint(self._step, why, self._config)
+                if self._config.ends_by_itself:
+                    self._pace.note_checkpoint(self._step, self._why_done(), self._config)
                 self._train_to_the_next_checkpoint()
                 self._evaluate_checkpoint()
                 self._save(phases_done=Phase.GRPO)
@@ -250,12 +246,20 @@ class TrainingRun:
         final = list(iter_episodes(self._folder / names.EVALUATIONS["pre"]))
         return HeldOutTasks(self._learner.make_env, final, self._record.seed_range("checkpoint"))
 
+    def _why_done(self) -> str | None:
+        def play_greedily() -> list[Episode]:
+            return list(self._learner.evaluate(self._record.seed_range("checkpoint"), 0.0))
+
+        why = why_done(self._folder, play_greedily if self._config.checks_greedily else None)
+        has_room = self._pace.has_room_for(self._progress.elapsed_s, 2, self._step, self._config)
+        return why or (None if has_room or not self._deadline else "its time was nearly up")
+
     def _train_to_the_next_checkpoint(self) -> None:
         config, every = self._config, self._config.eval_every_steps
         last = min((self._step // every + 1) * every, config.steps)
         while self._step < last and not self._pace.ended:
             step, began = self._step + 1, self._progress.elapsed_s
-            is_open_ended = config.minutes or config.lr_schedule == "plateau"
+            is_open_ended = config.minutes or config.ends_by_itself
             self._advance(f"step {step}" if is_open_ended else f"step {step} of {config.steps}")
             report = train_step(self._next_step(), self._learner, config, self._held_out.training_seed)
             if step < config.steps or self._pace.last:
@@ -274,6 +278,7 @@ class TrainingRun:
             log_rows.log_history(self._folder) if self._learner.spec.adaptation.reads_log_history else [],
             cooled=self._pace.cooled(self._step),
             optimiser_began=max(self._record.extended_at, default=0),
+            taper=self._pace.taper,
         )
 
     def _log_step(self, step: int, report: StepReport, has_checkpoint: bool) -> None:
