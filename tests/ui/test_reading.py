@@ -62,7 +62,7 @@ def test_the_form_shows_the_task_and_marks_every_fault_in_its_own_words(lab, pag
 @pytest.mark.long
 def test_charts_lead_to_episodes_and_the_address_keeps_the_place(lab, page):
     page.goto(f"{lab[0]}/?run=example-collider&tab=charts")
-    points(page, 50)
+    points(page, 40)
     click_point(page, "success", 2)
     expect(page.locator("#episodes")).to_contain_text("this example keeps no more")
     expect(page.locator("select[name=stage]")).to_have_value("checkpoints")
